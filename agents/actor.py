@@ -1,0 +1,123 @@
+"""A Stable-Baselines3 policy as a batched function of the transcript and the bracket."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.dqn.policies import DQNPolicy
+from stable_baselines3.sac.policies import SACPolicy
+
+from privgym.core.numbers import Floats
+from privgym.core.rules import Actions, RealRules, Rules
+
+_ROWS = 4096  # Observations in one pass through the network.
+
+
+def is_readable(policy: object) -> bool:
+    """Whether the policy has no memory, and action probabilities that Actor can work out."""
+    if isinstance(policy, SACPolicy):
+        return not policy.actor.use_sde
+    if isinstance(policy, ActorCriticPolicy):
+        return not (policy.use_sde or isinstance(policy, RecurrentActorCriticPolicy))
+    return isinstance(policy, MaskableActorCriticPolicy | DQNPolicy)
+
+
+class Actor:
+    """A readable policy under given rules.
+
+    `exploration` is the rate of a DQN's random actions. `normalizer` stands between observation and policy.
+    """
+
+    def __init__(
+        self,
+        policy: Any,
+        rules: Rules,
+        exploration: float = 0.0,
+        normalizer: VecNormalize | None = None,
+    ) -> None:
+        self.policy, self.rules = policy, rules
+        self._exploration, self._normalizer = exploration, normalizer
+
+    def _inputs(self, transcripts: Floats, low: Floats, high: Floats) -> tuple[Any, dict[str, Any]]:
+        observations = self.rules.observe(transcripts, low, high)
+        masked = isinstance(self.policy, MaskableActorCriticPolicy)
+        return (
+            observations if self._normalizer is None else self._normalizer.normalize_obs(observations),
+            {"action_masks": self.rules.masks(transcripts)} if masked else {},
+        )
+
+    def greedy(self, transcripts: Floats, low: Floats, high: Floats) -> Floats:
+        """The next queries of the policy's greedy mode."""
+        observations, masks = self._inputs(transcripts, low, high)
+        actions, _ = self.policy.predict(observations, deterministic=True, **masks)
+        return self.rules.to_queries(actions.reshape(-1))
+
+    def sample(self, transcripts: Floats, low: Floats, high: Floats, uniform: Floats) -> Floats:
+        """The next queries of its sampled mode, each drawn with a uniform number in (0, 1)."""
+        actions: Actions
+        if isinstance(self.rules, RealRules):
+            mean, deviation = self._gaussian(transcripts, low, high)
+            drawn = mean + deviation * torch.special.ndtri(torch.as_tensor(uniform))
+            actions = (drawn.tanh() if self.policy.squash_output else drawn).numpy()
+        else:
+            cumulative = self._categorical(transcripts, low, high).exp().cumsum(dim=1).numpy()
+            actions = (cumulative < uniform[:, None] * cumulative[:, -1:]).sum(axis=1)
+        return self.rules.to_queries(actions)
+
+    def log_chance(self, transcripts: Floats, low: Floats, high: Floats, queries: Floats) -> Floats:
+        """The log of the chance that the sampled mode asks each query, or of its density if unrounded."""
+        batches = (slice(first, first + _ROWS) for first in range(0, len(queries), _ROWS))
+        return np.concatenate(
+            [self._log_chance(transcripts[at], low[at], high[at], queries[at]).numpy() for at in batches]
+        )
+
+    def _log_chance(self, transcripts: Floats, low: Floats, high: Floats, queries: Floats) -> torch.Tensor:
+        if not isinstance(self.rules, RealRules):
+            actions = torch.as_tensor(self.rules.to_actions(queries))
+            return self._categorical(transcripts, low, high)[torch.arange(len(queries)), actions]
+        mean, deviation = self._gaussian(transcripts, low, high)
+        ends = torch.as_tensor(np.stack(self.rules.action_range(queries)))
+        if self.policy.squash_output:  # Its Jacobian is the same for every piece, and so is left out.
+            ends = torch.where(ends.isfinite(), ends.atanh(), ends)
+            ends[0].clamp_(max=9.0)  # Beyond this, tanh is 1 in single precision.
+            ends[1].clamp_(min=-9.0)
+        return _log_normal_mass((ends[0] - mean) / deviation, (ends[1] - mean) / deviation, deviation)
+
+    @torch.no_grad()
+    def _categorical(self, transcripts: Floats, low: Floats, high: Floats) -> torch.Tensor:
+        """The log of each action's probability."""
+        observations, masks = self._inputs(transcripts, low, high)
+        tensor = torch.as_tensor(observations, device=self.policy.device)
+        if isinstance(self.policy, DQNPolicy):
+            values = self.policy.q_net(tensor).cpu()
+            best: torch.Tensor = torch.nn.functional.one_hot(values.argmax(dim=1), values.shape[1]).double()
+            return torch.log(best * (1 - self._exploration) + self._exploration / values.shape[1])
+        logits: torch.Tensor = self.policy.get_distribution(tensor, **masks).distribution.logits
+        return logits.cpu().double()
+
+    @torch.no_grad()
+    def _gaussian(self, transcripts: Floats, low: Floats, high: Floats) -> tuple[torch.Tensor, torch.Tensor]:
+        """The mean and standard deviation of the action, before any squashing."""
+        tensor = torch.as_tensor(self._inputs(transcripts, low, high)[0], device=self.policy.device)
+        if isinstance(self.policy, SACPolicy):
+            mean, log_deviation, _ = self.policy.actor.get_action_dist_params(tensor)
+            deviation = log_deviation.exp()
+        else:
+            normal = self.policy.get_distribution(tensor).distribution
+            mean, deviation = normal.loc, normal.scale
+        return mean[:, 0].cpu().double(), deviation[:, 0].cpu().double()
+
+
+def _log_normal_mass(low: torch.Tensor, high: torch.Tensor, deviation: torch.Tensor) -> torch.Tensor:
+    """The log of a standard normal's mass on [low, high], or of the action's density where they meet."""
+    flip = low + high > 0  # The lower tail keeps its precision.
+    near = torch.special.log_ndtr(torch.where(flip, -low, high))
+    far = torch.special.log_ndtr(torch.where(flip, -high, low))
+    density = -(low**2) / 2 - math.log(2 * math.pi) / 2
+    narrow = density + torch.where(high > low, (high - low).log(), -deviation.log())
+    return torch.where(high - low > 1e-6, near + (-(far - near).expm1()).log(), narrow)

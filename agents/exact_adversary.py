@@ -1,0 +1,84 @@
+"""The adversary that knows the policy, for training."""
+
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+
+from privgym.agents.actor import Actor, is_readable
+from privgym.agents.policies import why_unreadable
+from privgym.agents.wrappers import Wrappers
+from privgym.core.adversary import Adversary, Guess
+from privgym.core.errors import PrivgymError
+from privgym.core.numbers import Floats, is_finite
+from privgym.core.posterior import Posterior
+from privgym.core.problem import Problem
+from privgym.core.windows import overlap
+
+
+class ExactAdversary(Adversary):
+    """Works out the exact posterior of the target under the policy that is being trained.
+
+    Give it to the environment as `adversary`, and its `callback()` to `learn`. It draws its window from a
+    softmax of `sharpness` times the windows' masses, so that near ties give the learner a gradient too.
+    """
+
+    name = "exact"
+
+    def __init__(self, sharpness: float = 20.0) -> None:
+        if not is_finite(sharpness) or sharpness <= 0:
+            raise PrivgymError(f"sharpness must be a positive number, not {sharpness!r}")
+        self.sharpness = sharpness
+        self._posterior: Posterior | None = None
+
+    def callback(self) -> BaseCallback:
+        """The callback that shows this adversary the policy, again after each update."""
+        return _Watch(self)
+
+    def watch(self, model: BaseAlgorithm) -> None:
+        """Read the model's policy as it is now. The callback does this during training."""
+        wrappers = Wrappers(model.get_env())
+        if wrappers.base.game.adversary is not self:
+            raise PrivgymError(
+                "the model's environment does not have this adversary: make it with adversary=<this object>, "
+                "in this process (SearchVecEnv or DummyVecEnv, not SubprocVecEnv)"
+            )
+        if wrappers.opaque or not is_readable(model.policy):
+            reason = why_unreadable(model.policy, wrappers)
+            raise PrivgymError(f"the exact adversary cannot read this policy: {reason}")
+        exploration = getattr(model, "exploration_rate", 0.0)
+        self._posterior = Posterior(
+            Actor(model.policy, wrappers.base.rules, exploration, wrappers.normalizer)
+        )
+
+    def guess(self, transcripts: Floats, problem: Problem) -> Guess:
+        if self._posterior is None:
+            raise PrivgymError(
+                "the exact adversary has seen no policy: pass callback=adversary.callback() to learn()"
+            )
+        edges, density = self._posterior(transcripts)
+        width = float(problem.delta)
+        starts = np.clip(np.hstack([edges[:, :-1], edges[:, 1:] - width]), 0, 1 - width)
+        shared = overlap(starts[:, :, None], width, edges[:, None, :-1], edges[:, None, 1:])
+        masses = np.einsum("twp,tp->tw", shared, density)
+        weights = np.exp(self.sharpness * (masses - masses.max(axis=1, keepdims=True)))
+        return Guess(starts, weights / weights.sum(axis=1, keepdims=True), width)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ExactAdversary":
+        """Copies of an environment share the adversary, so that one callback serves them all."""
+        return self
+
+
+class _Watch(BaseCallback):
+    def __init__(self, adversary: ExactAdversary) -> None:
+        super().__init__()
+        self._adversary = adversary
+
+    def _on_rollout_start(self) -> None:
+        self._adversary.watch(self.model)
+
+    _on_training_end = _on_rollout_start
+
+    def _on_step(self) -> bool:
+        return True

@@ -1,0 +1,55 @@
+"""Files that are written atomically and that show damage. Nothing here unpickles."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from privgym.core.errors import RunFolderError
+
+Tensors = dict[str, torch.Tensor]
+PARTIAL = ".partial"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Leave the old file or the new one, whenever the process dies."""
+    partial = path.with_name(path.name + PARTIAL)
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def _checksum(tensors: Tensors, record: str) -> str:
+    digest = hashlib.sha256(record.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode() + tensor.numpy().tobytes())
+    return digest.hexdigest()
+
+
+def save(path: Path, tensors: Tensors, record: dict[str, Any]) -> None:
+    """Write tensors and a JSON record as one safetensors file, with a checksum of both."""
+    tensors = {name: tensor.detach().cpu().clone() for name, tensor in tensors.items()}
+    text = json.dumps(record)
+    write_atomically(
+        path, safetensors.torch.save(tensors, {"record": text, "sha256": _checksum(tensors, text)})
+    )
+
+
+def load(path: Path) -> tuple[Tensors, dict[str, Any]]:
+    """Read what `save` wrote."""
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            metadata = file.metadata() or {}
+        intact = _checksum(tensors, metadata.get("record", "")) == metadata.get("sha256")
+    except (OSError, TypeError, safetensors.SafetensorError) as error:
+        raise RunFolderError(f"{path} is damaged or missing: {error}") from error
+    if not intact:
+        raise RunFolderError(f"{path} is damaged: its content does not match its checksum")
+    return tensors, json.loads(metadata["record"])

@@ -1,0 +1,152 @@
+"""The wrappers between a model and a search environment. They are part of the policy."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common import vec_env as sb3
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+
+from privgym.agents.vec_env import OneEnvVecEnv
+from privgym.baselines.adversaries import Prior
+from privgym.core.errors import PrivgymError
+from privgym.core.game import Game
+from privgym.core.strategy import Ask
+from privgym.envs.search import SearchEnv
+
+T = TypeVar("T")
+
+# These change neither observations nor actions. Several hold open files, and so cannot be copied.
+_BYSTANDERS = (
+    gym.RewardWrapper,
+    gym.wrappers.HumanRendering,
+    gym.wrappers.NormalizeReward,
+    gym.wrappers.OrderEnforcing,
+    gym.wrappers.PassiveEnvChecker,
+    gym.wrappers.RecordEpisodeStatistics,
+    gym.wrappers.RecordVideo,
+    gym.wrappers.RenderCollection,
+    Monitor,
+    sb3.VecCheckNan,
+    sb3.VecMonitor,
+    sb3.VecVideoRecorder,
+)
+
+
+class Wrappers:
+    """A search environment, its Gymnasium wrappers and its VecEnv wrappers, each from the inside out."""
+
+    def __init__(self, env: object) -> None:
+        self.outer: list[sb3.VecEnvWrapper] = []
+        self.inner: list[gym.Wrapper[Any, Any, Any, Any]] = []
+        while isinstance(env, sb3.VecEnvWrapper):
+            self.outer[:0] = [] if isinstance(env, _BYSTANDERS) else [env]
+            env = env.venv
+        self.copies = 1
+        if isinstance(env, sb3.VecEnv):  # A bound method brings its environment, even from a subprocess.
+            self.copies, env = env.num_envs, env.get_attr("reset", [0])[0].__self__
+        while isinstance(env, gym.Wrapper):
+            self.inner[:0] = [] if isinstance(env, _BYSTANDERS) else [env]
+            env = env.env
+        if not isinstance(env, SearchEnv):
+            raise PrivgymError(
+                f"expected a privgym search environment, alone or in a Stable-Baselines3 VecEnv, not {env}"
+            )
+        self.base = env
+
+    @property
+    def opaque(self) -> list[str]:
+        """The names of the wrappers whose effect only running them can tell."""
+        outer = self.outer[1:] if self.normalizer is not None else self.outer
+        return [type(wrapper).__name__ for wrapper in (*self.inner, *outer)]
+
+    @property
+    def normalizer(self) -> sb3.VecNormalize | None:
+        """The innermost VecEnv wrapper, if it is a VecNormalize."""
+        return next((each for each in self.outer[:1] if isinstance(each, sb3.VecNormalize)), None)
+
+    def frozen(self) -> "Rig":
+        """A copy of all this, with running statistics frozen, that takes its responses from an oracle."""
+        base = copy.copy(self.base)
+        base.game, base.render_mode = Game(base.rules, Prior(), 0.0, False), None
+        socket = _Socket(base)
+        env: gym.Env[Any, Any] = socket
+        for wrapper in self.inner:
+            env = _rewrap(wrapper, "env", env)
+            if isinstance(env, gym.wrappers.NormalizeObservation):
+                env.update_running_mean = False
+        vector: sb3.VecEnv = _Broadcast(env, self.copies)
+        for vector_wrapper in self.outer:
+            vector = _rewrap(vector_wrapper, "venv", vector)
+            if isinstance(vector, sb3.VecNormalize):
+                vector.training = False
+        return Rig(socket, env, vector)
+
+
+def _rewrap(wrapper: T, attribute: str, inner: object) -> T:
+    """A deep copy of `wrapper` around another environment."""
+    twin = object.__new__(type(wrapper))
+    state = vars(wrapper)
+    shared = {id(wrapper): twin, id(state[attribute]): inner}
+    if "class_attributes" in state:  # A VecEnvWrapper's list of its own class's members.
+        shared[id(state["class_attributes"])] = state["class_attributes"]
+    vars(twin).update(copy.deepcopy(state, shared))
+    return twin
+
+
+class _Socket(gym.Wrapper[Any, Any, Any, Any]):
+    """Plugs an oracle in beneath the user's wrappers, which need not pass reset options on."""
+
+    oracle: Ask
+    estimate: float
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        return self.env.reset(options={"oracle": self.oracle})
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self.estimate = result[-1]["estimate"]
+        return result
+
+
+class _Broadcast(OneEnvVecEnv):
+    """One episode, shown in every copy, so that wrappers which were sized for many copies work unchanged."""
+
+    def reset(self) -> Any:
+        return self._spread(self.env.reset()[0])
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observation, reward, terminated, truncated, info = self.env.step(self._actions[0])
+        self.over = terminated or truncated
+        copies = self.num_envs
+        return self._spread(observation), np.full(copies, reward), np.zeros(copies, bool), [info] * copies
+
+    def _spread(self, observation: Any) -> Any:
+        if isinstance(observation, dict):
+            return {key: self._spread(value) for key, value in observation.items()}
+        return np.repeat(np.asarray(observation)[None], self.num_envs, axis=0)
+
+
+class Rig:
+    """Runs episodes of a frozen copy of the wrapped environment."""
+
+    def __init__(self, socket: _Socket, env: gym.Env[Any, Any], vector: sb3.VecEnv) -> None:
+        self._socket, self.env, self._vector = socket, env, vector
+
+    def search(self, ask: Ask, act: Callable[[Any], Any]) -> float:
+        """Play one episode with `act`, a function of the observation, and return the estimate."""
+        self._socket.oracle = ask
+        inside = self._vector.unwrapped
+        assert isinstance(inside, _Broadcast)
+        observations: Any = self._vector.reset()
+        while True:
+            is_dict = isinstance(observations, dict)
+            action = act(
+                {key: value[0] for key, value in observations.items()} if is_dict else observations[0]
+            )
+            observations = self._vector.step(np.array([action] * inside.num_envs))[0]
+            if inside.over:
+                return self._socket.estimate

@@ -1,0 +1,105 @@
+"""One episode as text or as a picture. Both show the target, so they are for people, never for agents."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from privgym.core.adversary import Guess
+from privgym.core.problem import Problem
+from privgym.core.strategy import Run
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_COLUMNS = 64
+
+
+@dataclass(frozen=True)
+class Scene:
+    """An episode of `length` queries, so far. `guess` is the adversary's, for this transcript alone."""
+
+    problem: Problem
+    length: int
+    queries: tuple[float, ...]
+    responses: tuple[bool, ...]
+    target: float | None
+    adversary: str
+    guess: Guess | None
+    title: str = ""
+
+    def _brackets(self) -> list[tuple[float, float]]:
+        """The learner's bracket after each query."""
+        steps = range(1, len(self.queries) + 1)
+        return [Run(self.queries[:step], self.responses[:step], 0.0).bracket for step in steps]
+
+    def _windows(self) -> list[tuple[float, float]]:
+        """The left end and the chance of each window that the adversary may name, the likeliest first."""
+        if self.guess is None:
+            return []
+        starts, index = np.unique(self.guess.starts[0], return_inverse=True)
+        chances = np.bincount(index, self.guess.weights[0])
+        return [(starts[i], chances[i]) for i in np.argsort(-chances, kind="stable") if chances[i] > 0]
+
+    def text(self) -> str:
+        """A line for each query (|) with the bracket that it leaves (=), then the target and the guess."""
+
+        def line(label: str, span: tuple[float, float], fill: str, mark: float | None, note: str) -> str:
+            row = "".join(
+                fill if span[0] < (column + 1) / _COLUMNS and column / _COLUMNS < span[1] else "."
+                for column in range(_COLUMNS)
+            )
+            if mark is not None:
+                at = min(max(int(mark * _COLUMNS), 0), _COLUMNS - 1)
+                row = row[:at] + ("|" if fill else "X") + row[at + 1 :]
+            return f"{label:>6} {row} {note}"
+
+        lines = [f"{self.problem}; {len(self.queries)} of {self.length} queries"]
+        for step, bracket in enumerate(self._brackets()):
+            note = f"X {'≥' if self.responses[step] else '<'} {self.queries[step]:.6g}"
+            lines.append(line(str(step + 1), bracket, "=", self.queries[step], note))
+        if self.target is not None:
+            lines.append(line("target", (0, 0), "", self.target, f"X = {self.target:.6g}"))
+        for start, chance in self._windows()[:1]:
+            end = start + float(self.problem.delta)
+            note = f"[{start:.4g}, {end:.4g}) with chance {chance:.2g} ({self.adversary})"
+            lines.append(line("guess", (start, end), "#", None, note))
+        return "\n".join(lines) + "\n"
+
+    def figure(self) -> "Figure":
+        """The queries over time, with the bracket, the target and the adversary's guess."""
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(8, 4.8), dpi=100, layout="constrained")
+        axes = figure.subplots()
+        steps = np.arange(1, len(self.queries) + 1)
+        low, high = np.array([(0.0, 1.0), *self._brackets()]).T
+        axes.stairs(
+            high, np.arange(len(high) + 1) - 0.5, baseline=low, fill=True, color="#bcd6ec",
+            label="learner's bracket",
+        )  # fmt: skip
+        windows, width = self._windows(), float(self.problem.delta)
+        for rank, (start, chance) in enumerate(windows[:_COLUMNS]):
+            label = None if rank else f"guess of the {self.adversary} adversary"
+            axes.axhspan(start, start + width, color="#e69f00", alpha=0.1 + 0.4 * chance, lw=0, label=label)
+        if self.target is not None:
+            axes.axhline(self.target, color="#c0392b", lw=1.2, label=f"target {self.target:.4g}")
+        above, queries = np.array(self.responses, bool), np.array(self.queries)
+        for chosen, marker, label in (
+            (above, "^", "query, target above"),
+            (~above, "v", "query, target below"),
+        ):
+            axes.plot(steps[chosen], queries[chosen], marker, color="#1b2a41", ms=6, label=label)
+        axes.set(xlim=(-0.5, self.length + 0.5), ylim=(-0.02, 1.02), xlabel="step", ylabel="position")
+        axes.locator_params(axis="x", integer=True)
+        axes.set_title(f"{self.title}\n{self.problem}".strip(), parse_math=False)
+        for text in figure.legend(loc="outside lower center", ncols=3, frameon=False).get_texts():
+            text.set_parse_math(False)
+        return figure
+
+    def pixels(self) -> NDArray[np.uint8]:
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+        pixels, (width, height) = FigureCanvasAgg(self.figure()).print_to_buffer()  # type: ignore[no-untyped-call]
+        return np.frombuffer(pixels, np.uint8).reshape(height, width, 4)[..., :3].copy()

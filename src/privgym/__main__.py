@@ -1,0 +1,5 @@
+"""`python -m privgym`."""
+
+from privgym.cli import main
+
+main()

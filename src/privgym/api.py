@@ -1,0 +1,96 @@
+"""The public functions that take anything which can stand for a strategy."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from privgym.baselines import ADVERSARIES, STRATEGIES, bounds, load_adversary
+from privgym.core import audit as core
+from privgym.core.errors import PrivgymError
+from privgym.core.functions import TIMEOUT, FunctionStrategy
+from privgym.core.importing import import_function
+from privgym.core.problem import Problem
+from privgym.core.strategy import Strategy
+from privgym.core.verdict import Audit
+
+StrategyLike = Strategy | Callable[..., float] | str | os.PathLike[str]
+
+
+def is_run_folder(source: object) -> bool:
+    """Whether `source` would be read as a run folder. A scripted strategy's name wins over a folder's."""
+    if isinstance(source, str):
+        return source not in STRATEGIES and os.path.isdir(source)
+    return isinstance(source, os.PathLike)
+
+
+def load_strategy(
+    source: StrategyLike, problem: Problem | None = None, *, sample: bool = False, timeout: float = TIMEOUT
+) -> Strategy:
+    """A strategy from a name, a run folder, "file.py:function", "module:function" or a function.
+
+    A run folder knows its own problem, and its agent acts greedily unless `sample`. A function may take
+    `timeout` seconds a run, not counting the oracle's time.
+    """
+    if not isinstance(problem, Problem | None):
+        raise PrivgymError(f"problem must be a privgym.Problem, not {problem!r}")
+    if isinstance(source, str | os.PathLike) and is_run_folder(source):
+        from privgym.agents import load_agent
+
+        source = load_agent(Path(source), sample)
+    elif sample:
+        raise PrivgymError("sample=True applies only to a run folder")
+    if isinstance(source, Strategy):
+        if problem not in (None, source.problem):
+            raise PrivgymError(f"{source.name} is for {source.problem}, not for {problem}")
+        return source
+    if hasattr(source, "predict"):
+        raise PrivgymError("a model becomes a strategy through privgym.from_policy(model, env)")
+    if not (callable(source) or (isinstance(source, str) and (source in STRATEGIES or ":" in source))):
+        raise PrivgymError(
+            f"unknown strategy {source!r}: choose from {', '.join(STRATEGIES)}, or give a run folder "
+            "or 'file.py:function'"
+        )
+    if problem is None:
+        raise PrivgymError(f"the strategy {source!r} needs a problem: pass a privgym.Problem")
+    if callable(source):
+        return FunctionStrategy(source, problem, timeout=timeout)
+    if source in STRATEGIES:
+        return STRATEGIES[source](problem)
+    return FunctionStrategy(import_function(source), problem, source, timeout)
+
+
+def from_policy(model: Any, env: Any = None, *, sample: bool = False, name: str | None = None) -> Strategy:
+    """A trained model, with the environment as it was wrapped for it, as a strategy.
+
+    `model` is a Stable-Baselines3 model or policy, which is copied so that more training leaves the strategy
+    as it is. It may also be any object with the same `predict`, or a function of the observation and,
+    optionally, `action_masks`. `env` defaults to the model's own. The strategy acts greedily unless `sample`.
+    """
+    from privgym.agents.policies import as_strategy
+
+    return as_strategy(model, env, sample, name)
+
+
+def audit(
+    strategy: StrategyLike,
+    problem: Problem | None = None,
+    *,
+    adversaries: Sequence[object] = (),
+    effort: int = core.EFFORT,
+    samples: int | None = None,
+    seed: int | None = 0,
+) -> Audit:
+    """Measure a strategy's queries, accuracy and leak against the best possible adversary.
+
+    The result is exact if the strategy's tree can be walked within `effort` queries. Otherwise it comes from
+    `samples` runs, drawn with `seed`. The scripted adversaries and any given `adversaries` are scored too.
+    """
+    loaded = load_strategy(strategy, problem)
+    scored = dict(ADVERSARIES)
+    for adversary in map(load_adversary, adversaries):
+        if scored.setdefault(adversary.name, adversary) is not adversary:
+            raise PrivgymError(f"two adversaries are named {adversary.name!r}: give each its own name")
+    found = core.audit(loaded, list(scored.values()), effort=effort, samples=samples, seed=seed)
+    return replace(found, cell_queries_bound=bounds.xu_localized(loaded.problem, 1 - found.accuracy))

@@ -1,0 +1,1 @@
+"""The rules of private search and its audit. Imports no other part of privgym."""

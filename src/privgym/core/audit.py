@@ -1,0 +1,89 @@
+"""The audit: a strategy against the best possible adversary."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from privgym.core.adversary import Adversary, query_cells
+from privgym.core.errors import PrivgymError
+from privgym.core.functions import MOST_QUERIES_A_RUN
+from privgym.core.numbers import SLACK, Floats, read_whole, tidy
+from privgym.core.problem import Problem
+from privgym.core.sampling import Sampler, sampled_audit
+from privgym.core.strategy import Strategy
+from privgym.core.tally import best_guesses, misses, successes
+from privgym.core.verdict import Audit
+from privgym.core.walk import RUN_COST, Leaf, TooLarge, Walk, replay
+
+EFFORT = 10_000_000
+"""The work that a walk may take by default, in queries of a plain function."""
+
+_PROBES = 30
+_LEAST_REPLAYS = 64
+
+
+def audit(
+    strategy: Strategy,
+    adversaries: Sequence[Adversary] = (),
+    *,
+    effort: int = EFFORT,
+    samples: int | None = None,
+    seed: int | None = 0,
+) -> Audit:
+    """Walk the strategy's tree if `effort` allows it, and sample it otherwise."""
+    effort = read_whole("effort", effort, least=0)
+    samples = None if samples is None else read_whole("samples", samples, least=1)
+    if (strategy.planned_queries or 0) > MOST_QUERIES_A_RUN:
+        raise PrivgymError(
+            f"{strategy.name} makes {strategy.planned_queries:,} queries a run, and the audit's limit is "
+            f"{MOST_QUERIES_A_RUN:,}"
+        )
+    sampler = Sampler(strategy, seed)
+    try:
+        leaves = _walk(strategy, sampler, effort)
+    except TooLarge:
+        return sampled_audit(sampler, adversaries, samples)
+    for leaf in leaves[::-1] * math.ceil(_LEAST_REPLAYS / len(leaves)):
+        replay(strategy, leaf)
+    return exact_audit(leaves, strategy.problem, adversaries)
+
+
+def _walk(strategy: Strategy, sampler: Sampler, effort: int) -> list[Leaf]:
+    # In a tree that `effort` can walk, a random run ends in so small a leaf at most half of the time.
+    def hopeless(leaf: Leaf) -> bool:
+        work = RUN_COST + len(leaf.transcript) // 8 * strategy.query_cost
+        return work > 2 * effort * leaf.chance * (leaf.high - leaf.low)
+
+    if all(hopeless(sampler.draw().leaf) for _ in range(_PROBES)):
+        raise TooLarge
+    return list(Walk(strategy, effort))
+
+
+def exact_audit(leaves: Sequence[Leaf], problem: Problem, adversaries: Sequence[Adversary] = ()) -> Audit:
+    """The audit of a whole tree, given its leaves."""
+    masses = np.array([leaf.chance * (leaf.high - leaf.low) for leaf in leaves])
+    slack = 2 * SLACK * math.fsum(leaf.chance for leaf in leaves)  # A few ulps for each end of each piece.
+
+    def mean(values: Floats) -> float:
+        return tidy(math.fsum(masses * values), slack)
+
+    guesses = best_guesses(leaves, problem)
+    leak = math.fsum(guess.window_mass for guess in guesses)
+    private = leak <= 1 / problem.level + slack
+    leak = min(tidy(leak, slack), 1 / problem.level if private else 1.0)
+    missed = misses(leaves, problem)
+    return Audit(
+        problem=problem,
+        queries=max(len(leaf.transcript) for leaf in leaves) // 8,
+        accuracy=min(mean(1 - missed), math.nextafter(1, 0)) if missed.any() else 1.0,
+        accurate=not missed.any(),
+        leak=leak,
+        leak_interval=(leak, leak),
+        private=private,
+        exact=True,
+        method=f"exact walk of {len(leaves):,} leaves",
+        cell_leak=tidy(math.fsum(guess.cell_mass for guess in guesses), slack),
+        cell_queries=mean(successes(leaves, query_cells, problem)),
+        adversaries={each.name: mean(successes(leaves, each.guess, problem)) for each in adversaries},
+    )

@@ -1,0 +1,51 @@
+"""A strategy's private randomness, in a form that the audit can enumerate."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import MutableSequence, Sequence
+from fractions import Fraction
+from typing import TypeVar
+
+from privgym.core.errors import PrivgymError
+from privgym.core.numbers import read_whole
+
+T = TypeVar("T")
+
+
+class Coins(ABC):
+    """Private draws, each with finitely many outcomes."""
+
+    @abstractmethod
+    def draw(self, outcomes: int, bias: float | None) -> int:
+        """One of range(outcomes): uniform, or with two outcomes, 1 with probability `bias`."""
+
+    def flip(self, probability: float | Fraction = 0.5) -> bool:
+        """True with the given probability."""
+        if not 0 <= probability <= 1:
+            raise PrivgymError(f"a coin's probability must be between 0 and 1, not {probability!r}")
+        return bool(probability if probability in (0, 1) else self.draw(2, float(probability)))
+
+    def randrange(self, stop: int) -> int:
+        """One of 0, …, stop − 1, uniformly."""
+        return self.draw(read_whole("the number of outcomes", stop, least=1), None)
+
+    def choice(self, options: Sequence[T]) -> T:
+        """One of `options`, uniformly."""
+        return options[self.randrange(len(options))]
+
+    def shuffle(self, items: MutableSequence[T]) -> None:
+        """Put `items` in a uniformly random order, in place."""
+        for last in range(len(items) - 1, 0, -1):
+            other = self.randrange(last + 1)
+            items[last], items[other] = items[other], items[last]
+
+
+class RandomCoins(Coins):
+    """Coins from the operating system, or from a seed. Whoever knows the seed knows the coins."""
+
+    def __init__(self, seed: int | None = None) -> None:
+        # The prefix keeps the coins apart from a target that was drawn with the same seed.
+        self._source = random.SystemRandom() if seed is None else random.Random(f"privgym coins {seed}")
+
+    def draw(self, outcomes: int, bias: float | None) -> int:
+        return self._source.randrange(outcomes) if bias is None else int(self._source.random() < bias)

@@ -1,0 +1,81 @@
+"""Reading numbers exactly, and allowing for the rounding of floats."""
+
+import math
+import re
+from fractions import Fraction
+from numbers import Rational, Real
+from typing import TypeGuard, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from privgym.core.errors import PrivgymError
+
+Number = int | float | Fraction | str
+Floats = NDArray[np.float64]
+
+SLACK = 4 * math.ulp(0.5)
+"""How far rounding may have moved a point of [0, 1): four ulps of the interval's upper half."""
+
+
+def simplest_between(low: Fraction, high: Fraction) -> Fraction:
+    """The fraction in [low, high] with the smallest denominator."""
+    if math.ceil(low) <= high:
+        return Fraction(math.ceil(low))
+    whole = math.floor(low)
+    return whole + 1 / simplest_between(1 / (high - whole), 1 / (low - whole))
+
+
+def read_fraction(name: str, value: object) -> Fraction:
+    """Read `1/64`, `0.015625` or `2^-6`. A float is the simplest fraction that rounds to it."""
+    try:
+        number = _parse(value) if isinstance(value, str) else value
+        if isinstance(number, Rational) and not isinstance(number, bool):
+            return Fraction(int(number.numerator), int(number.denominator))
+        if isinstance(number, float | np.floating):
+            below, exact, above = (
+                Fraction(float(np.nextafter(number, side))) for side in (-math.inf, number, math.inf)
+            )
+            return simplest_between((below + exact) / 2, (exact + above) / 2)
+    except (ValueError, ArithmeticError):
+        pass
+    raise PrivgymError(f"{name} must be a finite number such as 1/64, 0.015625 or 2^-6, not {value!r}")
+
+
+def _parse(text: str) -> Fraction | float:
+    if power := re.fullmatch(r"\s*(\d{1,3})\s*(?:\^|\*\*)\s*\(?([-+]?\d{1,3})\)?\s*", text):
+        return Fraction(int(power[1])) ** int(power[2])
+    numerator, slash, denominator = text.partition("/")
+    if slash and "/" not in denominator:
+        return read_fraction("numerator", numerator) / read_fraction("denominator", denominator)
+    return float(text)
+
+
+def read_whole(name: str, value: object, least: int) -> int:
+    """Read a whole number that is at least `least`."""
+    if is_finite(value) and value >= least and value == int(value):
+        return int(value)
+    raise PrivgymError(f"{name} must be a whole number, at least {least}, not {value!r}")
+
+
+def is_finite(value: object) -> TypeGuard[float]:
+    """Whether `value` is one finite real number."""
+    return (
+        isinstance(value, Real) and not isinstance(value, bool) and -math.inf < cast(float, value) < math.inf
+    )
+
+
+def floor_log2(value: Fraction) -> int:
+    """⌊log₂ value⌋, exactly, for a value of at least 1."""
+    return math.floor(value).bit_length() - 1
+
+
+def ceil_log2(value: Fraction) -> int:
+    """⌈log₂ value⌉, exactly, for a value of at least 1."""
+    return (math.ceil(value) - 1).bit_length()
+
+
+def tidy(value: float, slack: float) -> float:
+    """Undo rounding: the fraction within `slack` of `value` that is too simple to be there by chance."""
+    simplest = simplest_between(Fraction(value) - Fraction(slack), Fraction(value) + Fraction(slack))
+    return float(simplest) if simplest and simplest.denominator**2 * slack < 1e-3 else value

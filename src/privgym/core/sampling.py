@@ -1,0 +1,128 @@
+"""The audit of a tree that is too large to walk: sampled transcripts, each with its exact posterior."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from privgym.core.adversary import Adversary, query_cells
+from privgym.core.coins import RandomCoins
+from privgym.core.strategy import Strategy
+from privgym.core.streams import stream
+from privgym.core.tally import misses, pieces_of, successes
+from privgym.core.verdict import Audit
+from privgym.core.walk import RUN_COST, Leaf, Tape, TooLarge, Walk, pack, replay, run_on
+from privgym.core.windows import Piece, best_guess
+
+RISK = 1e-6
+"""The chance that one end of a sampled interval is wrong."""
+
+POSTERIOR_EFFORT = 300_000
+_SAMPLING_EFFORT = 4_000_000
+_FEWEST_SAMPLES, _MOST_SAMPLES = 100, 4000
+_PILOTS = 4
+
+
+class Sample(NamedTuple):
+    leaf: Leaf
+    queries: tuple[float, ...]
+    coin_seed: int
+
+
+class Sampler:
+    """Runs a strategy on random targets and coins, from a stream that no environment uses."""
+
+    def __init__(self, strategy: Strategy, seed: int | None) -> None:
+        self.strategy = strategy
+        self._random = stream("audit", seed)
+        self.work = 0
+
+    def draw(self) -> Sample:
+        coin_seed = int(self._random.integers(2**63))
+        coins = Tape(RandomCoins(coin_seed))
+        run = run_on(self.strategy, self._random.random(), coins)
+        leaf = Leaf(pack(run.queries), *run.bracket, coins.chance, run.estimate, tuple(coins.draws))
+        replay(self.strategy, leaf)
+        self.work += 2 * (RUN_COST + len(run.queries) * self.strategy.query_cost)
+        return Sample(leaf, run.queries, coin_seed)
+
+    def posterior(self, queries: tuple[float, ...], coin_seed: int | None = None) -> list[Piece] | None:
+        """The posterior given a transcript, and the coins if their seed is told. None if out of reach."""
+        if coin_seed is None and (pieces := self.strategy.posterior(queries)) is not None:
+            return pieces
+        walk = Walk(self.strategy, POSTERIOR_EFFORT, queries, coin_seed)
+        try:
+            leaves = list(walk)
+        except TooLarge:
+            return None
+        finally:
+            self.work += walk.work
+        pieces = pieces_of(leaves if coin_seed is None else (leaf._replace(chance=1.0) for leaf in leaves))
+        return pieces if any(piece.density for piece in pieces) else None
+
+
+def sampled_audit(sampler: Sampler, adversaries: Sequence[Adversary], samples: int | None) -> Audit:
+    """Bound the leak from samples. Only the upper bound can say "private".
+
+    Where the coins are too many to sum over, the upper bound is the success of an adversary who is also told
+    the coins, and the lower bound is the best of `adversaries`. Where that is out of reach too, it is 1.
+    """
+    problem = sampler.strategy.problem
+    delta = float(problem.delta)
+
+    # Pilot runs settle the method and the number of samples, so that neither depends on the samples.
+    pilots = [sampler.draw() for _ in range(_PILOTS)]
+    for told in (False, True, None):
+        sampler.work = 0
+        if told is None or all(sampler.posterior(p.queries, p.coin_seed if told else None) for p in pilots):
+            break
+    for _ in range(_PILOTS):
+        sampler.draw()
+    affordable = _SAMPLING_EFFORT * _PILOTS // sampler.work
+    count = samples or min(max(affordable, _FEWEST_SAMPLES), _MOST_SAMPLES)
+
+    drawn = [sampler.draw() for _ in range(count)]
+    at_least, at_most, cell = np.zeros(count), np.ones(count), np.ones(count)
+    for index, sample in enumerate(drawn if told is not None else ()):
+        if pieces := sampler.posterior(sample.queries, sample.coin_seed if told else None):
+            best = best_guess(pieces, delta)
+            at_most[index], cell[index] = best.window_mass / best.total, best.cell_mass / best.total
+            at_least[index] = 0.0 if told else at_most[index]
+
+    leaves = [sample.leaf for sample in drawn]
+    scores = {each.name: float(successes(leaves, each.guess, problem).mean()) for each in adversaries}
+    attack = max([float(at_least.mean()), *scores.values()])
+    leak = min(float(at_most.mean()), 1.0)
+    low = max(delta, 1 - upper_bound(1 - attack, count, RISK / (1 + len(scores))))
+    high = upper_bound(leak, count, RISK)
+    missed = misses(leaves, problem)
+    method = {
+        False: "each with its exact posterior",
+        True: "with too many coins to sum over, so the leak is an upper bound that tells the adversary them",
+        None: "whose posteriors are out of reach, so the leak is the trivial upper bound",
+    }[told]
+    return Audit(
+        problem=problem,
+        queries=max(len(sample.queries) for sample in drawn),
+        accuracy=1 - float(missed.mean()),
+        accurate=False if missed.any() else None,
+        leak=leak,
+        leak_interval=(low, high),
+        private=True if high <= 1 / problem.level else False if low > 1 / problem.level else None,
+        exact=False,
+        method=f"statistical: {count:,} sampled transcripts, {method}",
+        cell_leak=float(cell.mean()),
+        cell_queries=float(successes(leaves, query_cells, problem).mean()),
+        adversaries=scores,
+    )
+
+
+def upper_bound(mean: float, count: int, risk: float) -> float:
+    """Hoeffding's bound, in its relative entropy form, on the true mean of `count` samples in [0, 1]."""
+    mean = min(max(mean, 0.0), 1.0)
+    low, high = mean, 1.0
+    while low < (middle := (low + high) / 2) < high:
+        divergence = sum(p * math.log(p / q) for p, q in ((mean, middle), (1 - mean, 1 - middle)) if p)
+        low, high = (middle, high) if count * divergence < -math.log(risk) else (low, middle)
+    return high

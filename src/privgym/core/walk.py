@@ -1,0 +1,154 @@
+"""Walking a strategy's tree of responses and coins, by running it once for each leaf."""
+
+from array import array
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from privgym.core.coins import Coins, RandomCoins
+from privgym.core.errors import StrategyError
+from privgym.core.strategy import Run, Strategy
+
+RUN_COST = 25
+"""The work of starting a run, in queries."""
+
+
+class Leaf(NamedTuple):
+    """What happens to every target in [low, high), given coins that come up with probability `chance`."""
+
+    transcript: bytes
+    """The queries as doubles, so that equal transcripts are equal bit for bit."""
+    low: float
+    high: float
+    chance: float
+    estimate: float
+    draws: tuple[int, ...] = ()
+
+
+class TooLarge(Exception):
+    """The walk would take more work than it was allowed."""
+
+
+class _Strayed(BaseException):
+    """Ends a run that has left the wanted transcript. A strategy's `except Exception` lets it pass."""
+
+
+def pack(queries: Iterable[float]) -> bytes:
+    return array("d", queries).tobytes()
+
+
+class Tape(Coins):
+    """Coins that give recorded draws, then fresh ones from `source`, and keep the chance of them all."""
+
+    def __init__(self, source: Coins, recorded: Iterable[int] = ()) -> None:
+        self._source, self._recorded = source, iter(recorded)
+        self.draws: list[int] = []
+        self.chance = 1.0
+
+    def draw(self, outcomes: int, bias: float | None) -> int:
+        outcome = next(self._recorded, outcomes)
+        if outcome >= outcomes:
+            outcome = self._source.draw(outcomes, bias)
+        self.draws.append(outcome)
+        self.chance *= 1 / outcomes if bias is None else bias if outcome else 1 - bias
+        return outcome
+
+
+class _Path(Coins):
+    """The oracle and the coins of one run. It follows `choices` at the forks, then takes first branches."""
+
+    def __init__(self, choices: list[int], wanted: tuple[float, ...] | None) -> None:
+        self.choices, self._wanted = choices, wanted
+        self.forks: list[tuple[int, int, float | None]] = []  # Queries so far, branches, a coin's bias.
+        self.queries: list[float] = []
+        self.low, self.high = 0.0, 1.0
+
+    def draw(self, outcomes: int, bias: float | None) -> int:
+        if len(self.forks) == len(self.choices):
+            self.choices.append(0)
+        self.forks.append((len(self.queries), outcomes, bias))
+        return self.choices[len(self.forks) - 1] % outcomes
+
+    def answer(self, query: float) -> bool:
+        self.queries.append(query)
+        wanted, asked = self._wanted, len(self.queries)
+        if wanted is not None and (asked > len(wanted) or query != wanted[asked - 1]):
+            raise _Strayed
+        if self.low < query < self.high:
+            if self.draw(2, None):
+                self.low = query
+            else:
+                self.high = query
+        return query <= self.low
+
+
+class Walk:
+    """The leaves of a strategy's tree. Iterating raises TooLarge once the work passes `effort`.
+
+    With `transcript`, only the leaves that have that transcript. With `coin_seed`, the coins are those of
+    that seed, and only the responses fork.
+    """
+
+    def __init__(
+        self,
+        strategy: Strategy,
+        effort: int,
+        transcript: tuple[float, ...] | None = None,
+        coin_seed: int | None = None,
+    ) -> None:
+        self._strategy, self._effort = strategy, effort
+        self._transcript, self._coin_seed = transcript, coin_seed
+        self.work = 0
+
+    def __iter__(self) -> Iterator[Leaf]:
+        wanted = None if self._transcript is None else pack(self._transcript)
+        shared: dict[bytes, bytes] = {}  # One copy of each transcript.
+        choices: list[int] = []
+        previous = None
+        while previous is None or choices:
+            path = _Path(choices.copy(), self._transcript)
+            coins = Tape(path if self._coin_seed is None else RandomCoins(self._coin_seed))
+            try:
+                run = self._strategy.run(path.answer, coins=coins)
+            except _Strayed:
+                run = None
+            if previous is not None:
+                self._check_prefix(previous, path, len(choices))
+            self.work += RUN_COST + len(path.queries) * self._strategy.query_cost + 4 * len(coins.draws)
+            if self.work > self._effort:
+                raise TooLarge
+            transcript = pack(path.queries)
+            if run is not None and wanted in (None, transcript):
+                transcript = shared.setdefault(transcript, transcript)
+                yield Leaf(transcript, path.low, path.high, coins.chance, run.estimate, tuple(coins.draws))
+
+            choices, previous = path.choices, path
+            while choices and choices[-1] + 1 == path.forks[len(choices) - 1][1]:
+                choices.pop()
+            if choices:
+                choices[-1] += 1
+
+    def _check_prefix(self, previous: _Path, path: _Path, forks: int) -> None:
+        asked = previous.forks[forks - 1][0]
+        if path.forks[:forks] != previous.forks[:forks] or path.queries[:asked] != previous.queries[:asked]:
+            raise _unrepeatable(self._strategy)
+
+
+def run_on(strategy: Strategy, target: float, coins: Coins) -> Run:
+    return strategy.run(lambda query: target >= query, coins=coins)
+
+
+def replay(strategy: Strategy, leaf: Leaf) -> None:
+    """Run the strategy on a real target of the leaf, and fail unless it does exactly the same again."""
+    middle = (leaf.low + leaf.high) / 2
+    coins = Tape(RandomCoins(), leaf.draws)
+    run = run_on(strategy, middle if middle < leaf.high else leaf.low, coins)
+    again = Leaf(pack(run.queries), *run.bracket, coins.chance, run.estimate, tuple(coins.draws))
+    if again != leaf:
+        raise _unrepeatable(strategy)
+
+
+def _unrepeatable(strategy: Strategy) -> StrategyError:
+    return StrategyError(
+        f"{strategy.name} does not repeat itself on replay: the same responses and coins gave another run. "
+        "Keep no state between runs, and take all randomness from the second parameter, `coins`"
+    )

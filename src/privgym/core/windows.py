@@ -1,0 +1,70 @@
+"""How much of a piecewise constant density a window of width δ can hold."""
+
+import math
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from privgym.core.numbers import SLACK, Floats
+
+
+class Piece(NamedTuple):
+    """A constant density on [low, high). Where pieces overlap, their densities add."""
+
+    low: float
+    high: float
+    density: float
+
+
+class Best(NamedTuple):
+    """The best guesses against one density."""
+
+    total: float
+    window_start: float
+    window_mass: float
+    cell_mass: float
+
+
+def best_guess(pieces: Iterable[Piece], delta: float) -> Best:
+    """The δ-window and the cell of the δ-partition that hold the most mass.
+
+    A window's mass is piecewise linear in its position, so it peaks with one end on an edge of a piece.
+    """
+    steps: dict[float, list[float]] = defaultdict(list)
+    for low, high, density in pieces:
+        steps[low].append(density)
+        steps[high].append(-density)
+    edges = sorted(steps)
+    below = _cumulative(edges, [math.fsum(steps[edge]) for edge in edges])
+
+    windows = [(edge, edge + delta) for edge in edges] + [(edge - delta, edge) for edge in edges]
+    mass, start = max((below(end) - below(start), start) for start, end in windows)
+    cells = {math.floor(edge / delta) + beside for edge in edges for beside in (0, 1)}
+    cell_mass = max(below((cell + 1) * delta) - below(cell * delta) for cell in cells)
+    return Best(below(edges[-1]), start, mass, cell_mass)
+
+
+def _cumulative(edges: list[float], steps: list[float]) -> Callable[[float], float]:
+    """The mass below a point, for a density that changes by `steps` at `edges`."""
+    densities, masses = [steps[0]], [0.0]
+    for index in range(1, len(edges)):
+        masses.append(masses[-1] + densities[-1] * (edges[index] - edges[index - 1]))
+        # What is left of a cancelled density must not be spread over the wide gap that follows it.
+        density = densities[-1] + steps[index]
+        densities.append(density if density > SLACK * densities[-1] else 0.0)
+    densities[-1] = 0.0
+
+    def below(point: float) -> float:
+        index = bisect_right(edges, point) - 1
+        return masses[index] + densities[index] * (point - edges[index]) if index >= 0 else 0.0
+
+    return below
+
+
+def overlap(starts: Floats, width: float, low: Floats, high: Floats) -> Floats:
+    """The length that each window [start, start + width) shares with [low, high), with broadcasting."""
+    shared: Floats = np.minimum(starts + width, high) - np.maximum(starts, low)
+    return shared.clip(min=0.0)

@@ -1,0 +1,105 @@
+"""The pictures of a comparison."""
+
+import math
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from privgym.baselines import STRATEGIES, bounds
+from privgym.baselines.adversaries import STRONGEST, load_adversary
+from privgym.comparison import Comparison
+from privgym.core.adversary import Adversary, Guess
+from privgym.core.coins import RandomCoins
+from privgym.core.numbers import floor_log2
+from privgym.core.problem import FINEST_EPSILON, Problem
+from privgym.core.sampling import Sampler
+from privgym.core.strategy import Strategy
+from privgym.core.streams import stream
+from privgym.core.walk import run_on
+from privgym.core.windows import best_guess
+from privgym.envs.rendering import Scene
+
+_STRATEGY_COLOURS = ("#999999", "#0072b2", "#009e73", "#cc79a7", "#56b4e9")
+_BOUND_COLOURS = ("#d55e00", "#e69f00", "#8c564b", "#7b3294", "#666600", "#1b2a41", "#000000")
+_BOUND_LINES = {"lower": "--", "upper": ":", "asymptote": "-."}
+_MARKERS = "*DPXsv"
+
+
+def queries_figure(comparison: Comparison) -> Figure:
+    """Queries against log(1/ε) at the comparison's δ and L. Lines are formulas, and marks are audits."""
+    problem = comparison.problem
+    halvings = range(-floor_log2(problem.delta / problem.epsilon), 7)
+    epsilons = [problem.epsilon / Fraction(2) ** count for count in halvings]
+    problems = [
+        Problem(each, problem.delta, problem.level) for each in epsilons if FINEST_EPSILON <= each < 1
+    ]
+    bits, here = [math.log2(1 / each.epsilon) for each in problems], math.log2(1 / problem.epsilon)
+
+    figure = Figure(figsize=(9, 5.2), dpi=110, layout="constrained")
+    axes = figure.subplots()
+    for (name, make), colour in zip(STRATEGIES.items(), _STRATEGY_COLOURS, strict=True):
+        found = next(row.audit for row in reversed(comparison.rows) if row.strategy.name == name)
+        label = f"{name} (not private)" if found and found.private is False else name
+        counts = np.array([make(each).planned_queries for each in problems], float)
+        axes.plot(bits, counts, ".-", color=colour, label=label)
+    for bound, colour in zip(bounds.BOUNDS.values(), _BOUND_COLOURS, strict=True):
+        values = np.array([bound.value(each) for each in problems], float)
+        if not np.isnan(values).all():
+            label = bound.title + ("" if np.nanmax(values) > 0 else " (not positive here)")
+            axes.plot(bits, values, _BOUND_LINES[bound.kind], color=colour, lw=1.2, label=label)
+
+    top = 1.1 * max(bounds.leading_term(problems[-1]), bounds.xxy_upper(problems[-1]) or 0)
+    given = [(row.strategy.name, row.audit) for row in comparison.rows if row.strategy.name not in STRATEGIES]
+    for index, (name, found) in enumerate(given):
+        assert found is not None
+        top = max(top, 1.1 * found.queries)
+        axes.plot(
+            here, found.queries, _MARKERS[index % len(_MARKERS)], color="#c0392b", ms=13 - 4 * bool(index),
+            mfc=None if found.passed else "none", label=f" {_shorten(name)}\n {found.verdict}", zorder=3,
+        )  # fmt: skip
+    axes.axvline(here, color="#dddddd", zorder=0)
+    axes.set(xlabel="log₂(1/ε)", ylabel="queries", ylim=(0, top))
+    axes.set_title(f"Queries at δ = {problem.delta}, L = {problem.level}")
+    for text in figure.legend(loc="outside right center", frameon=False).get_texts():
+        text.set_parse_math(False)
+    return figure
+
+
+def episode_figure(strategy: Strategy, adversary: Adversary | None = None, seed: int = 0) -> Figure:
+    """One run on a random target, with the exact adversary's guess unless another is given."""
+    problem, target = strategy.problem, stream("picture", seed).random()
+    run = run_on(strategy, target, RandomCoins(seed))
+    if adversary is None and (pieces := Sampler(strategy, seed).posterior(run.queries)):
+        width = float(problem.delta)
+        name, guess = (
+            "exact",
+            Guess.at(np.array([best_guess(pieces, width).window_start + width / 2]), problem),
+        )
+    else:
+        adversary = adversary or load_adversary(STRONGEST)
+        name, guess = adversary.name, adversary.guess(np.array([run.queries]), problem)
+    title = _shorten(strategy.name)
+    return Scene(
+        problem, len(run.queries), run.queries, run.responses, target, _shorten(name), guess, title
+    ).figure()
+
+
+def draw(comparison: Comparison, folder: Path, adversary: Adversary | None, seed: int) -> list[Path]:
+    """Write both pictures. The episode is the first row's, or two-phase's if there are only baselines."""
+    rows = comparison.rows
+    only_baselines = [row.strategy.name for row in rows] == list(STRATEGIES)
+    shown = STRATEGIES["two-phase"](comparison.problem) if only_baselines else rows[0].strategy
+    figures = {
+        "queries.png": queries_figure(comparison),
+        "episode.png": episode_figure(shown, adversary, seed),
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, figure in figures.items():
+        figure.savefig(folder / name)
+    return [folder / name for name in figures]
+
+
+def _shorten(name: str) -> str:
+    return name if len(name) <= 36 else "…" + name[-35:]
