@@ -26,7 +26,7 @@ class ExactAdversary(Adversary):
 
     name = "exact"
 
-    def __init__(self, sharpness: float = 20.0) -> None:
+    def __init__(self, sharpness: float = 10.0) -> None:
         if not is_finite(sharpness) or sharpness <= 0:
             raise PrivgymError(f"sharpness must be a positive number, not {sharpness!r}")
         self.sharpness = sharpness

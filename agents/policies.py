@@ -32,7 +32,7 @@ class _Policy(Strategy):
 
 
 class Agent(_Policy):
-    """A readable policy with nothing opaque between it and the rules. Its estimate is the bracket's middle."""
+    """A readable policy with nothing opaque between it and the rules. It estimates its bracket's middle."""
 
     def __init__(self, name: str, actor: Actor, sample: bool = False) -> None:
         super().__init__(name, actor.rules, actor.policy.predict, sample)

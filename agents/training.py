@@ -62,15 +62,17 @@ def train(
     with runs.claim(Path(folder), settings) as run:
         trainer = _Trainer(settings)
         history = trainer.restore(run)
+        kept = Progress(**run.load(runs.POLICY)[1]["progress"]) if history or run.has(runs.POLICY) else None
         if history:
             report(history)
         saved = time.monotonic()
         while not (history and (history[-1].passed or history[-1].steps >= steps)):
             history.append(trainer.rollout(history))
-            if best_of(history) is history[-1]:
-                run.save(runs.POLICY, trainer.model.policy.state_dict(), asdict(history[-1]))
+            if improved := kept is None or best_of([kept, history[-1]]) is not kept:
+                kept = history[-1]
+                run.save(runs.POLICY, trainer.model.policy.state_dict(), {"progress": asdict(kept)})
             done = history[-1].passed or history[-1].steps >= steps
-            if done or best_of(history) is history[-1] or time.monotonic() > saved + _CHECKPOINT_SECONDS:
+            if done or improved or time.monotonic() > saved + _CHECKPOINT_SECONDS:
                 run.save(runs.CHECKPOINT, trainer.state(), {"history": [asdict(each) for each in history]})
                 saved = time.monotonic()
             report(history)
@@ -167,7 +169,6 @@ class _Trainer:
         if not run.has(runs.CHECKPOINT):
             return []
         tensors, record = run.load(runs.CHECKPOINT)
-        run.load(runs.POLICY)
         policy = self.model.policy
         policy.load_state_dict({name: tensors[f"policy/{name}"] for name in policy.state_dict()})
         optimizer = policy.optimizer.state_dict()

@@ -16,8 +16,6 @@ from privgym.core.strategy import Ask
 from privgym.core.streams import stream
 from privgym.envs.rendering import Scene
 
-PENALTY = 4.0
-
 
 class SearchEnv(gym.Env[Observations, Any]):
     """What the search environments share.
@@ -28,6 +26,7 @@ class SearchEnv(gym.Env[Observations, Any]):
 
     ## Rewards
     The return is the bits learned, up to log(1/ε), minus `penalty` times the adversary's chance of success.
+    The default penalty is L: a much larger one would pay for giving up accuracy to push the leak below 1/L.
     With `shaped` it is paid as differences from step to step, and otherwise on the last step.
 
     ## End
@@ -42,12 +41,14 @@ class SearchEnv(gym.Env[Observations, Any]):
     metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 2}  # noqa: RUF012
 
     def __init__(
-        self, rules: Rules, adversary: object, penalty: float, shaped: bool, render_mode: str | None
+        self, rules: Rules, adversary: object, penalty: float | None, shaped: bool, render_mode: str | None
     ) -> None:
         if render_mode not in (None, *self.metadata["render_modes"]):
             raise PrivgymError(f"unknown render_mode {render_mode!r}: choose 'ansi' or 'rgb_array'")
         self.rules, self.problem = rules, rules.problem
-        self.game = Game(rules, load_adversary(adversary), penalty, shaped)
+        self.game = Game(
+            rules, load_adversary(adversary), self.problem.level if penalty is None else penalty, shaped
+        )
         self.render_mode = render_mode
         self.observation_space = gym.spaces.Box(0, 1, (rules.observation_size,), np.float32)
         self._targets = stream("targets", None)
@@ -135,7 +136,7 @@ class DiscreteSearch(SearchEnv):
         queries: int | None = None,
         adversary: object = STRONGEST,
         mask: str = "midpoints",
-        penalty: float = PENALTY,
+        penalty: float | None = None,
         shaped: bool = True,
         render_mode: str | None = None,
     ) -> None:
@@ -173,7 +174,7 @@ class ContinuousSearch(SearchEnv):
         queries: int | None = None,
         adversary: object = STRONGEST,
         resolution: Number | None = "auto",
-        penalty: float = PENALTY,
+        penalty: float | None = None,
         shaped: bool = True,
         render_mode: str | None = None,
     ) -> None:

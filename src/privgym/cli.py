@@ -62,7 +62,7 @@ def train(
         str | None, typer.Option(help="Continuous: the step of the queries, 0 for none.", show_default="auto")
     ] = None,
     penalty: Annotated[
-        float | None, typer.Option(help="Cost of the adversary's success.", show_default="4")
+        float | None, typer.Option(help="Cost of the adversary's success.", show_default="L")
     ] = None,
     as_json: Json = False,
 ) -> None:

@@ -1,0 +1,26 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+os.environ["OMP_NUM_THREADS"] = "1"
+settings.register_profile("privgym", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("privgym")
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Run the command in a scratch folder, and return its status, standard output and standard error."""
+    from privgym.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.syspath_prepend(tmp_path / "unused")  # Restores sys.path afterwards.
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["privgym", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run

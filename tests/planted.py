@@ -1,0 +1,68 @@
+"""Strategies with planted faults, and a brute-force audit that shares no code with privgym."""
+
+import itertools
+import math
+from collections import defaultdict
+from fractions import Fraction
+
+
+def replicated(problem, fault=None):
+    """Replicated Bisection in plain floats, as a user might write it."""
+    level = problem.level
+    rounds = problem.rounds
+
+    def search(ask):
+        part = sum(ask(i / level) for i in range(1, level))
+        low, width = 0.0, 1 / level
+        for done in range(rounds):
+            width /= 2
+            last = done == rounds - 1
+            order = list(range(level))
+            if fault == "order":
+                order.insert(0, order.pop(part))
+            if fault == "stop" and last:
+                order = order[: part + 1]
+            if fault == "short" and last:
+                order.pop()
+            points = {i: i / level + low + width for i in order}
+            if fault == "bits" and last:
+                points[part] = math.nextafter(points[part], 1)
+            answers = {i: ask(point) for i, point in points.items()}
+            if part not in answers:
+                return part / level + low + width
+            low += width * answers[part]
+        return part / level + low + width / 2
+
+    return search
+
+
+def brute_force(search, problem, cells, coin_count=0):
+    """Queries, accuracy, leak, cell leak and cell queries of a search whose numbers are multiples of 1/cells.
+
+    It runs every cell with every sequence of coins, and tries every window.
+    """
+
+    class Fixed:
+        def __init__(self, flips):
+            self.flip = iter(flips).__next__
+
+    window = int(problem.delta * cells)
+    weight = Fraction(1, cells * 2**coin_count)
+    masses = defaultdict(lambda: [0] * cells)
+    accuracy = near = 0
+    for cell, flips in itertools.product(range(cells), itertools.product((False, True), repeat=coin_count)):
+        target, asked = Fraction(2 * cell + 1, 2 * cells), []
+
+        def ask(query, asked=asked, target=target):
+            asked.append(query)
+            return target >= query
+
+        estimate = search(ask, Fixed(flips))
+        accuracy += weight * (abs(estimate - target) <= problem.epsilon / 2)
+        near += weight * sum(round(query * cells) // window == cell // window for query in asked)
+        masses[tuple(asked)][cell] += weight
+
+    def leak(stride):
+        return sum(max(sum(row[i : i + window]) for i in range(0, cells, stride)) for row in masses.values())
+
+    return max(map(len, masses)), accuracy, leak(1), leak(window), near

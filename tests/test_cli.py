@@ -1,0 +1,103 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from matplotlib.image import imread
+
+import privgym
+from privgym.figures import episode_figure, queries_figure
+
+SMALL = ("--epsilon", "2^-3", "--delta", "0.25", "--level", 2, "--steps", 50_000)
+STORED = Path(__file__).parent / "data" / "run-v1"
+BASELINES = ["bisection", "replicated-bisection", "two-phase", "opportunistic", "dense"]
+
+
+def test_train_finds_a_private_agent_and_a_second_call_only_reports(cli):
+    status, out, err = cli("train", *SMALL, "--json")
+    result = json.loads(out)
+    agent, *baselines = result["rows"]
+    assert status == 0 and result["passed"] and "The agent is accurate and private" in err
+    assert (agent["queries"], agent["accuracy"], agent["leak"], agent["private"]) == (4, 1, 0.5, True)
+    assert "mask: midpoints" in agent["description"]
+    assert [row["strategy"] for row in baselines] == BASELINES
+    assert all(imread(picture).std() > 0.05 for picture in result["pictures"])
+
+    status, out, _ = cli("train", *SMALL)
+    assert status == 0 and f"This run ended at {result['steps']:,} steps" in out
+    assert json.loads(cli("train", *SMALL, "--seed", 1, "--steps", 1, "--json")[1])["run"] != result["run"]
+
+
+def test_train_says_plainly_when_it_found_nothing(cli):
+    status, out, _ = cli("train", "--queries", 8, "--steps", 1)
+    assert status == 0 and "the lower bound is 10" in out
+    assert "No accurate and private policy was found" in out and "The agent is accurate" not in out
+
+
+def test_compare_prints_only_json_even_if_the_strategy_prints(cli):
+    Path("mine.py").write_text("print('hello')\ndef search(ask): return 0.75 if ask(0.5) else 0.25")
+    status, out, _ = cli("compare", "mine.py:search", "two-phase", "--epsilon", "1/256", "--json")
+    result = json.loads(out)
+    rows = {row["strategy"]: row for row in result["rows"]}
+    assert status == 0 and len(result["rows"]) == 6 and result["bounds"]["sharper_lower"] == 18
+    assert (rows["mine.py:search"]["accuracy"], rows["mine.py:search"]["leak"]) == (1 / 128, 1 / 16)
+    assert rows["two-phase"].keys() >= {"queries", "accuracy", "leak", "exact", "private"}
+    assert rows["two-phase"]["adversaries"].keys() == privgym.baselines.ADVERSARIES.keys()
+
+
+def test_the_table_has_agents_baselines_and_bounds_and_keeps_names_as_text(cli):
+    name = "[red]$x_{$ :smile:"
+    shutil.copytree(STORED, name)
+    Path("attack.py").write_text("def guess(queries): return 0.5")
+    status, out, _ = cli("compare", name, "--adversary", "attack:guess")
+    rows = [" ".join(line.split()) for line in out.splitlines()]
+    assert status == 0 and "ε = 1/16, δ = 1/8, L = 2" in rows
+    assert any(row.startswith(f"{name} 5 1 0.500 yes") and row.endswith("0.125 0.125") for row in rows)
+    assert "L·log(1/ε) 8" in rows and "Xu lower –" in rows and "yours = attack:guess" in out
+
+
+def test_a_fine_problem_is_sampled_and_marked_so(monkeypatch):
+    from rich.console import Console
+
+    from privgym.tables import comparison_table
+
+    monkeypatch.setattr("privgym.core.sampling._SAMPLING_EFFORT", 0)
+    comparison = privgym.compare(problem=privgym.Problem("2^-22", "1/4", 2))
+    rows = {row["strategy"]: row for row in comparison.to_json()["rows"]}
+    assert (rows["two-phase"]["exact"], rows["two-phase"]["private"]) == (False, None)
+    assert (rows["dense"]["queries"], rows["dense"]["private"]) == (2**22 - 1, None)
+    console = Console(width=200, record=True)
+    console.print(comparison_table(comparison))
+    assert "two-phase: ~ statistical" in console.export_text()
+
+
+def test_the_pictures_show_the_tables_numbers():
+    lines = queries_figure(privgym.compare()).axes[0].lines
+    curves = {line.get_label(): dict(zip(*line.get_data(), strict=True)) for line in lines}
+    wanted = {"two-phase": 21, "replicated-bisection": 27, "sharper lower": 18, "L·log(1/ε)": 32}
+    assert {name: curves[name][8] for name in wanted} == wanted
+
+    axes = episode_figure(privgym.load_strategy("bisection", privgym.Problem())).axes[0]
+    window, target = axes.patches[-1], axes.lines[0].get_ydata()[0]
+    assert window.get_y() <= target <= window.get_y() + window.get_height()
+    assert sum(len(line.get_xdata()) for line in axes.lines[1:]) == 6
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("train", "--epsilon", "nan"), "epsilon must be a finite number"),
+        (("train", "--delta", "1/2"), "at most 1/level"),
+        (("train", "--queries", 3), "too few queries"),
+        (("train", "--epsilon", "2^-20"), "limit is 1024"),
+        (("train", "--env", "grid"), "unknown environment 'grid'"),
+        (("train", "--adversary", "nobody"), "unknown adversary 'nobody'"),
+        (("compare", "nothing"), "unknown strategy 'nothing'"),
+        (("compare", "."), "no run.json"),
+        (("compare", STORED, "--epsilon", "1/64"), "is for ε = 1/16"),
+    ],
+)
+def test_bad_input_gets_one_message_and_writes_nothing(cli, arguments, cause):
+    status, out, err = cli(*arguments, "--json")
+    assert (status, out) == (2, "") and cause in err and "Traceback" not in err
+    assert not list(Path().iterdir())
