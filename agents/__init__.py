@@ -1,9 +1,27 @@
-"""Training on Stable-Baselines3. This is the only part of privgym that imports torch."""
+"""Training on Stable-Baselines3, and learned adversaries. The only part of privgym that imports torch."""
 
+from privgym.agents.attacking import Attack, attack
 from privgym.agents.auditing import AuditCallback
 from privgym.agents.exact_adversary import ExactAdversary
+from privgym.agents.learned import LearnedAdversary
+from privgym.agents.opponents import load_learned
+from privgym.agents.policy_adversary import PolicyAdversary
+from privgym.agents.sequence_adversary import SequenceAdversary
 from privgym.agents.settings import Settings
 from privgym.agents.training import load_agent, train
 from privgym.agents.vec_env import SearchVecEnv
 
-__all__ = ["AuditCallback", "ExactAdversary", "SearchVecEnv", "Settings", "load_agent", "train"]
+__all__ = [
+    "Attack",
+    "AuditCallback",
+    "ExactAdversary",
+    "LearnedAdversary",
+    "PolicyAdversary",
+    "SearchVecEnv",
+    "SequenceAdversary",
+    "Settings",
+    "attack",
+    "load_agent",
+    "load_learned",
+    "train",
+]

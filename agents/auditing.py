@@ -1,9 +1,12 @@
 """Auditing a policy while it trains."""
 
+import time
+
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from privgym.agents.actor import Actor
+from privgym.agents.history import Progress, best_of
 from privgym.agents.policies import Agent, as_strategy
 from privgym.core.audit import audit, exact_audit
 from privgym.core.numbers import read_whole
@@ -42,44 +45,45 @@ def _batched_walk(actor: Actor) -> list[Leaf] | None:
 
 
 class AuditCallback(BaseCallback):
-    """Audits the greedy policy between rollouts, at most once in `every` steps.
+    """Audits the greedy policy between rollouts, at most once in `every` steps. It gives no reward.
 
-    It keeps the policy with the highest score in `best`, and its audit in `best_audit`. With `stop`, training
+    It keeps the policy with the highest score in `best`, and every audit in `history`. With `stop`, training
     ends at the first accurate and private policy, since a longer run can drift off again.
     """
 
     def __init__(self, every: int = 2048, stop: bool = True, verbose: int = 0) -> None:
         super().__init__(verbose)
         self._every, self._stop = read_whole("every", every, least=1), stop
-        self._audited_at = 0
-        self._passed = False
         self.best: Strategy | None = None
-        self.best_audit: Audit | None = None
+        self.history: list[Progress] = []
 
     def _on_training_start(self) -> None:
-        self._audited_at, self._passed = self.model.num_timesteps, False
+        self._started, self._audited_at = time.monotonic(), self.model.num_timesteps
+        self._successes: list[float] = []
+        self._done = False
 
     def _on_rollout_start(self) -> None:
-        if self.model.num_timesteps >= self._audited_at + self._every:
+        if self._successes and self.model.num_timesteps >= self._audited_at + self._every:
             self._audit()
 
     def _on_training_end(self) -> None:
-        if not (self._stop and self._passed):
+        if not self._done:
             self._audit()
 
     def _on_step(self) -> bool:
-        return not (self._stop and self._passed)
+        ended = np.flatnonzero(self.locals["dones"])
+        self._successes += [self.locals["infos"][index]["adversary_success"] for index in ended]
+        return not self._done
 
     def _audit(self) -> None:
-        strategy = as_strategy(self.model)
-        found = quick_audit(strategy)
-        self._audited_at, self._passed = self.model.num_timesteps, found.passed
-        if self.best_audit is None or (found.passed, found.score) > (
-            self.best_audit.passed,
-            self.best_audit.score,
-        ):
-            self.best, self.best_audit = strategy, found
-        for figure in ("accuracy", "leak", "score"):
-            self.logger.record(f"audit/{figure}", getattr(found, figure))
+        strategy, self._audited_at = as_strategy(self.model), self.model.num_timesteps
+        success = float(np.mean(self._successes or [np.nan]))
+        now = Progress.of(quick_audit(strategy), self._audited_at, time.monotonic() - self._started, success)
+        self.history.append(now)
+        self._successes, self._done = [], self._stop and now.passed
+        if best_of(self.history) is now:
+            self.best = strategy
+        for figure in ("accuracy", "leak", "score", "adversary_success"):
+            self.logger.record(f"audit/{figure}", getattr(now, figure))
         if self.verbose:
-            print(f"{self._audited_at:,} steps: accuracy {found.accuracy:.4g}, leak {found.leak:.4g}")
+            print(now)

@@ -2,19 +2,17 @@
 
 from typing import Any
 
-import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
 from privgym.agents.actor import Actor, is_readable
 from privgym.agents.policies import why_unreadable
 from privgym.agents.wrappers import Wrappers
-from privgym.core.adversary import Adversary, Guess
+from privgym.core.adversary import Adversary, Guess, read_sharpness
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import Floats, is_finite
+from privgym.core.numbers import Floats
 from privgym.core.posterior import Posterior
 from privgym.core.problem import Problem
-from privgym.core.windows import overlap
 
 
 class ExactAdversary(Adversary):
@@ -27,9 +25,7 @@ class ExactAdversary(Adversary):
     name = "exact"
 
     def __init__(self, sharpness: float = 10.0) -> None:
-        if not is_finite(sharpness) or sharpness <= 0:
-            raise PrivgymError(f"sharpness must be a positive number, not {sharpness!r}")
-        self.sharpness = sharpness
+        self.sharpness = read_sharpness(sharpness)
         self._posterior: Posterior | None = None
 
     def callback(self) -> BaseCallback:
@@ -39,11 +35,7 @@ class ExactAdversary(Adversary):
     def watch(self, model: BaseAlgorithm) -> None:
         """Read the model's policy as it is now. The callback does this during training."""
         wrappers = Wrappers(model.get_env())
-        if wrappers.base.game.adversary is not self:
-            raise PrivgymError(
-                "the model's environment does not have this adversary: make it with adversary=<this object>, "
-                "in this process (SearchVecEnv or DummyVecEnv, not SubprocVecEnv)"
-            )
+        wrappers.check_adversary(self)
         if wrappers.opaque or not is_readable(model.policy):
             reason = why_unreadable(model.policy, wrappers)
             raise PrivgymError(f"the exact adversary cannot read this policy: {reason}")
@@ -57,13 +49,7 @@ class ExactAdversary(Adversary):
             raise PrivgymError(
                 "the exact adversary has seen no policy: pass callback=adversary.callback() to learn()"
             )
-        edges, density = self._posterior(transcripts)
-        width = float(problem.delta)
-        starts = np.clip(np.hstack([edges[:, :-1], edges[:, 1:] - width]), 0, 1 - width)
-        shared = overlap(starts[:, :, None], width, edges[:, None, :-1], edges[:, None, 1:])
-        masses = np.einsum("twp,tp->tw", shared, density)
-        weights = np.exp(self.sharpness * (masses - masses.max(axis=1, keepdims=True)))
-        return Guess(starts, weights / weights.sum(axis=1, keepdims=True), width)
+        return Guess.against(*self._posterior(transcripts), problem, self.sharpness)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ExactAdversary":
         """Copies of an environment share the adversary, so that one callback serves them all."""

@@ -12,10 +12,11 @@ from filelock import FileLock, Timeout
 
 from privgym.agents import storage
 from privgym.agents.settings import Settings
-from privgym.core.errors import RunFolderError
+from privgym.core.errors import StorageError
 
 FORMAT, VERSION = "privgym run", 1
-MANIFEST, POLICY, CHECKPOINT, LOCK = "run.json", "policy.safetensors", "checkpoint.safetensors", ".lock"
+MANIFEST, LOCK = "run.json", ".lock"
+POLICY, CHECKPOINT, ADVERSARY = "policy.safetensors", "checkpoint.safetensors", "adversary.safetensors"
 
 
 def fingerprint(settings: Settings) -> str:
@@ -29,7 +30,7 @@ class RunFolder:
         self.path = path
         file = path / MANIFEST
         if not file.is_file():
-            raise RunFolderError(f"{path} is not a run folder, or is damaged: it has no {MANIFEST}")
+            raise StorageError(f"{path} is not a run folder, or is damaged: it has no {MANIFEST}")
         try:
             manifest = json.loads(file.read_bytes())
             form = manifest["format"], manifest["version"]
@@ -37,16 +38,14 @@ class RunFolder:
                 self.settings = Settings(**manifest["settings"])
                 intact = fingerprint(self.settings) == manifest["fingerprint"]
         except (ValueError, LookupError, TypeError) as error:
-            raise RunFolderError(f"{file} is damaged: {type(error).__name__}: {error}") from error
+            raise StorageError(f"{file} is damaged: {type(error).__name__}: {error}") from error
         if form != (FORMAT, VERSION):
-            raise RunFolderError(
+            raise StorageError(
                 f"{file} has format {form[0]!r} version {form[1]!r}, and this privgym reads {FORMAT!r} "
                 f"version {VERSION}: a later version needs a later privgym"
             )
         if not intact:
-            raise RunFolderError(
-                f"{file} is damaged or was edited: its settings do not match its fingerprint"
-            )
+            raise StorageError(f"{file} is damaged or was edited: its settings do not match its fingerprint")
 
     def has(self, name: str) -> bool:
         return (self.path / name).exists()
@@ -57,7 +56,7 @@ class RunFolder:
     def load(self, name: str) -> tuple[storage.Tensors, dict[str, Any]]:
         tensors, record = storage.load(self.path / name)
         if record.get("fingerprint") != fingerprint(self.settings):
-            raise RunFolderError(f"{self.path / name} belongs to another run than its {MANIFEST}")
+            raise StorageError(f"{self.path / name} belongs to another run than its {MANIFEST}")
         return tensors, record
 
 
@@ -69,7 +68,7 @@ def claim(path: Path, settings: Settings) -> Iterator[RunFolder]:
     try:
         lock = FileLock(path / LOCK).acquire(blocking=False)
     except Timeout:
-        raise RunFolderError(
+        raise StorageError(
             f"another process is training in {path}: wait for it, or choose another folder"
         ) from None
     with lock:
@@ -88,7 +87,7 @@ def claim(path: Path, settings: Settings) -> Iterator[RunFolder]:
 def _check_free(path: Path, settings: Settings) -> None:
     if (path / MANIFEST).exists():
         if differences := RunFolder(path).settings.differences(settings):
-            raise RunFolderError(
+            raise StorageError(
                 f"{path} holds another run ({'; '.join(differences)}): choose another folder, "
                 "or repeat its settings to resume it"
             )
@@ -96,4 +95,4 @@ def _check_free(path: Path, settings: Settings) -> None:
         not path.is_dir()
         or any(file.name not in (LOCK, MANIFEST + storage.PARTIAL) for file in path.iterdir())
     ):
-        raise RunFolderError(f"{path} is not empty and has no {MANIFEST}: choose a new or empty folder")
+        raise StorageError(f"{path} is not empty and has no {MANIFEST}: choose a new or empty folder")

@@ -5,14 +5,13 @@ from dataclasses import asdict, dataclass, field
 from importlib import resources
 from typing import Any
 
-import gymnasium as gym
-
-from privgym.baselines.adversaries import load_adversary
+from privgym.agents.opponents import LEARNED, NAMES, fixed_adversary
+from privgym.agents.policy_adversary import PolicyAdversary
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Number, read_whole
 from privgym.core.problem import Problem
 from privgym.core.rules import GridRules, RealRules
-from privgym.envs import IDS, SearchEnv
+from privgym.envs import IDS, SearchEnv, make_bare
 
 MOST_TRAINED_QUERIES = 128
 
@@ -49,18 +48,18 @@ class Settings:
             raise PrivgymError("a mask applies only to the discrete environment")
         if resolution is not None and env != "continuous":
             raise PrivgymError("a resolution applies only to the continuous environment")
-        if adversary != "exact":
-            load_adversary(adversary, also=("exact",))
-        defaults = json.loads(
-            resources.files("privgym.agents").joinpath("hyperparameters.json").read_bytes()
-        )[env]
+        adversary = PolicyAdversary.name if adversary == "learned" else adversary
+        if adversary not in NAMES:
+            fixed_adversary(adversary, problem)
+        table = json.loads(resources.files("privgym.agents").joinpath("hyperparameters.json").read_bytes())
+        defaults = table["all"] | table[env] | (table["learned"] if adversary in LEARNED else {})
         if unknown := set(hyperparameters or ()) - set(defaults):
             raise PrivgymError(
                 f"unknown hyperparameters {sorted(unknown)}: choose from {', '.join(defaults)}"
             )
 
         given = {"queries": queries, "mask": mask, "resolution": resolution, "penalty": penalty}
-        made = _make(IDS[env], problem.to_json() | {k: v for k, v in given.items() if v is not None})
+        made = make_bare(env, **problem.to_json(), **{k: v for k, v in given.items() if v is not None})
         rules = made.rules
         if rules.queries > MOST_TRAINED_QUERIES:
             raise PrivgymError(f"training takes at most {MOST_TRAINED_QUERIES} queries, not {rules.queries}")
@@ -74,7 +73,7 @@ class Settings:
 
     def make_env(self) -> SearchEnv:
         """The run's environment, with the default adversary: naming the run's own could run a user's code."""
-        return _make(self.env_id, self.arguments)
+        return make_bare(self.env_id, **self.arguments)
 
     def differences(self, other: "Settings") -> list[str]:
         """Each setting in which `other` differs, in words."""
@@ -89,9 +88,3 @@ class Settings:
         fields = asdict(self)
         flat: dict[str, Any] = fields.pop("arguments") | fields.pop("hyperparameters")
         return flat | fields
-
-
-def _make(env_id: str, arguments: dict[str, Any]) -> SearchEnv:
-    env = gym.make(env_id, **arguments).unwrapped
-    assert isinstance(env, SearchEnv)
-    return env

@@ -9,7 +9,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from privgym.core.errors import RunFolderError
+from privgym.core.errors import StorageError
 
 Tensors = dict[str, torch.Tensor]
 PARTIAL = ".partial"
@@ -49,7 +49,30 @@ def load(path: Path) -> tuple[Tensors, dict[str, Any]]:
             metadata = file.metadata() or {}
         intact = _checksum(tensors, metadata.get("record", "")) == metadata.get("sha256")
     except (OSError, TypeError, safetensors.SafetensorError) as error:
-        raise RunFolderError(f"{path} is damaged or missing: {error}") from error
+        raise StorageError(f"{path} is damaged or missing: {error}") from error
     if not intact:
-        raise RunFolderError(f"{path} is damaged: its content does not match its checksum")
+        raise StorageError(f"{path} is damaged: its content does not match its checksum")
     return tensors, json.loads(metadata["record"])
+
+
+def training_state(network: torch.nn.Module, optimizer: torch.optim.Optimizer, owner: str) -> Tensors:
+    """A network's weights and its optimiser's moments, under names that start with `owner`."""
+    moments = optimizer.state_dict()["state"]
+    return {f"{owner}/weights/{name}": tensor for name, tensor in network.state_dict().items()} | {
+        f"{owner}/moments/{index}/{name}": tensor
+        for index in moments
+        for name, tensor in moments[index].items()
+    }
+
+
+def restore_training(
+    network: torch.nn.Module, optimizer: torch.optim.Optimizer, owner: str, tensors: Tensors
+) -> None:
+    """The reverse of `training_state`."""
+    network.load_state_dict({name: tensors[f"{owner}/weights/{name}"] for name in network.state_dict()})
+    moments: dict[int, Tensors] = {}
+    for name, tensor in tensors.items():
+        if name.startswith(f"{owner}/moments/"):
+            index, moment = name.split("/")[2:]
+            moments.setdefault(int(index), {})[moment] = tensor
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})

@@ -8,12 +8,14 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
+from privgym.core.adversary import PastEpisode
 from privgym.core.errors import PrivgymError
 from privgym.core.game import Episodes
 from privgym.core.numbers import read_whole
 from privgym.core.rules import Actions, Observations
 from privgym.core.streams import stream
-from privgym.envs.search import SearchEnv, describe
+from privgym.envs import make_bare
+from privgym.envs.search import describe
 
 
 class OneEnvVecEnv(VecEnv):
@@ -55,9 +57,7 @@ class SearchVecEnv(OneEnvVecEnv):
     """The latest episodes that ended."""
 
     def __init__(self, env_id: str, copies: int = 256, seed: int | None = None, **arguments: Any) -> None:
-        env = gym.make(env_id, **arguments).unwrapped
-        if not isinstance(env, SearchEnv):
-            raise PrivgymError(f"{env_id} is not one of privgym's search environments")
+        env = make_bare(env_id, **arguments)
         if env.render_mode:
             raise PrivgymError("SearchVecEnv does not render: use gym.make for a render_mode")
         super().__init__(env, read_whole("copies", copies, least=1))
@@ -86,8 +86,15 @@ class SearchVecEnv(OneEnvVecEnv):
             for info, observation, total in zip(infos, observations, self._returns.tolist(), strict=True):
                 info["terminal_observation"] = observation
                 info["episode"] = {"r": total, "l": self.game.rules.queries}
-            self.finished, observations = episodes, self.reset()
+            self.finished, self._revealed = episodes, self._targets
+            observations = self.reset()
         return observations, rewards.astype(np.float32), np.full(self.num_envs, episodes.over), infos
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        if attr_name != "last_episode" or not hasattr(self, "finished"):
+            return super().get_attr(attr_name, indices)
+        transcripts, targets = self.finished.transcripts.tolist(), self._revealed.tolist()
+        return [PastEpisode(tuple(transcripts[i]), targets[i]) for i in self._get_indices(indices)]
 
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any

@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from privgym.agents.vec_env import OneEnvVecEnv
 from privgym.baselines.adversaries import Prior
+from privgym.core.adversary import Adversary
 from privgym.core.errors import PrivgymError
 from privgym.core.game import Game
 from privgym.core.strategy import Ask
@@ -67,6 +68,14 @@ class Wrappers:
     def normalizer(self) -> sb3.VecNormalize | None:
         """The innermost VecEnv wrapper, if it is a VecNormalize."""
         return next((each for each in self.outer[:1] if isinstance(each, sb3.VecNormalize)), None)
+
+    def check_adversary(self, adversary: Adversary) -> None:
+        """Fail unless the environment plays against this very object, which a callback is about to update."""
+        if self.base.game.adversary is not adversary:
+            raise PrivgymError(
+                "the model's environment does not have this adversary: make it with adversary=<this object>, "
+                "in this process (SearchVecEnv or DummyVecEnv, not SubprocVecEnv)"
+            )
 
     def frozen(self) -> "Rig":
         """A copy of all this, with running statistics frozen, that takes its responses from an oracle."""

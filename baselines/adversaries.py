@@ -1,5 +1,7 @@
 """The scripted adversaries. None knows the strategy, so their failure proves nothing about privacy."""
 
+import re
+
 import numpy as np
 
 from privgym.core.adversary import Adversary, FunctionAdversary, Guess, query_cells
@@ -89,10 +91,12 @@ def load_adversary(adversary: object, also: tuple[str, ...] = ()) -> Adversary:
         return FunctionAdversary(import_function(adversary), adversary)
     if isinstance(adversary, str) and adversary in ADVERSARIES:
         return ADVERSARIES[adversary]
-    if adversary == "exact":
+    if isinstance(adversary, str) and (
+        adversary == "exact" or re.search(r"^learned|\.safetensors$", adversary)
+    ):
         raise PrivgymError(
-            "the exact adversary has to read the policy: pass a privgym.agents.ExactAdversary(), "
-            "and give its callback() to learn()"
+            f"the adversary {adversary!r} must be given as an object from privgym.agents: an ExactAdversary "
+            "or a PolicyAdversary, whose callback() goes to learn(), or load_learned(file)"
         )
     names = ", ".join([*also, *ADVERSARIES])
     raise PrivgymError(f"unknown adversary {adversary!r}: choose from {names}, or give 'module:function'")

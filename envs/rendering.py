@@ -1,7 +1,7 @@
 """One episode as text or as a picture. Both show the target, so they are for people, never for agents."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 _COLUMNS = 64
 
 
+def add_legend(figure: "Figure", **placement: Any) -> None:
+    """A legend in which users' names stay text, and are never read as mathematics."""
+    for text in figure.legend(frameon=False, **placement).get_texts():
+        text.set_parse_math(False)
+
+
 @dataclass(frozen=True)
 class Scene:
     """An episode of `length` queries, so far. `guess` is the adversary's, for this transcript alone."""
@@ -27,7 +33,6 @@ class Scene:
     target: float | None
     adversary: str
     guess: Guess | None
-    title: str = ""
 
     def _brackets(self) -> list[tuple[float, float]]:
         """The learner's bracket after each query."""
@@ -67,7 +72,7 @@ class Scene:
             lines.append(line("guess", (start, end), "#", None, note))
         return "\n".join(lines) + "\n"
 
-    def figure(self) -> "Figure":
+    def figure(self, title: str = "") -> "Figure":
         """The queries over time, with the bracket, the target and the adversary's guess."""
         from matplotlib.figure import Figure
 
@@ -93,9 +98,8 @@ class Scene:
             axes.plot(steps[chosen], queries[chosen], marker, color="#1b2a41", ms=6, label=label)
         axes.set(xlim=(-0.5, self.length + 0.5), ylim=(-0.02, 1.02), xlabel="step", ylabel="position")
         axes.locator_params(axis="x", integer=True)
-        axes.set_title(f"{self.title}\n{self.problem}".strip(), parse_math=False)
-        for text in figure.legend(loc="outside lower center", ncols=3, frameon=False).get_texts():
-            text.set_parse_math(False)
+        axes.set_title(f"{title}\n{self.problem}".strip(), parse_math=False)
+        add_legend(figure, loc="outside lower center", ncols=3)
         return figure
 
     def pixels(self) -> NDArray[np.uint8]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from privgym.baselines.adversaries import STRONGEST, load_adversary
 from privgym.baselines.strategies import TwoPhase
+from privgym.core.adversary import PastEpisode
 from privgym.core.errors import PrivgymError
 from privgym.core.game import Episodes, Game
 from privgym.core.numbers import Number, is_finite
@@ -51,6 +52,7 @@ class SearchEnv(gym.Env[Observations, Any]):
         )
         self.render_mode = render_mode
         self.observation_space = gym.spaces.Box(0, 1, (rules.observation_size,), np.float32)
+        self.last_episode: PastEpisode | None = None
         self._targets = stream("targets", None)
         self._start(self._targets.random(), None)
 
@@ -81,6 +83,8 @@ class SearchEnv(gym.Env[Observations, Any]):
             raise PrivgymError(f"the oracle's response {response} to {query} fits no target in [0, 1)")
         reward = episode.advance(queries, np.array([response]))
         self.responses.append(response)
+        if episode.over and not self._oracle:
+            self.last_episode = PastEpisode(tuple(episode.transcripts[0].tolist()), self._target)
         return episode.observe()[0], float(reward[0]), episode.over, False, describe(episode)[0]
 
     def render(self) -> Any:

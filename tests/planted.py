@@ -66,3 +66,20 @@ def brute_force(search, problem, cells, coin_count=0):
         return sum(max(sum(row[i : i + window]) for i in range(0, cells, stride)) for row in masses.values())
 
     return max(map(len, masses)), accuracy, leak(1), leak(window), near
+
+
+def by_length(ask):
+    """Finds the target's sixteenth, and gives it away through the number of queries alone."""
+    cell = sum(ask(i / 16) for i in range(1, 16))
+    for _ in range(cell):
+        ask(0.5)
+    return (cell + 0.5) / 16
+
+
+def by_order(ask):
+    """Always asks the same points, and spells out the target's sixteenth through their order alone."""
+    cell = sum(ask(i / 16) for i in range(1, 16))
+    for bit in range(4):
+        for point in (0.25, 0.75) if cell >> bit & 1 else (0.75, 0.25):
+            ask(point)
+    return (cell + 0.5) / 16

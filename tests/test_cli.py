@@ -52,8 +52,8 @@ def test_the_table_has_agents_baselines_and_bounds_and_keeps_names_as_text(cli):
     status, out, _ = cli("compare", name, "--adversary", "attack:guess")
     rows = [" ".join(line.split()) for line in out.splitlines()]
     assert status == 0 and "ε = 1/16, δ = 1/8, L = 2" in rows
-    assert any(row.startswith(f"{name} 5 1 0.500 yes") and row.endswith("0.125 0.125") for row in rows)
-    assert "L·log(1/ε) 8" in rows and "Xu lower –" in rows and "yours = attack:guess" in out
+    assert any(row.startswith(f"{name} 5 1 yes 0.500") and row.endswith("0.125 0.125") for row in rows)
+    assert "L·log(1/ε) 8" in rows and "Xu lower –" in rows and "given = attack:guess" in out
 
 
 def test_a_fine_problem_is_sampled_and_marked_so(monkeypatch):

@@ -250,6 +250,6 @@ def test_the_callback_keeps_the_best_policy_and_stops_at_a_private_one():
         "MlpPolicy", env, n_steps=4, batch_size=64, n_epochs=4, learning_rate=1e-3, gamma=1, seed=0
     )
     model.learn(100_000, callback=[adversary.callback(), audits])
-    assert model.num_timesteps < 100_000 and audits.best_audit.passed
+    assert model.num_timesteps < 100_000 and audits.history[-1].passed
     assert privgym.audit(audits.best, Problem("1/8", "1/4", 2)).passed
     assert privgym.audit(from_policy(model, env)).passed

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import privgym
-from privgym import PrivgymError, Problem, RunFolderError
+from privgym import PrivgymError, Problem, StorageError
 from privgym.agents import Settings, runs, storage, train
 
 SMALL = Problem("1/16", "1/8", 2)
@@ -34,19 +34,29 @@ def test_the_folder_keeps_the_best_policy_and_not_the_last(tmp_path):
     assert privgym.audit(tmp_path).score == max(scores)
 
 
-@pytest.mark.parametrize("env", ["discrete", "continuous"])
-def test_an_interrupted_run_ends_as_if_it_had_never_stopped(env, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("env", "adversary"),
+    [
+        ("discrete", "exact"),
+        ("continuous", "exact"),
+        ("discrete", "learned"),
+        ("continuous", "learned-sequence"),
+    ],
+)
+def test_an_interrupted_run_ends_as_if_it_had_never_stopped(env, adversary, tmp_path, monkeypatch):
     monkeypatch.setattr("privgym.agents.training._CHECKPOINT_SECONDS", 0)
+
+    settings = quick(env, adversary=adversary)
 
     def interrupt(history):
         if len(history) == 6:
             raise KeyboardInterrupt
 
-    whole = train(quick(env), tmp_path / "whole", steps=2000)
+    whole = train(settings, tmp_path / "whole", steps=1400)
     with pytest.raises(KeyboardInterrupt):
-        train(quick(env), tmp_path / "broken", steps=2000, report=interrupt)
+        train(settings, tmp_path / "broken", steps=1400, report=interrupt)
     lengths = []
-    resumed = train(quick(env), tmp_path / "broken", 2000, lambda history: lengths.append(len(history)))
+    resumed = train(settings, tmp_path / "broken", 1400, lambda history: lengths.append(len(history)))
     assert lengths[0] == 6 < lengths[-1]
     assert [replace(each, seconds=0) for each in resumed] == [replace(each, seconds=0) for each in whole]
     ours, theirs = (storage.load(tmp_path / name / runs.CHECKPOINT)[0] for name in ("whole", "broken"))
@@ -66,17 +76,17 @@ def test_a_write_that_dies_leaves_the_old_file(stored, monkeypatch):
 
 def test_another_run_is_never_overwritten(stored, tmp_path):
     before = contents(stored)
-    with pytest.raises(RunFolderError, match="holds another run.*seed is 0 there and 7 here"):
+    with pytest.raises(StorageError, match="holds another run.*seed is 0 there and 7 here"):
         train(replace(runs.RunFolder(stored).settings, seed=7), stored)
-    with pytest.raises(RunFolderError, match="not empty"):
+    with pytest.raises(StorageError, match="not empty"):
         train(quick(), tmp_path)
-    with pytest.raises(RunFolderError, match="not empty"):
+    with pytest.raises(StorageError, match="not empty"):
         train(quick(), stored / runs.MANIFEST)
     assert contents(stored) == before and [each.name for each in tmp_path.iterdir()] == ["run"]
 
 
 def test_two_trainings_cannot_share_a_folder(tmp_path):
-    with runs.claim(tmp_path, quick()), pytest.raises(RunFolderError, match="another process"):
+    with runs.claim(tmp_path, quick()), pytest.raises(StorageError, match="another process"):
         train(quick(), tmp_path)
 
 
@@ -129,9 +139,9 @@ def test_a_damaged_folder_gets_a_clear_error_and_is_left_alone(stored, name, dam
     if damage:
         (stored / name).write_bytes(damage(content))
     before = contents(stored)
-    with pytest.raises(RunFolderError, match=cause):
+    with pytest.raises(StorageError, match=cause):
         privgym.load_strategy(stored)
-    with pytest.raises(RunFolderError):
+    with pytest.raises(StorageError):
         train(settings, stored)
     assert contents(stored).items() >= before.items()
 
@@ -139,7 +149,7 @@ def test_a_damaged_folder_gets_a_clear_error_and_is_left_alone(stored, name, dam
 def test_a_damaged_or_lost_checkpoint_never_costs_the_policy(stored):
     settings, policy = runs.RunFolder(stored).settings, (stored / runs.POLICY).read_bytes()
     (stored / runs.CHECKPOINT).write_bytes(b"junk")
-    with pytest.raises(RunFolderError, match="checkpoint.safetensors is damaged"):
+    with pytest.raises(StorageError, match="checkpoint.safetensors is damaged"):
         train(settings, stored)
     (stored / runs.CHECKPOINT).unlink()
     train(settings, stored, steps=1)
@@ -149,7 +159,7 @@ def test_a_damaged_or_lost_checkpoint_never_costs_the_policy(stored):
 def test_a_policy_from_another_run_is_refused(stored, tmp_path):
     train(quick(seed=5), tmp_path / "other", steps=1)
     shutil.copy(tmp_path / "other" / runs.POLICY, stored)
-    with pytest.raises(RunFolderError, match="belongs to another run"):
+    with pytest.raises(StorageError, match="belongs to another run"):
         privgym.load_strategy(stored)
 
 

@@ -8,7 +8,7 @@ from privgym.api import audit, from_policy, load_strategy
 from privgym.comparison import Comparison, compare
 from privgym.core.adversary import Adversary, Guess
 from privgym.core.coins import Coins
-from privgym.core.errors import PrivgymError, RunFolderError, StrategyError
+from privgym.core.errors import PrivgymError, StorageError, StrategyError
 from privgym.core.problem import Problem
 from privgym.core.strategy import Run, Strategy
 from privgym.core.verdict import Audit
@@ -23,7 +23,7 @@ __all__ = [
     "PrivgymError",
     "Problem",
     "Run",
-    "RunFolderError",
+    "StorageError",
     "Strategy",
     "StrategyError",
     "audit",

@@ -5,18 +5,23 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
 
-from privgym.baselines import bounds, load_adversary
+from privgym.baselines import ADVERSARIES, bounds
 from privgym.comparison import Comparison, own_problem
 from privgym.comparison import compare as make_comparison
 from privgym.core.adversary import Adversary
 from privgym.core.errors import PrivgymError
 from privgym.core.problem import Problem
 from privgym.tables import comparison_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from privgym.agents import LearnedAdversary
 
 app = typer.Typer(
     help="Train and audit agents that search in private.",
@@ -25,6 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+_OTHERS = "learned-sequence, learned-policy, a scripted one, a saved one's file, or file.py:function"
 _PROBLEM = "Problem (write numbers as 1/64, 0.015625 or 2^-6)"
 Epsilon = Annotated[
     str | None,
@@ -49,7 +55,7 @@ def train(
     queries: Annotated[
         int | None, typer.Option(help="Queries an episode.", show_default="two-phase's")
     ] = None,
-    adversary: Annotated[str, typer.Option(help="exact, a scripted one, or file.py:function.")] = "exact",
+    adversary: Annotated[str, typer.Option(help=f"exact, learned, {_OTHERS}.")] = "exact",
     seed: Annotated[int, typer.Option(min=0, help="Seed of the run.")] = 0,
     out: Annotated[
         Path | None, typer.Option(help="The run folder.", show_default="a folder in runs/")
@@ -73,6 +79,7 @@ def train(
     with _output(as_json) as (console, result):
         problem = _problem(Problem(), epsilon, delta, level)
         from privgym.agents import Settings
+        from privgym.figures import comparison_figures, training_figure
         from privgym.progress import default_folder, train_with_progress
 
         settings = Settings.create(
@@ -87,7 +94,9 @@ def train(
         history = train_with_progress(settings, folder, steps, console)
 
         comparison = make_comparison(folder, problem=problem, seed=seed)
-        result |= _present(comparison, folder, None, seed, console)
+        figures = comparison_figures(comparison, None, seed)
+        figures["training"] = training_figure(history, problem, settings.adversary)
+        result |= _present(comparison, figures, folder, console)
         result |= {"run": str(folder), "steps": history[-1].steps, "seconds": history[-1].seconds}
         result["passed"] = result["rows"][0]["passed"]
         console.print(_conclusion(comparison, history[-1].steps), style="bold")
@@ -104,9 +113,9 @@ def compare(
     level: Level = None,
     adversary: Annotated[
         str,
-        typer.Option(help="The pictured adversary: exact, a scripted one, or file.py:function to score too."),
+        typer.Option(help=f"learned, to train an attacker on each strategy; or exact, {_OTHERS}."),
     ] = "exact",
-    seed: Annotated[int, typer.Option(min=0, help="Seed of the pictured episode and of any sampling.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="Seed of the picture, sampling and attackers.")] = 0,
     out: Annotated[Path, typer.Option(help="The folder for queries.png and episode.png.")] = Path("figures"),
     as_json: Json = False,
 ) -> None:
@@ -115,14 +124,26 @@ def compare(
     The problem defaults to that of the first run folder.
     """
     with _output(as_json) as (console, result):
+        from privgym.figures import comparison_figures
+
         sources = strategies or []
         problem = _problem(own_problem(sources), epsilon, delta, level)
-        chosen = None if adversary == "exact" else load_adversary(adversary, also=("exact",))
-        with console.status("Auditing"):
+        fixed, attacker = _read_adversary(adversary, problem)
+        with console.status("Auditing, and training attackers" if attacker else "Auditing"):
             comparison = make_comparison(
-                *sources, problem=problem, adversaries=[chosen] if chosen else [], seed=seed
+                *sources, problem=problem, adversaries=[fixed] if fixed else [], attacker=attacker, seed=seed
             )
-        result |= _present(comparison, out, chosen, seed, console)
+        result |= _present(comparison, comparison_figures(comparison, fixed, seed), out, console)
+
+
+def _read_adversary(name: str, problem: Problem) -> tuple[Adversary | None, "type[LearnedAdversary] | None"]:
+    """The fixed adversary or the kind of attacker that `compare --adversary` names. Only some need torch."""
+    if name == "exact" or name in ADVERSARIES:
+        return ADVERSARIES.get(name), None
+    from privgym.agents import SequenceAdversary, opponents
+
+    attacker = SequenceAdversary if name == "learned" else opponents.LEARNED.get(name)
+    return None if attacker else opponents.fixed_adversary(name, problem), attacker
 
 
 def _problem(default: Problem, epsilon: str | None, delta: str | None, level: int | None) -> Problem:
@@ -134,12 +155,13 @@ def _problem(default: Problem, epsilon: str | None, delta: str | None, level: in
 
 
 def _present(
-    comparison: Comparison, folder: Path, adversary: Adversary | None, seed: int, console: Console
+    comparison: Comparison, figures: "dict[str, Figure]", folder: Path, console: Console
 ) -> dict[str, Any]:
-    from privgym.figures import draw
-
     console.print(comparison_table(comparison), soft_wrap=False)
-    pictures = [str(path) for path in draw(comparison, folder, adversary, seed)]
+    folder.mkdir(parents=True, exist_ok=True)
+    pictures = [str(folder / f"{name}.png") for name in figures]
+    for figure, picture in zip(figures.values(), pictures, strict=True):
+        figure.savefig(picture)
     console.print(f"Pictures: {', '.join(pictures)}")
     return comparison.to_json() | {"pictures": pictures}
 

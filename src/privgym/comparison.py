@@ -1,15 +1,18 @@
 """Agents, baselines and bounds on one problem."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from privgym.api import StrategyLike, audit, is_run_folder, load_strategy
-from privgym.baselines import STRATEGIES, bounds
+from privgym.baselines import STRATEGIES, bounds, load_adversary
 from privgym.core.functions import MOST_QUERIES_A_RUN
 from privgym.core.problem import Problem
 from privgym.core.strategy import Strategy
 from privgym.core.verdict import Audit
+
+if TYPE_CHECKING:
+    from privgym.agents import Attack, LearnedAdversary
 
 
 @dataclass(frozen=True)
@@ -18,11 +21,21 @@ class Row:
 
     strategy: Strategy
     audit: Audit | None
+    attack: "Attack | None" = None
 
     def to_json(self) -> dict[str, Any]:
-        names = {"strategy": self.strategy.name, "description": self.strategy.description}
+        names: dict[str, Any] = {"strategy": self.strategy.name, "description": self.strategy.description}
         if self.audit:
-            return names | {key: value for key, value in self.audit.to_json().items() if key != "problem"}
+            row = names | {key: value for key, value in self.audit.to_json().items() if key != "problem"}
+            if attack := self.attack:
+                row["adversaries"]["learned"] = attack.success
+                row["attack"] = {
+                    "kind": attack.adversary.name,
+                    "success": attack.success,
+                    "interval": attack.interval,
+                    "episodes": attack.episodes,
+                }
+            return row
         unknown = dict.fromkeys(("accuracy", "leak", "private"))
         rest = {"exact": False, "passed": False, "method": "not audited: too many queries", "adversaries": {}}
         return {**names, "queries": self.strategy.planned_queries, **unknown, **rest}
@@ -52,13 +65,27 @@ def own_problem(sources: Sequence[StrategyLike]) -> Problem:
 
 
 def compare(
-    *sources: StrategyLike, problem: Problem | None = None, adversaries: Sequence[object] = (), seed: int = 0
+    *sources: StrategyLike,
+    problem: Problem | None = None,
+    adversaries: Sequence[object] = (),
+    attacker: "type[LearnedAdversary] | None" = None,
+    seed: int = 0,
 ) -> Comparison:
-    """Audit the given strategies and all the baselines, scoring `adversaries` beside the scripted ones."""
-    problem = problem or own_problem(sources)
+    """Audit the given strategies and all the baselines, scoring `adversaries` beside the scripted ones.
+
+    With `attacker`, a new adversary of that kind is also trained on each strategy, and scored on fresh runs.
+    """
+    problem, scored = problem or own_problem(sources), [load_adversary(each) for each in adversaries]
     given = [load_strategy(source, problem) for source in dict.fromkeys(sources)]
-    rows = [Row(each, audit(each, adversaries=adversaries, seed=seed)) for each in given]
+    rows = [Row(each, audit(each, adversaries=scored, seed=seed)) for each in given]
+    limit = min([MOST_QUERIES_A_RUN, *(each.most_queries for each in scored)])
     for baseline in (make(problem) for name, make in STRATEGIES.items() if name not in sources):
-        fits = (baseline.planned_queries or 0) <= MOST_QUERIES_A_RUN
-        rows.append(Row(baseline, audit(baseline, adversaries=adversaries, seed=seed) if fits else None))
+        fits = (baseline.planned_queries or 0) <= limit
+        rows.append(Row(baseline, audit(baseline, adversaries=scored, seed=seed) if fits else None))
+    if attacker:
+        from privgym.agents import attack
+
+        for index, row in enumerate(rows):
+            if row.audit and row.audit.queries <= attacker.most_queries:
+                rows[index] = replace(row, attack=attack(row.strategy, attacker, seed=seed))
     return Comparison(problem, tuple(rows))

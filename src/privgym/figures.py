@@ -1,8 +1,9 @@
-"""The pictures of a comparison."""
+"""The pictures of a comparison and of a training run."""
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -19,7 +20,10 @@ from privgym.core.strategy import Strategy
 from privgym.core.streams import stream
 from privgym.core.walk import run_on
 from privgym.core.windows import best_guess
-from privgym.envs.rendering import Scene
+from privgym.envs.rendering import Scene, add_legend
+
+if TYPE_CHECKING:
+    from privgym.agents.history import Progress
 
 _STRATEGY_COLOURS = ("#999999", "#0072b2", "#009e73", "#cc79a7", "#56b4e9")
 _BOUND_COLOURS = ("#d55e00", "#e69f00", "#8c564b", "#7b3294", "#666600", "#1b2a41", "#000000")
@@ -62,8 +66,7 @@ def queries_figure(comparison: Comparison) -> Figure:
     axes.axvline(here, color="#dddddd", zorder=0)
     axes.set(xlabel="log₂(1/ε)", ylabel="queries", ylim=(0, top))
     axes.set_title(f"Queries at δ = {problem.delta}, L = {problem.level}")
-    for text in figure.legend(loc="outside right center", frameon=False).get_texts():
-        text.set_parse_math(False)
+    add_legend(figure, loc="outside right center")
     return figure
 
 
@@ -73,32 +76,48 @@ def episode_figure(strategy: Strategy, adversary: Adversary | None = None, seed:
     run = run_on(strategy, target, RandomCoins(seed))
     if adversary is None and (pieces := Sampler(strategy, seed).posterior(run.queries)):
         width = float(problem.delta)
-        name, guess = (
-            "exact",
-            Guess.at(np.array([best_guess(pieces, width).window_start + width / 2]), problem),
-        )
+        middle = best_guess(pieces, width).window_start + width / 2
+        name, guess = "exact", Guess.at(np.array([middle]), problem)
     else:
         adversary = adversary or load_adversary(STRONGEST)
-        name, guess = adversary.name, adversary.guess(np.array([run.queries]), problem)
-    title = _shorten(strategy.name)
-    return Scene(
-        problem, len(run.queries), run.queries, run.responses, target, _shorten(name), guess, title
-    ).figure()
+        name, guess = _shorten(adversary.name), adversary.guess(np.array([run.queries]), problem)
+    scene = Scene(problem, len(run.queries), run.queries, run.responses, target, name, guess)
+    return scene.figure(_shorten(strategy.name))
 
 
-def draw(comparison: Comparison, folder: Path, adversary: Adversary | None, seed: int) -> list[Path]:
-    """Write both pictures. The episode is the first row's, or two-phase's if there are only baselines."""
-    rows = comparison.rows
-    only_baselines = [row.strategy.name for row in rows] == list(STRATEGIES)
-    shown = STRATEGIES["two-phase"](comparison.problem) if only_baselines else rows[0].strategy
-    figures = {
-        "queries.png": queries_figure(comparison),
-        "episode.png": episode_figure(shown, adversary, seed),
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, figure in figures.items():
-        figure.savefig(folder / name)
-    return [folder / name for name in figures]
+def training_figure(history: Sequence["Progress"], problem: Problem, adversary: str = "training") -> Figure:
+    """The adversary's success and the audited leak over training. The gap is what the adversary misses."""
+    steps, accuracy, leak, success = np.array(
+        [(each.steps, each.accuracy, each.leak, each.adversary_success) for each in history]
+    ).T
+    figure = Figure(figsize=(9, 5.2), dpi=110, layout="constrained")
+    axes, line = figure.subplots(), ".-" if len(history) < 50 else "-"
+    axes.plot(steps, leak, line, color="#c0392b", label="audited leak of the greedy policy")
+    label = f"success of the {_shorten(adversary)} adversary in training"
+    axes.plot(steps, success, line, color="#e69f00", label=label)
+    axes.fill_between(
+        steps,
+        success,
+        np.maximum(leak, success),
+        color="#c0392b",
+        alpha=0.12,
+        lw=0,
+        label="leak that it misses",
+    )
+    axes.plot(steps, accuracy, line, color="#0072b2", lw=1, label="audited accuracy")
+    axes.axhline(1 / problem.level, color="black", ls="--", lw=1, label=f"private: leak ≤ 1/{problem.level}")
+    axes.set(xlabel="steps", ylabel="probability", xlim=(0, None), ylim=(0, 1.03), title=str(problem))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    add_legend(figure, loc="outside lower center", ncols=2)
+    return figure
+
+
+def comparison_figures(comparison: Comparison, adversary: Adversary | None, seed: int) -> dict[str, Figure]:
+    """Both pictures. The episode is the first row's, or two-phase's if there are only baselines."""
+    names = [row.strategy.name for row in comparison.rows]
+    shown = comparison.rows[names.index("two-phase") if names == list(STRATEGIES) else 0]
+    adversary = shown.attack.adversary if shown.attack else adversary
+    return {"queries": queries_figure(comparison), "episode": episode_figure(shown.strategy, adversary, seed)}
 
 
 def _shorten(name: str) -> str:

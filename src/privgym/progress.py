@@ -8,6 +8,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from privgym.agents import Settings, runs, training
+from privgym.agents.history import Progress as Entry
+from privgym.agents.history import best_of
 
 _LINE_SECONDS = 5.0
 
@@ -18,9 +20,7 @@ def default_folder(settings: Settings) -> Path:
     return Path("runs") / f"{kind}-{runs.fingerprint(settings)[:6]}"
 
 
-def train_with_progress(
-    settings: Settings, folder: Path, steps: int, console: Console
-) -> list[training.Progress]:
+def train_with_progress(settings: Settings, folder: Path, steps: int, console: Console) -> list[Entry]:
     """Train on one thread, with a line every few seconds and, on a terminal, a bar."""
     torch.set_num_threads(1)
     env = settings.make_env()
@@ -32,9 +32,9 @@ def train_with_progress(
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("", total=steps)
 
-        def report(history: list[training.Progress]) -> None:
+        def report(history: list[Entry]) -> None:
             nonlocal resuming, printed
-            now, best = history[-1], training.best_of(history)
+            now, best = history[-1], best_of(history)
             last = now.passed or now.steps >= steps
             if resuming:
                 console.print(
@@ -44,10 +44,7 @@ def train_with_progress(
             bar.update(task, completed=now.steps, description=f"{now.steps:,} of at most {steps:,} steps")
             if last or now.seconds >= printed + _LINE_SECONDS:
                 printed = now.seconds
-                console.print(
-                    f"{now.steps:>10,} steps {now.seconds:4.0f} s  accuracy {now.accuracy:.3f}  "
-                    f"leak {now.leak:.3f}  best score {best.score:.3f}"
-                )
+                console.print(f"{now}  best {best.score:.3f}")
 
         try:
             return training.train(settings, folder, steps, report)

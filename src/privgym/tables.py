@@ -7,29 +7,38 @@ from rich.text import Text
 
 from privgym.baselines import ADVERSARIES, bounds
 from privgym.comparison import Comparison, Row
-from privgym.core.problem import Problem
 
 _SHORT = {
     "last-query": "last",
     "proportional": "prop",
     "truncated-proportional": "trunc",
     "densest-window": "dens",
+    "prior": "prior",
 }
 
 
 def comparison_table(comparison: Comparison) -> Group:
     """The table and its notes. Names are shown as they are, never read as markup."""
     problem, rows = comparison.problem, comparison.rows
+    attack = next((row.attack for row in rows if row.attack), None)
     names = list(next((row.audit.adversaries for row in rows if row.audit), ADVERSARIES))
-    labels = {name: _SHORT.get(name, name if len(name) < 8 else "yours") for name in names}
+    labels = {name: _SHORT.get(name, "given") for name in names}
+    key = ", ".join(name if label == name else f"{label} = {name}" for name, label in labels.items())
+    headings = list(labels.values())
+    if attack:
+        headings = ["learned", "99% interval", "fixed"]
+        key = (
+            f"learned = a {attack.adversary.name} adversary trained on each strategy, on {attack.episodes:,} "
+            f"fresh episodes; fixed = the best of {', '.join(names)}"
+        )
+
     table = Table(title=Text(str(problem)), box=box.SIMPLE_HEAD, padding=(0, 0), show_edge=False)
     table.add_column("", overflow="fold")
-    for heading in ("queries", "acc.", "leak", "private", *labels.values()):
-        table.add_column(Text(heading), justify="right", no_wrap=True, min_width=len(heading))
-
+    for heading in ("queries", "acc.", "private", "leak", *headings):
+        table.add_column(heading, justify="right", no_wrap=True, min_width=len(heading))
     for row in rows:
         style = "green" if row.audit and row.audit.passed else ""
-        table.add_row(*(Text(cell, style) for cell in _cells(row, names)))
+        table.add_row(*(Text(cell, style) for cell in _cells(row, attacked=attack is not None)))
     table.add_section()
     notes = []
     for bound in bounds.BOUNDS.values():
@@ -40,7 +49,6 @@ def comparison_table(comparison: Comparison) -> Group:
         elif value <= 0:
             notes.append(f"{bound.title} is not positive here, so it says nothing.")
 
-    key = ", ".join(name if label == name else f"{label} = {name}" for name, label in labels.items())
     return Group(
         table,
         Text(""),
@@ -50,7 +58,7 @@ def comparison_table(comparison: Comparison) -> Group:
         Text(f"Success of weaker adversaries: {key}."),
         Text("L·log(1/ε) is the asymptote as ε → 0, and no bound at this ε."),
         *map(Text, notes),
-        *(Text(note) for row in rows if (note := _note(row, problem))),
+        *(Text(note) for row in rows if (note := _note(row))),
     )
 
 
@@ -59,33 +67,36 @@ def _share(value: float) -> str:
     return "1" if value == 1 else f"{min(value, 0.999):.3f}"
 
 
-def _cells(row: Row, adversaries: list[str]) -> list[str]:
+def _cells(row: Row, attacked: bool) -> list[str]:
     found = row.audit
     if found is None:
         return [row.strategy.name, f"{row.strategy.planned_queries:.6g}"]
     about = "" if found.exact else "~"
+    successes = [_share(success) for success in found.adversaries.values()]
+    if attacked:
+        attack, best = row.attack, _share(max(found.adversaries.values()))
+        successes = (
+            [_share(attack.success), "–".join(map(_share, attack.interval)), best]
+            if attack
+            else ["–", "–", best]
+        )
     return [
         row.strategy.name,
         f"{about}{found.queries}",
         about + _share(found.accuracy),
-        about + _share(found.leak),
         about + {True: "yes", False: "no", None: "?"}[found.private],
-        *(_share(found.adversaries[name]) for name in adversaries),
+        about + _share(found.leak),
+        *successes,
     ]
 
 
-def _note(row: Row, problem: Problem) -> str:
+def _note(row: Row) -> str:
     found, name, description = row.audit, row.strategy.name, row.strategy.description
     if found is None:
         return f"{name}: not audited, since it makes too many queries."
     parts = []
     if description:
-        bound = (
-            ""
-            if found.cell_queries_bound is None
-            else f" (Lemma 5.4: at least {found.cell_queries_bound:.3g})"
-        )
-        parts += [description, f"{found.cell_queries:.3g} queries in the target's δ-cell{bound}"]
+        parts += [description, found.localization]
     if not found.exact:
         low, high = found.leak_interval
         parts.append(f"~ {found.method}; leak between {low:.3g} and {high:.3g}")

@@ -1,10 +1,13 @@
 """An adversary: sees transcripts, and guesses a window of width δ."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import SLACK, Floats, is_finite
@@ -27,7 +30,26 @@ class Guess:
         width = float(problem.delta)
         return cls(points[:, None] - width / 2, np.ones((len(points), 1)), width)
 
-    def rows(self, index: "np.typing.NDArray[np.intp]") -> "Guess":
+    @classmethod
+    def against(cls, edges: Floats, density: Floats, problem: Problem, sharpness: float) -> "Guess":
+        """The guess against densities that are constant between `edges`.
+
+        The window is drawn from a softmax of `sharpness` times the masses of the windows that have an end on
+        an edge. The best window is always among them, and infinite sharpness takes it.
+        """
+        width = float(problem.delta)
+        starts = np.clip(np.hstack([edges[:, :-1], edges[:, 1:] - width]), 0, 1 - width)
+        masses = np.empty_like(starts)
+        size = max(1, 2**20 // starts.shape[1] ** 2)
+        for at in (slice(first, first + size) for first in range(0, len(starts), size)):
+            shared = overlap(starts[at, :, None], width, edges[at, None, :-1], edges[at, None, 1:])
+            masses[at] = np.einsum("twp,tp->tw", shared, density[at])
+        if sharpness == math.inf:
+            return cls.at(starts[np.arange(len(starts)), masses.argmax(axis=1)] + width / 2, problem)
+        weights = np.exp(sharpness * (masses - masses.max(axis=1, keepdims=True)))
+        return cls(starts, weights / weights.sum(axis=1, keepdims=True), width)
+
+    def rows(self, index: NDArray[np.intp]) -> "Guess":
         """The guesses for the chosen transcripts."""
         return Guess(self.starts[index], self.weights[index], self.width)
 
@@ -47,13 +69,34 @@ def query_cells(transcripts: Floats, problem: Problem) -> Guess:
 
 
 class Adversary(ABC):
-    """Guesses from the queries alone. It is never given a response or a target."""
+    """Guesses from the queries alone. A guess is never given a response or a target."""
 
     name: str
+    problem: Problem | None = None
+    """The one problem that it is for, if it does not suit them all."""
+    most_queries: float = math.inf
+    """The longest transcript that it takes."""
+
+    def check(self, problem: Problem) -> None:
+        if self.problem not in (None, problem):
+            raise PrivgymError(f"the adversary {self.name} is for {self.problem}, not for {problem}")
 
     @abstractmethod
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
         """Guess for each row of `transcripts`, which is shaped (transcripts, queries so far)."""
+
+
+class PastEpisode(NamedTuple):
+    """A search that is over, with its target revealed: what a learned adversary trains on."""
+
+    queries: tuple[float, ...]
+    target: float
+
+
+def read_sharpness(sharpness: float) -> float:
+    if not (sharpness == math.inf or (is_finite(sharpness) and sharpness > 0)):
+        raise PrivgymError(f"sharpness must be a positive number, not {sharpness!r}")
+    return sharpness
 
 
 class FunctionAdversary(Adversary):

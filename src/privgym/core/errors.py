@@ -9,5 +9,5 @@ class StrategyError(PrivgymError):
     """A strategy raised, did not stop, or did not repeat itself."""
 
 
-class RunFolderError(PrivgymError):
-    """A run folder is damaged, in use, or belongs to another run."""
+class StorageError(PrivgymError):
+    """A run folder or a saved adversary is damaged, in use, or not the one that was asked for."""

@@ -24,6 +24,7 @@ class Game:
     shaped: bool
 
     def __post_init__(self) -> None:
+        self.adversary.check(self.rules.problem)
         if not is_finite(self.penalty) or self.penalty < 0:
             raise PrivgymError(f"penalty must be a finite number, at least 0, not {self.penalty!r}")
         if self.shaped not in (True, False):

@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from privgym.core.numbers import Floats
-from privgym.core.rules import Rules, cut
+from privgym.core.rules import cut
 
 _IMPOSSIBLE = (
     -1e9
@@ -14,8 +14,6 @@ _MOST_REMEMBERED = 100_000
 
 
 class Likelihood(Protocol):
-    rules: Rules
-
     def log_chance(self, transcripts: Floats, low: Floats, high: Floats, queries: Floats) -> Floats:
         """The log of the chance (or density) that the policy asks each query next."""
 
@@ -32,8 +30,11 @@ class Posterior:
         self.policy = policy
         self._known: dict[bytes, Floats] = {}
 
-    def __call__(self, transcripts: Floats) -> tuple[Floats, Floats]:
-        """The edges of each transcript's pieces, and the density on each piece."""
+    def __call__(self, transcripts: Floats, evidence: Floats | float = 0.0) -> tuple[Floats, Floats]:
+        """The edges of each transcript's pieces, and the density on each piece.
+
+        `evidence` is the log-likelihood, on each piece, of anything else that was seen.
+        """
         if len(self._known) > _MOST_REMEMBERED:
             self._known.clear()
         self._known[b""] = np.zeros(1)
@@ -45,7 +46,7 @@ class Posterior:
 
         edges, logs = cut(transcripts), self._recall(transcripts)
         widths = np.diff(edges)
-        logs = np.where(widths > 0, logs, -np.inf)
+        logs = np.where(widths > 0, logs + evidence, -np.inf)
         density = np.exp(logs - logs.max(axis=1, keepdims=True))
         return edges, density / (density * widths).sum(axis=1, keepdims=True)
 

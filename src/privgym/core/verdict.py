@@ -51,15 +51,20 @@ class Audit:
         privacy = {True: "private", False: "not private", None: "privacy undecided"}[self.private]
         return f"{accuracy}, {privacy}" + ("" if self.exact else " (statistical)")
 
+    @property
+    def localization(self) -> str:
+        """The queries in the target's δ-cell, beside Lemma 5.4."""
+        bound = "" if self.cell_queries_bound is None else f" (Lemma 5.4: ≥ {self.cell_queries_bound:.3g})"
+        return f"{self.cell_queries:.3g} queries in the target's δ-cell{bound}"
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"problem": self.problem.to_json(), "score": self.score, "passed": self.passed}
 
     def __str__(self) -> str:
         low, high = self.leak_interval
         interval = "" if self.exact else f" (between {low:.3g} and {high:.3g})"
-        bound = "" if self.cell_queries_bound is None else f" (Lemma 5.4: ≥ {self.cell_queries_bound:.3g})"
         return (
             f"{self.verdict}: {self.queries} queries, accuracy {self.accuracy:.10g}, "
             f"leak {self.leak:.10g}{interval} against a limit of 1/{self.problem.level}\n"
-            f"{self.cell_queries:.3g} queries in the target's δ-cell{bound}; method: {self.method}"
+            f"{self.localization}; method: {self.method}"
         )
