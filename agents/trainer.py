@@ -93,11 +93,25 @@ class Trainer:
         started, model, chosen = time.monotonic(), self.model, self._settings.hyperparameters
         steps, seconds = (history[-1].steps, history[-1].seconds) if history else (0, 0.0)
         model.set_random_seed(self._seed("rollout", len(history)))
-        first, last = chosen["entropy_bonus"]
-        model.ent_coef = first + (last - first) * min(1.0, steps / chosen["entropy_steps"])
+        self._anneal(steps)
         model.learn(1, callback=self._callback)
         found, success = quick_audit(self._agent), float(self._env.finished.success.mean())
         return Progress.of(found, steps + model.num_timesteps, seconds + time.monotonic() - started, success)
+
+    def _anneal(self, steps: int) -> None:
+        """Lower the entropy bonus through each cycle, and soften the policy when a new cycle starts.
+
+        A lone deviation from a private pattern gives the target away, so a policy that has settled on a
+        pattern with a hole in it does not leave it. Scaling the logits down keeps the greedy policy as it is,
+        and makes deviations common enough to be tried.
+        """
+        chosen, policy = self._settings.hyperparameters, self.model.policy
+        cycle, into = divmod(steps, chosen["cycle_steps"])
+        first, last = chosen["entropy_bonus"]
+        self.model.ent_coef = first + (last - first) * into / chosen["cycle_steps"]
+        if cycle and into < self.model.n_steps * self.model.n_envs:
+            for weights in policy.action_net.parameters():
+                weights.data *= chosen["softening"]
 
     def state(self) -> tuple[storage.Tensors, dict[str, Any]]:
         """Both sides' weights and optimisers."""
