@@ -41,6 +41,7 @@ class Actor:
         normalizer: VecNormalize | None = None,
     ) -> None:
         self.policy, self.rules = policy, rules
+        policy.set_training_mode(False)
         self._exploration, self._normalizer = exploration, normalizer
 
     def _inputs(self, transcripts: Floats, low: Floats, high: Floats) -> tuple[Any, dict[str, Any]]:

@@ -40,7 +40,7 @@ class LearnedAdversary(Adversary):
     def __init__(self, problem: Problem, seed: int | None = None, sharpness: float = math.inf) -> None:
         self.problem, self.sharpness = problem, read_sharpness(sharpness)
         self._seed = int(stream("adversary", seed).integers(2**63))
-        self._steps = 0
+        self._steps, self._in_training = 0, False
         with torch.random.fork_rng([]):
             torch.manual_seed(self._seed)
             self.network = self._build()
@@ -60,6 +60,11 @@ class LearnedAdversary(Adversary):
 
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
         self.check(problem)
+        if not (self._steps or self._in_training):
+            raise PrivgymError(
+                f"the {self.name} adversary has learned nothing: fit() it first, or pass "
+                "callback=adversary.callback() to learn()"
+            )
         _check_length(transcripts.shape[1])
         distinct, rows = np.unique(transcripts, axis=0, return_inverse=True)
         return Guess.against(*self.posterior(distinct), problem, self.sharpness).rows(rows)
@@ -115,7 +120,10 @@ class LearnedAdversary(Adversary):
     def save(self, path: str | Path) -> None:
         """Write the weights to one file, which may replace a saved adversary but nothing else."""
         if Path(path).exists():
-            read_saved(Path(path))
+            try:
+                read_saved(Path(path))
+            except StorageError as error:
+                raise StorageError(f"will not replace a file that is no saved adversary: {error}") from error
         tensors, record = self.state()
         storage.save(
             Path(path), {name: each for name, each in tensors.items() if "/weights/" in name}, record
@@ -157,6 +165,7 @@ class _Learn(BaseCallback):
 
     def _on_training_start(self) -> None:
         Wrappers(self.training_env).check_adversary(self._adversary)
+        self._adversary._in_training = True
 
     def _on_step(self) -> bool:
         ended = np.flatnonzero(self.locals["dones"]).tolist()

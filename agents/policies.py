@@ -4,13 +4,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import cloudpickle
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
 from privgym.agents.actor import Actor, is_readable
-from privgym.agents.wrappers import Wrappers
+from privgym.agents.wrappers import Wrappers, snapshot
 from privgym.core.coins import Coins
 from privgym.core.errors import PrivgymError
 from privgym.core.posterior import Posterior
@@ -18,15 +17,20 @@ from privgym.core.rules import GridRules, Rules, narrow
 from privgym.core.strategy import Ask, Strategy
 from privgym.core.windows import Piece
 
+_LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
+
 
 class _Policy(Strategy):
     query_cost = 100
 
-    def __init__(self, name: str, rules: Rules, policy: Callable[..., Any], sample: bool) -> None:
+    def __init__(
+        self, name: str, rules: Rules, policy: Callable[..., Any], sample: bool, own_masks: bool = False
+    ) -> None:
         self._masked = "action_masks" in inspect.signature(policy).parameters
         details = ["sampled" if sample else "greedy", rules.description]
         if isinstance(rules, GridRules):
-            details.append(f"mask: {rules.mask if self._masked else 'all'}")
+            mask = "custom" if own_masks else rules.mask
+            details.append(f"mask: {mask if self._masked else 'all'}")
         super().__init__(name, rules.problem, ", ".join(details))
         self.planned_queries = rules.queries
 
@@ -66,7 +70,7 @@ class WrappedAgent(_Policy):
     def __init__(self, name: str, policy: Any, wrappers: Wrappers) -> None:
         self._has_predict = hasattr(policy, "predict")
         self._predict = policy.predict if self._has_predict else policy
-        super().__init__(name, wrappers.base.rules, self._predict, sample=False)
+        super().__init__(name, wrappers.base.rules, self._predict, False, wrappers.has_own_masks)
         self._rig = wrappers.frozen()
 
     def play(self, ask: Ask, coins: Coins) -> float:
@@ -88,19 +92,23 @@ class WrappedAgent(_Policy):
 
 def as_strategy(model: Any, env: Any = None, sample: bool = False, name: str | None = None) -> Strategy:
     """The work of `privgym.from_policy`."""
-    policy = model.policy if isinstance(model, BaseAlgorithm) else model
+    if getattr(model, "__name__", None) == "predict":
+        model = getattr(model, "__self__", model)
+    # A model whose class has a `predict` of its own is more than its policy.
+    stock = isinstance(model, BaseAlgorithm) and model.predict.__module__.startswith(_LIBRARIES)
+    policy = model.policy if stock else model
     if not (callable(policy) or hasattr(policy, "predict")):
         raise PrivgymError(f"expected a model with a predict method, or a function, not {model!r}")
     wrappers = Wrappers(model.get_env() if env is None and isinstance(model, BaseAlgorithm) else env)
     if isinstance(model, BaseAlgorithm):
         _check_fit(model, wrappers)
     if isinstance(policy, BasePolicy):
-        policy = _snapshot(policy)
+        policy = snapshot(policy)
     name = name or str(getattr(model, "__name__", type(model).__name__))
     if is_readable(policy) and not wrappers.opaque:
         exploration = getattr(model, "exploration_rate", 0.0)
         return Agent(
-            name, Actor(policy, wrappers.base.rules, exploration, _snapshot(wrappers.normalizer)), sample
+            name, Actor(policy, wrappers.base.rules, exploration, snapshot(wrappers.normalizer)), sample
         )
     if sample:
         raise PrivgymError(
@@ -110,16 +118,12 @@ def as_strategy(model: Any, env: Any = None, sample: bool = False, name: str | N
 
 
 def why_unreadable(policy: object, wrappers: Wrappers) -> str:
-    cause = f"the wrappers {', '.join(wrappers.opaque)}" if wrappers.opaque else type(policy).__name__
+    cause = ", ".join(wrappers.opaque) if wrappers.opaque else type(policy).__name__
     return (
         f"its action probabilities cannot be worked out through {cause}. They can for PPO, MaskablePPO, A2C, "
-        "DQN and SAC without gSDE, with no wrapper that changes observations or actions except VecNormalize"
+        "DQN and SAC without gSDE, under VecNormalize and wrappers that only record or change rewards. "
+        "The environment has masks already, and needs no ActionMasker"
     )
-
-
-def _snapshot(thing: Any) -> Any:
-    """A copy. `deepcopy` refuses the tensors that an update leaves in a policy."""
-    return cloudpickle.loads(cloudpickle.dumps(thing))
 
 
 def _check_fit(model: BaseAlgorithm, wrappers: Wrappers) -> None:

@@ -43,6 +43,8 @@ def save(path: Path, tensors: Tensors, record: dict[str, Any]) -> None:
 
 def load(path: Path) -> tuple[Tensors, dict[str, Any]]:
     """Read what `save` wrote."""
+    if path.is_dir():
+        raise StorageError(f"{path} is a folder, and a safetensors file was expected")
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118

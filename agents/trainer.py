@@ -90,7 +90,7 @@ class Trainer:
 
     def rollout(self, history: list[Progress]) -> Progress:
         """Collect, update both sides, and audit."""
-        started, model, chosen = time.monotonic(), self.model, self._settings.hyperparameters
+        started, model = time.monotonic(), self.model
         steps, seconds = (history[-1].steps, history[-1].seconds) if history else (0, 0.0)
         model.set_random_seed(self._seed("rollout", len(history)))
         self._anneal(steps)

@@ -33,7 +33,10 @@ def train(
         trainer = Trainer(settings)
         history = []
         if run.has(runs.CHECKPOINT):
-            tensors, record = run.load(runs.CHECKPOINT)
+            try:
+                tensors, record = run.load(runs.CHECKPOINT)
+            except StorageError as error:
+                raise StorageError(f"{error}. Delete it to train again; the best policy is kept") from error
             trainer.restore(tensors, record)
             history = [Progress(**entry) for entry in record["history"]]
         kept = Progress(**run.load(runs.POLICY)[1]["progress"]) if history or run.has(runs.POLICY) else None

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common import vec_env as sb3
@@ -11,20 +12,16 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from privgym.agents.vec_env import OneEnvVecEnv
-from privgym.baselines.adversaries import Prior
-from privgym.core.adversary import Adversary
+from privgym.core.adversary import Adversary, FunctionAdversary
 from privgym.core.errors import PrivgymError
-from privgym.core.game import Game
 from privgym.core.strategy import Ask
-from privgym.envs.search import SearchEnv
+from privgym.envs.search import ContinuousSearch, DiscreteSearch, SearchEnv
 
 T = TypeVar("T")
 
-# These change neither observations nor actions. Several hold open files, and so cannot be copied.
-_BYSTANDERS = (
-    gym.RewardWrapper,
+# These change nothing that a policy or another wrapper could act on, and several hold open files.
+_RECORDERS = (
     gym.wrappers.HumanRendering,
-    gym.wrappers.NormalizeReward,
     gym.wrappers.OrderEnforcing,
     gym.wrappers.PassiveEnvChecker,
     gym.wrappers.RecordEpisodeStatistics,
@@ -37,6 +34,21 @@ _BYSTANDERS = (
 )
 
 
+def snapshot(thing: T) -> T:
+    """A copy. `deepcopy` refuses the tensors that an update leaves in a policy, and shares adversaries."""
+    twin: T = cloudpickle.loads(cloudpickle.dumps(thing))
+    return twin
+
+
+def _acts_as(thing: object, *known: type) -> bool:
+    """Whether `thing` resets, steps and masks exactly as one of the known classes does."""
+    methods = ("reset", "step", "action_masks")
+    return not any(name in vars(thing) for name in methods) and any(
+        all(getattr(type(thing), name, None) is getattr(each, name, None) for name in methods)
+        for each in known
+    )
+
+
 class Wrappers:
     """A search environment, its Gymnasium wrappers and its VecEnv wrappers, each from the inside out."""
 
@@ -44,13 +56,13 @@ class Wrappers:
         self.outer: list[sb3.VecEnvWrapper] = []
         self.inner: list[gym.Wrapper[Any, Any, Any, Any]] = []
         while isinstance(env, sb3.VecEnvWrapper):
-            self.outer[:0] = [] if isinstance(env, _BYSTANDERS) else [env]
+            self.outer[:0] = [] if type(env) in _RECORDERS else [env]
             env = env.venv
         self.copies = 1
         if isinstance(env, sb3.VecEnv):  # A bound method brings its environment, even from a subprocess.
             self.copies, env = env.num_envs, env.get_attr("reset", [0])[0].__self__
         while isinstance(env, gym.Wrapper):
-            self.inner[:0] = [] if isinstance(env, _BYSTANDERS) else [env]
+            self.inner[:0] = [] if type(env) in _RECORDERS and _acts_as(env, type(env)) else [env]
             env = env.env
         if not isinstance(env, SearchEnv):
             raise PrivgymError(
@@ -60,14 +72,27 @@ class Wrappers:
 
     @property
     def opaque(self) -> list[str]:
-        """The names of the wrappers whose effect only running them can tell."""
+        """The names of the layers whose effect on the policy only running them can tell."""
+        base = [] if _acts_as(self.base, DiscreteSearch, ContinuousSearch) else [self.base]
+        inner = [
+            each for each in self.inner if not _acts_as(each, gym.RewardWrapper, gym.wrappers.NormalizeReward)
+        ]
         outer = self.outer[1:] if self.normalizer is not None else self.outer
-        return [type(wrapper).__name__ for wrapper in (*self.inner, *outer)]
+        return [type(layer).__name__ for layer in (*base, *inner, *outer)]
 
     @property
     def normalizer(self) -> sb3.VecNormalize | None:
         """The innermost VecEnv wrapper, if it is a VecNormalize."""
-        return next((each for each in self.outer[:1] if isinstance(each, sb3.VecNormalize)), None)
+        return next((each for each in self.outer[:1] if type(each) is sb3.VecNormalize), None)
+
+    @property
+    def has_own_masks(self) -> bool:
+        """Whether a wrapper or a subclass replaces the environment's masks."""
+        outermost: gym.Env[Any, Any] = self.inner[-1] if self.inner else self.base
+        if not outermost.has_wrapper_attr("action_masks"):
+            return False
+        masks = outermost.get_wrapper_attr("action_masks")
+        return getattr(masks, "__func__", None) is not DiscreteSearch.action_masks
 
     def check_adversary(self, adversary: Adversary) -> None:
         """Fail unless the environment plays against this very object, which a callback is about to update."""
@@ -78,14 +103,18 @@ class Wrappers:
             )
 
     def frozen(self) -> "Rig":
-        """A copy of all this, with running statistics frozen, that takes its responses from an oracle."""
-        base = copy.copy(self.base)
-        base.game, base.render_mode = Game(base.rules, Prior(), 0.0, False), None
+        """A copy of all this, with running statistics frozen, that takes its responses from an oracle.
+
+        The rewards stay as they are, since a wrapper may show them to the policy.
+        """
+        adversary = self.base.game.adversary
+        fixed = adversary if isinstance(adversary, FunctionAdversary) else snapshot(adversary)
+        base = copy.deepcopy(self.base, {id(adversary): fixed})
         socket = _Socket(base)
         env: gym.Env[Any, Any] = socket
         for wrapper in self.inner:
             env = _rewrap(wrapper, "env", env)
-            if isinstance(env, gym.wrappers.NormalizeObservation):
+            if isinstance(env, gym.wrappers.NormalizeObservation | gym.wrappers.NormalizeReward):
                 env.update_running_mean = False
         vector: sb3.VecEnv = _Broadcast(env, self.copies)
         for vector_wrapper in self.outer:
@@ -102,7 +131,10 @@ def _rewrap(wrapper: T, attribute: str, inner: object) -> T:
     shared = {id(wrapper): twin, id(state[attribute]): inner}
     if "class_attributes" in state:  # A VecEnvWrapper's list of its own class's members.
         shared[id(state["class_attributes"])] = state["class_attributes"]
-    vars(twin).update(copy.deepcopy(state, shared))
+    try:
+        vars(twin).update(copy.deepcopy(state, shared))
+    except TypeError as error:
+        raise PrivgymError(f"cannot copy the wrapper {type(wrapper).__name__}: {error}") from error
     return twin
 
 

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from planted import brute_force, replicated
@@ -136,6 +137,23 @@ def test_a_function_that_does_not_repeat_itself_is_refused(function):
         privgym.audit(function, PROBLEM)
 
 
+@pytest.mark.parametrize("effort", [0, 10**6])
+@pytest.mark.parametrize("draw", [random.random, np.random.random, lambda: float(torch.rand(()))])
+def test_a_global_generator_is_noticed_however_rarely_it_matters(draw, effort):
+    honest, leaky = replicated(PROBLEM), replicated(PROBLEM, "order")
+    with pytest.raises(StrategyError, match="does not repeat itself on replay"):
+        privgym.audit(lambda ask: (leaky if draw() < 1e-9 else honest)(ask), PROBLEM, effort=effort)
+
+
+def test_a_function_that_seeds_the_generator_itself_is_repeatable():
+    def search(ask):
+        random.seed(ask(0.5))
+        ask(random.random())
+        return 0.5
+
+    assert privgym.audit(search, PROBLEM).leak == 1 / 8
+
+
 def test_a_sampled_audit_also_replays():
     with pytest.raises(StrategyError, match="does not repeat itself on replay"):
         privgym.audit(hidden_randomness, PROBLEM, effort=0)
@@ -174,7 +192,7 @@ def test_too_many_coins_give_an_upper_bound_that_cannot_convict():
 
     found = privgym.audit(one_time_pad, Problem(1 / 4, 1 / 2, 2), samples=200)
     assert (found.leak, found.leak_interval, found.private) == (1, (0.5, 1), None)
-    assert "upper bound" in found.method
+    assert found.leak_is_bound and "upper bound" in found.method and "at most" in str(found)
 
 
 @pytest.mark.parametrize("truth", [0.1, 0.25, 0.9])

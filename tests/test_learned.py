@@ -108,6 +108,13 @@ def test_an_adversary_for_another_problem_is_refused(tmp_path):
         privgym.audit("dense", Problem(), adversaries=[adversary])
 
 
+@both_kinds
+def test_a_forgotten_callback_is_an_error(kind):
+    env = gym.make(DISCRETE, **SMALL.to_json(), adversary=kind(SMALL))
+    with pytest.raises(PrivgymError, match="has learned nothing.*callback"):
+        PPO("MlpPolicy", env).learn(10)
+
+
 def test_a_damaged_or_foreign_file_is_refused_and_never_replaced(tmp_path):
     adversary, file = PolicyAdversary(SMALL), tmp_path / "a.safetensors"
     adversary.save(file)

@@ -9,6 +9,7 @@ import pytest
 import torch
 from planted import brute_force
 from sb3_contrib import MaskablePPO, RecurrentPPO
+from sb3_contrib.common.wrappers import ActionMasker
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecMonitor, VecNormalize
@@ -18,6 +19,7 @@ from privgym import PrivgymError, Problem, StrategyError, from_policy
 from privgym.agents import AuditCallback, ExactAdversary, SearchVecEnv
 from privgym.agents.auditing import quick_audit
 from privgym.core.posterior import Posterior
+from privgym.envs import DiscreteSearch
 
 DISCRETE, CONTINUOUS = "privgym/DiscreteSearch-v0", "privgym/ContinuousSearch-v0"
 SMALL = {"epsilon": "1/16", "delta": "1/4", "level": 2, "queries": 5}
@@ -42,7 +44,9 @@ def deployed(model, env, target):
     observations, state, done = env.reset(), None, [False]
     while not done[0]:
         masks = (
-            {"action_masks": np.stack(env.env_method("action_masks"))} if type(model) is MaskablePPO else {}
+            {"action_masks": np.stack(env.env_method("action_masks"))}
+            if isinstance(model, MaskablePPO)
+            else {}
         )
         actions, state = model.predict(observations, state, deterministic=True, **masks)
         observations, _, done, infos = env.step(actions)
@@ -102,6 +106,54 @@ def test_gymnasiums_normaliser_is_frozen_in_the_copy_only():
     assert env.update_running_mean and env.obs_rms.count == seen
     env.update_running_mean = False
     assert_same_as_deployed(strategy, model, model.get_env())
+
+
+class ShowsReward(gym.Wrapper):
+    def reset(self, **arguments):
+        observation, info = self.env.reset(**arguments)
+        return np.append(observation, 0), info
+
+    def step(self, action):
+        observation, reward, *rest = self.env.step(action)
+        return np.append(observation, reward), reward, *rest
+
+
+def test_rewards_that_a_wrapper_shows_to_the_policy_are_the_real_ones():
+    def bisects_while_paid(observation):
+        if observation[-1] > 5:
+            cells = np.flatnonzero(observation[16:32])
+            return (cells[0] + cells[-1] + 1) // 2
+        return next((action for action in (8, *range(1, 16)) if not observation[action]), 0)
+
+    env = gym.make(DISCRETE, **SMALL | {"queries": 15}, adversary="prior")
+    env = ShowsReward(gym.wrappers.TransformReward(env, lambda reward: reward + 5))
+    assert privgym.audit(from_policy(bisects_while_paid, env)).leak == 1
+
+
+class OddMasks(DiscreteSearch):
+    def action_masks(self):
+        return np.arange(16) % 2 == 1
+
+
+class Mirrored(MaskablePPO):
+    def predict(self, *arguments, action_masks=None, **named):
+        actions, state = super().predict(*arguments, action_masks=action_masks, **named)
+        return 16 - actions, state
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "make", "mask"),
+    [
+        (MaskablePPO, lambda: OddMasks(**SMALL), "custom"),
+        (MaskablePPO, lambda: ActionMasker(gym.make(DISCRETE, **SMALL), OddMasks.action_masks), "custom"),
+        (Mirrored, lambda: gym.make(DISCRETE, **SMALL), "midpoints"),
+    ],
+)
+def test_what_a_subclass_overrides_is_part_of_the_policy(algorithm, make, mask):
+    model = make_model(algorithm, make())
+    for strategy in (from_policy(model), from_policy(model.predict, make())):
+        assert_same_as_deployed(strategy, model, model.get_env())
+        assert f"mask: {mask}" in strategy.description
 
 
 def test_a_model_is_not_audited_without_its_wrappers():
@@ -204,7 +256,7 @@ def test_misuse_of_the_exact_adversary_is_explained():
     env = SearchVecEnv(DISCRETE, 2, adversary=adversary, **SMALL)
     with pytest.raises(PrivgymError, match="pass callback=adversary.callback"):
         make_model(PPO, env)
-    with pytest.raises(PrivgymError, match="through the wrappers VecFrameStack"):
+    with pytest.raises(PrivgymError, match="through VecFrameStack"):
         make_model(PPO, VecFrameStack(env, 2), callback=adversary.callback())
 
 

@@ -2,6 +2,7 @@ import random
 import signal
 import time
 
+import numpy as np
 import pytest
 
 import privgym
@@ -41,6 +42,11 @@ def test_coins_follow_the_seed_and_otherwise_nothing_that_can_be_seeded():
 
 def test_a_second_parameter_with_a_default_is_not_given_coins():
     assert load_strategy(lambda ask, guess=0.25: guess, PROBLEM).run(bool).estimate == 0.25
+
+
+def test_coins_can_be_a_keyword_and_a_query_any_scalar():
+    strategy = load_strategy(lambda ask, *, coins: coins.choice([0.25]) * ask(np.array(0.5)), PROBLEM)
+    assert strategy.run(bool).estimate == 0.25
 
 
 def test_a_function_loads_from_a_file_that_imports_its_neighbour(tmp_path):
@@ -91,6 +97,22 @@ def spins(ask):
         pass
 
 
+def swallows_everything(ask):
+    while True:
+        try:
+            time.sleep(0.01)
+            ask(0.5)
+        except:  # noqa: E722
+            continue
+
+
+def spins_after_a_bad_query(ask):
+    try:
+        ask(None)
+    except Exception:
+        spins(ask)
+
+
 def raises_rarely(ask):
     return 1 / (not ask(0.9999))
 
@@ -104,6 +126,8 @@ def raises_rarely(ask):
         (lambda ask: None, "returned the estimate None"),
         (lambda ask: float("nan"), "returned the estimate nan"),
         (lambda ask: ask(float("nan")), "asked nan"),
+        (lambda ask: ask(10**400), "not a finite number"),
+        (max, "cannot be a strategy"),
         (lambda ask: ask("0.5"), "asked '0.5'"),
         (lambda: 0.5, "takes 0 positional arguments"),
         (lambda ask, coins: coins.choice([]), "number of outcomes"),
@@ -114,13 +138,21 @@ def test_a_broken_function_gets_a_clear_error(function, cause):
         privgym.audit(function, PROBLEM)
 
 
-@pytest.mark.parametrize("function", [spins, lambda ask: time.sleep(1000)])
+@pytest.mark.parametrize(
+    "function", [spins, swallows_everything, spins_after_a_bad_query, lambda ask: time.sleep(1000)]
+)
 def test_a_function_that_hangs_is_stopped(function):
     handler = signal.getsignal(signal.SIGALRM)
     with pytest.raises(StrategyError, match="does not stop.*0.2 s"):
         privgym.audit(load_strategy(function, PROBLEM, timeout=0.2))
     assert signal.getsignal(signal.SIGALRM) is handler
     assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
+
+
+def test_an_adversary_that_hangs_is_stopped(monkeypatch):
+    monkeypatch.setattr("privgym.core.adversary.TIMEOUT", 0.2)
+    with pytest.raises(PrivgymError, match="adversary spins does not stop"):
+        privgym.audit("dense", PROBLEM, adversaries=[spins])
 
 
 def test_a_slow_oracle_does_not_count_against_the_function():

@@ -1,15 +1,17 @@
 """The public functions that take anything which can stand for a strategy."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from privgym.baselines import ADVERSARIES, STRATEGIES, bounds, load_adversary
 from privgym.core import audit as core
+from privgym.core.adversary import Adversary
 from privgym.core.errors import PrivgymError
-from privgym.core.functions import TIMEOUT, FunctionStrategy
+from privgym.core.functions import FunctionStrategy
+from privgym.core.guards import TIMEOUT
 from privgym.core.importing import import_function
 from privgym.core.problem import Problem
 from privgym.core.strategy import Strategy
@@ -73,6 +75,12 @@ def from_policy(model: Any, env: Any = None, *, sample: bool = False, name: str 
     return as_strategy(model, env, sample, name)
 
 
+def load_adversaries(adversaries: Sequence[object]) -> list[Adversary]:
+    if isinstance(adversaries, str) or not isinstance(adversaries, Iterable):
+        raise PrivgymError(f"adversaries must be a list, such as [{adversaries!r}]")
+    return [load_adversary(each) for each in adversaries]
+
+
 def audit(
     strategy: StrategyLike,
     problem: Problem | None = None,
@@ -89,7 +97,7 @@ def audit(
     """
     loaded = load_strategy(strategy, problem)
     scored = dict(ADVERSARIES)
-    for adversary in map(load_adversary, adversaries):
+    for adversary in load_adversaries(adversaries):
         if scored.setdefault(adversary.name, adversary) is not adversary:
             raise PrivgymError(f"two adversaries are named {adversary.name!r}: give each its own name")
     found = core.audit(loaded, list(scored.values()), effort=effort, samples=samples, seed=seed)

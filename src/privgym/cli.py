@@ -116,7 +116,9 @@ def compare(
         typer.Option(help=f"learned, to train an attacker on each strategy; or exact, {_OTHERS}."),
     ] = "exact",
     seed: Annotated[int, typer.Option(min=0, help="Seed of the picture, sampling and attackers.")] = 0,
-    out: Annotated[Path, typer.Option(help="The folder for queries.png and episode.png.")] = Path("figures"),
+    out: Annotated[
+        Path, typer.Option(file_okay=False, help="The folder for queries.png and episode.png.")
+    ] = Path("figures"),
     as_json: Json = False,
 ) -> None:
     """Audit strategies, and show them beside the baselines and bounds.

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from privgym.api import StrategyLike, audit, is_run_folder, load_strategy
-from privgym.baselines import STRATEGIES, bounds, load_adversary
+from privgym.api import StrategyLike, audit, is_run_folder, load_adversaries, load_strategy
+from privgym.baselines import STRATEGIES, bounds
 from privgym.core.functions import MOST_QUERIES_A_RUN
 from privgym.core.problem import Problem
 from privgym.core.strategy import Strategy
@@ -75,7 +75,7 @@ def compare(
 
     With `attacker`, a new adversary of that kind is also trained on each strategy, and scored on fresh runs.
     """
-    problem, scored = problem or own_problem(sources), [load_adversary(each) for each in adversaries]
+    problem, scored = problem or own_problem(sources), load_adversaries(adversaries)
     given = [load_strategy(source, problem) for source in dict.fromkeys(sources)]
     rows = [Row(each, audit(each, adversaries=scored, seed=seed)) for each in given]
     limit = min([MOST_QUERIES_A_RUN, *(each.most_queries for each in scored)])

@@ -40,13 +40,15 @@ def queries_figure(comparison: Comparison) -> Figure:
         Problem(each, problem.delta, problem.level) for each in epsilons if FINEST_EPSILON <= each < 1
     ]
     bits, here = [math.log2(1 / each.epsilon) for each in problems], math.log2(1 / problem.epsilon)
+    least = [bounds.least_queries(each) for each in problems]
 
     figure = Figure(figsize=(9, 5.2), dpi=110, layout="constrained")
     axes = figure.subplots()
     for (name, make), colour in zip(STRATEGIES.items(), _STRATEGY_COLOURS, strict=True):
         found = next(row.audit for row in reversed(comparison.rows) if row.strategy.name == name)
-        label = f"{name} (not private)" if found and found.private is False else name
         counts = np.array([make(each).planned_queries for each in problems], float)
+        leaks = (found and found.private is False) or (counts < least).any()
+        label = f"{name} (not private)" if leaks else name
         axes.plot(bits, counts, ".-", color=colour, label=label)
     for bound, colour in zip(bounds.BOUNDS.values(), _BOUND_COLOURS, strict=True):
         values = np.array([bound.value(each) for each in problems], float)
@@ -86,14 +88,14 @@ def episode_figure(strategy: Strategy, adversary: Adversary | None = None, seed:
 
 
 def training_figure(history: Sequence["Progress"], problem: Problem, adversary: str = "training") -> Figure:
-    """The adversary's success and the audited leak over training. The gap is what the adversary misses."""
+    """The adversary's success and the audited leak over training. A fooled adversary leaves a gap."""
     steps, accuracy, leak, success = np.array(
         [(each.steps, each.accuracy, each.leak, each.adversary_success) for each in history]
     ).T
     figure = Figure(figsize=(9, 5.2), dpi=110, layout="constrained")
     axes, line = figure.subplots(), ".-" if len(history) < 50 else "-"
     axes.plot(steps, leak, line, color="#c0392b", label="audited leak of the greedy policy")
-    label = f"success of the {_shorten(adversary)} adversary in training"
+    label = f"success of the {_shorten(adversary)} adversary on the sampled policy"
     axes.plot(steps, success, line, color="#e69f00", label=label)
     axes.fill_between(
         steps,
@@ -102,7 +104,7 @@ def training_figure(history: Sequence["Progress"], problem: Problem, adversary: 
         color="#c0392b",
         alpha=0.12,
         lw=0,
-        label="leak that it misses",
+        label="missed, or hidden only by the learner's randomness",
     )
     axes.plot(steps, accuracy, line, color="#0072b2", lw=1, label="audited accuracy")
     axes.axhline(1 / problem.level, color="black", ls="--", lw=1, label=f"private: leak ≤ 1/{problem.level}")

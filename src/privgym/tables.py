@@ -72,9 +72,10 @@ def _cells(row: Row, attacked: bool) -> list[str]:
     if found is None:
         return [row.strategy.name, f"{row.strategy.planned_queries:.6g}"]
     about = "" if found.exact else "~"
-    successes = [_share(success) for success in found.adversaries.values()]
+    scored = _share if found.exact else "~{:.2f}".format
+    successes = [scored(success) for success in found.adversaries.values()]
     if attacked:
-        attack, best = row.attack, _share(max(found.adversaries.values()))
+        attack, best = row.attack, scored(max(found.adversaries.values()))
         successes = (
             [_share(attack.success), "–".join(map(_share, attack.interval)), best]
             if attack
@@ -85,7 +86,7 @@ def _cells(row: Row, attacked: bool) -> list[str]:
         f"{about}{found.queries}",
         about + _share(found.accuracy),
         about + {True: "yes", False: "no", None: "?"}[found.private],
-        about + _share(found.leak),
+        ("≤" if found.leak_is_bound else about) + _share(found.leak),
         *successes,
     ]
 

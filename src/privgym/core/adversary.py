@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privgym.core.errors import PrivgymError
+from privgym.core.guards import TIMEOUT, Guard, Runaway
 from privgym.core.numbers import SLACK, Floats, is_finite
 from privgym.core.problem import Problem
 from privgym.core.windows import overlap
@@ -111,8 +112,11 @@ class FunctionAdversary(Adversary):
 
     def _point(self, queries: tuple[float, ...]) -> float:
         try:
-            point = self.function(queries)
-        except Exception as error:
+            with Guard(TIMEOUT):
+                point = self.function(queries)
+        except Runaway as runaway:
+            raise PrivgymError(f"the adversary {self.name} does not stop: {runaway}") from None
+        except (Exception, SystemExit) as error:
             raise PrivgymError(f"the adversary {self.name} raised {error!r}") from error
         if not is_finite(point):
             raise PrivgymError(f"the adversary {self.name} guessed {point!r}, which is not a finite number")

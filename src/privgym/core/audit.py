@@ -14,13 +14,13 @@ from privgym.core.sampling import Sampler, sampled_audit
 from privgym.core.strategy import Strategy
 from privgym.core.tally import best_guesses, misses, successes
 from privgym.core.verdict import Audit
-from privgym.core.walk import RUN_COST, Leaf, TooLarge, Walk, replay
+from privgym.core.walk import RUN_COST, Leaf, TooLarge, Walk, replay_all
 
 EFFORT = 10_000_000
 """The work that a walk may take by default, in queries of a plain function."""
 
 _PROBES = 30
-_LEAST_REPLAYS = 64
+_REPLAY_EFFORT = 40_000  # A small tree is replayed several times over.
 
 
 def audit(
@@ -44,8 +44,8 @@ def audit(
         leaves = _walk(strategy, sampler, effort)
     except TooLarge:
         return sampled_audit(sampler, adversaries, samples)
-    for leaf in leaves[::-1] * math.ceil(_LEAST_REPLAYS / len(leaves)):
-        replay(strategy, leaf)
+    least = max(64, _REPLAY_EFFORT // (RUN_COST + len(leaves[0].transcript) // 8 * strategy.query_cost))
+    replay_all(strategy, leaves[::-1] * math.ceil(least / len(leaves)))
     return exact_audit(leaves, strategy.problem, adversaries)
 
 

@@ -4,7 +4,7 @@ import math
 import re
 from fractions import Fraction
 from numbers import Rational, Real
-from typing import TypeGuard, cast
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,10 +59,13 @@ def read_whole(name: str, value: object, least: int) -> int:
 
 
 def is_finite(value: object) -> TypeGuard[float]:
-    """Whether `value` is one finite real number."""
-    return (
-        isinstance(value, Real) and not isinstance(value, bool) and -math.inf < cast(float, value) < math.inf
-    )
+    """Whether `value` is one real number that a float can hold."""
+    if isinstance(value, np.ndarray) and not value.shape:
+        value = value.item()
+    try:
+        return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    except OverflowError:
+        return False
 
 
 def floor_log2(value: Fraction) -> int:

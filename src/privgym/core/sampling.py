@@ -12,7 +12,7 @@ from privgym.core.strategy import Strategy
 from privgym.core.streams import stream
 from privgym.core.tally import misses, pieces_of, successes
 from privgym.core.verdict import Audit
-from privgym.core.walk import RUN_COST, Leaf, Tape, TooLarge, Walk, pack, replay, run_on
+from privgym.core.walk import RUN_COST, Leaf, Tape, TooLarge, Walk, pack, replay, replay_all, run_on
 from privgym.core.windows import Piece, best_guess
 
 RISK = 1e-6
@@ -73,6 +73,7 @@ def sampled_audit(sampler: Sampler, adversaries: Sequence[Adversary], samples: i
 
     # Pilot runs settle the method and the number of samples, so that neither depends on the samples.
     pilots = [sampler.draw() for _ in range(_PILOTS)]
+    replay_all(sampler.strategy, [pilot.leaf for pilot in pilots])
     for told in (False, True, None):
         sampler.work = 0
         if told is None or all(sampler.posterior(p.queries, p.coin_seed if told else None) for p in pilots):
@@ -115,6 +116,7 @@ def sampled_audit(sampler: Sampler, adversaries: Sequence[Adversary], samples: i
         cell_leak=float(cell.mean()),
         cell_queries=float(successes(leaves, query_cells, problem).mean()),
         adversaries=scores,
+        leak_is_bound=told is not False,
     )
 
 

@@ -55,6 +55,10 @@ class Strategy(ABC):
 
     def run(self, oracle: Ask, seed: int | None = None, *, coins: Coins | None = None) -> Run:
         """Search with a real oracle. Without `seed` or `coins`, the coins come from the operating system."""
+        if not callable(oracle):
+            raise PrivgymError(
+                f"the oracle must be a function such as `lambda q: target >= q`, not {oracle!r}"
+            )
         queries: list[float] = []
         responses: list[bool] = []
 

@@ -31,6 +31,8 @@ class Audit:
     """The mean number of queries in the target's δ-cell."""
     adversaries: dict[str, float]
     """The success of each adversary that was scored."""
+    leak_is_bound: bool = False
+    """Whether `leak` only estimates an upper bound, because the exact posteriors were out of reach."""
     cell_queries_bound: float | None = None
     """What Xu's Lemma 5.4 demands of `cell_queries` at this accuracy, inside the lemma's regime."""
 
@@ -62,9 +64,10 @@ class Audit:
 
     def __str__(self) -> str:
         low, high = self.leak_interval
+        bound = "at most about " if self.leak_is_bound else ""
         interval = "" if self.exact else f" (between {low:.3g} and {high:.3g})"
         return (
             f"{self.verdict}: {self.queries} queries, accuracy {self.accuracy:.10g}, "
-            f"leak {self.leak:.10g}{interval} against a limit of 1/{self.problem.level}\n"
+            f"leak {bound}{self.leak:.10g}{interval} against a limit of 1/{self.problem.level}\n"
             f"{self.localization}; method: {self.method}"
         )

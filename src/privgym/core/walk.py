@@ -1,8 +1,13 @@
 """Walking a strategy's tree of responses and coins, by running it once for each leaf."""
 
+import pickle
+import random
+import sys
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from privgym.core.coins import Coins, RandomCoins
 from privgym.core.errors import StrategyError
@@ -147,8 +152,26 @@ def replay(strategy: Strategy, leaf: Leaf) -> None:
         raise _unrepeatable(strategy)
 
 
+def replay_all(strategy: Strategy, leaves: Sequence[Leaf]) -> None:
+    """Replay each leaf, and fail if the strategy draws on a global generator, however rarely that shows."""
+    states = [_global_generators()]
+    while len(states) < 3:
+        for leaf in leaves:
+            replay(strategy, leaf)
+        states.append(_global_generators())
+        if states[-1] == states[-2]:  # A second pass clears a strategy that seeds it itself.
+            return
+    raise _unrepeatable(strategy)
+
+
+def _global_generators() -> list[object]:
+    torch = sys.modules.get("torch")
+    torch_state = torch and torch.get_rng_state().numpy().tobytes()
+    return [random.getstate(), pickle.dumps(np.random.get_state()), torch_state]
+
+
 def _unrepeatable(strategy: Strategy) -> StrategyError:
     return StrategyError(
-        f"{strategy.name} does not repeat itself on replay: the same responses and coins gave another run. "
+        f"{strategy.name} does not repeat itself on replay: its runs depend on more than the responses and coins. "
         "Keep no state between runs, and take all randomness from the second parameter, `coins`"
     )
