@@ -75,7 +75,8 @@ ADVERSARIES: dict[str, Adversary] = {
     each.name: each
     for each in (LastQuery(), Proportional(), TruncatedProportional(), DensestWindow(), Prior())
 }
-STRONGEST = DensestWindow.name
+STRONGEST = TruncatedProportional.name
+"""Against a learner, which can lead the others astray with decoys or with its open queries."""
 
 
 def load_adversary(adversary: object, also: tuple[str, ...] = ()) -> Adversary:

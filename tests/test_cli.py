@@ -28,6 +28,15 @@ def test_train_finds_a_private_agent_and_a_second_call_only_reports(cli):
     assert json.loads(cli("train", *SMALL, "--seed", 1, "--steps", 1, "--json")[1])["run"] != result["run"]
 
 
+def test_a_stored_run_is_taken_up_with_its_own_hyperparameters_and_no_other_settings(cli):
+    shutil.copytree(STORED, "stored")
+    command = ("train", "--epsilon", "1/16", "--delta", "1/8", "--level", 2, "--out", "stored")
+    status, out, _ = cli(*command)
+    assert status == 0 and "This run ended at" in out
+    status, _, err = cli(*command, "--queries", 6)
+    assert status == 2 and "queries is 5 there and 6 here" in err
+
+
 def test_train_says_plainly_when_it_found_nothing(cli):
     status, out, _ = cli("train", "--queries", 8, "--steps", 1)
     assert status == 0 and "the lower bound is 10" in out

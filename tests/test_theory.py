@@ -127,12 +127,15 @@ def test_scripted_strategies_on_any_problem(problem):
         assert max(each.cell_leak, *each.adversaries.values()) <= each.leak + 1e-12
 
 
-def test_the_default_adversary_is_the_strongest_scripted_one():
-    def with_decoy(ask):
+def test_the_default_adversary_is_the_one_that_decoys_hurt_least():
+    def with_decoys(ask):  # As many queries as two-phase.
         estimate = privgym.load_strategy("bisection", FINE).run(ask).estimate
-        ask(0.5)
+        for _ in range(13):
+            ask(0.5)
         return estimate
 
-    audits = [privgym.audit(each, FINE) for each in (*STRATEGIES, with_decoy)]
-    assert max(ADVERSARIES, key=lambda name: sum(each.adversaries[name] for each in audits)) == STRONGEST
-    assert audits[0].adversaries["last-query"] == 1 > 0.1 > audits[-1].adversaries["last-query"]
+    plain, decoyed, private = (privgym.audit(each, FINE) for each in ("bisection", with_decoys, "two-phase"))
+    for name in ("last-query", "densest-window"):
+        assert (plain.adversaries[name], decoyed.adversaries[name]) == (1, 1 / 16)
+    worst = {name: min(decoyed.adversaries[name], private.adversaries[name]) for name in ADVERSARIES}
+    assert max(worst, key=worst.get) == STRONGEST

@@ -1,6 +1,7 @@
 """Training from the command line, with its progress on the console."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -23,6 +24,8 @@ def default_folder(settings: Settings) -> Path:
 def train_with_progress(settings: Settings, folder: Path, steps: int, console: Console) -> list[Entry]:
     """Train on one thread, with a line every few seconds and, on a terminal, a bar."""
     torch.set_num_threads(1)
+    if (folder / runs.MANIFEST).exists():  # The command has no option for these, so a run keeps its own.
+        settings = replace(settings, hyperparameters=runs.RunFolder(folder).settings.hyperparameters)
     env = settings.make_env()
     console.print(
         f"Run {folder}: {env.problem}, {env.rules.queries} queries, adversary: {settings.adversary}"

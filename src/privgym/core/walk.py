@@ -172,6 +172,6 @@ def _global_generators() -> list[object]:
 
 def _unrepeatable(strategy: Strategy) -> StrategyError:
     return StrategyError(
-        f"{strategy.name} does not repeat itself on replay: its runs depend on more than the responses and coins. "
-        "Keep no state between runs, and take all randomness from the second parameter, `coins`"
+        f"{strategy.name} does not repeat itself on replay: its runs depend on more than responses and "
+        "coins. Keep no state between runs, and take all randomness from the second parameter"
     )
