@@ -28,9 +28,15 @@ def stored(tmp_path):
 
 
 def test_the_folder_keeps_the_best_policy_and_not_the_last(tmp_path):
-    history = train(quick(queries=4), tmp_path, steps=6000)
-    scores = [entry.score for entry in history]
-    assert scores[-1] < max(scores) < 1
+    scores = []
+
+    def stop_after_a_setback(history):
+        scores.append(history[-1].score)
+        if scores[0] < max(scores) > scores[-1]:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(quick(queries=4), tmp_path, 20_000, stop_after_a_setback)
     assert privgym.audit(tmp_path).score == max(scores)
 
 
