@@ -8,6 +8,7 @@ from privgym.agents.opponents import load_learned
 from privgym.agents.policy_adversary import PolicyAdversary
 from privgym.agents.sequence_adversary import SequenceAdversary
 from privgym.agents.settings import Settings
+from privgym.agents.trainer import use_one_thread
 from privgym.agents.training import load_agent, train
 from privgym.agents.vec_env import SearchVecEnv
 
@@ -24,4 +25,5 @@ __all__ = [
     "load_agent",
     "load_learned",
     "train",
+    "use_one_thread",
 ]

@@ -25,6 +25,11 @@ from privgym.core.streams import stream
 from privgym.envs import IDS
 
 
+def use_one_thread() -> None:
+    """Keep torch to one thread. These networks are small, and results then do not depend on the cores."""
+    torch.set_num_threads(1)
+
+
 def _algorithm(settings: Settings) -> type[PPO] | type[MaskablePPO]:
     return MaskablePPO if settings.env_id == IDS["discrete"] else PPO
 

@@ -138,10 +138,10 @@ class Bound(NamedTuple):
     value: Callable[[Problem], float | None]
 
 
-_XU, _XXY, _NESTED = "ε ≤ δ/4 and δ < 1/L", "2ε ≤ δ", "1/δ and δ/ε whole"
+_XU, _XXY, _NESTED = "ε ≤ δ/4 and δ < 1/L", "2ε ≤ δ", "1/δ and δ/ε are whole"
 BOUNDS = {
     "sharper_lower": Bound("sharper lower", "lower", _NESTED, sharper_lower),
-    "xu_discrete": Bound("Xu discrete lower", "lower", f"ε < δ < 1/L, {_NESTED}", xu_discrete),
+    "xu_discrete": Bound("Xu discrete lower", "lower", f"ε < δ < 1/L, and {_NESTED}", xu_discrete),
     "xxy_lower": Bound("XXY lower", "lower", _XXY, xxy_lower),
     "xu_lower": Bound("Xu lower", "lower", _XU, xu_lower),
     "xxy_upper": Bound("XXY upper", "upper", _XXY, xxy_upper),

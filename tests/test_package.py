@@ -24,6 +24,11 @@ def test_each_part_imports_only_those_before_it(part):
     assert ("torch" in imported) == (part == "agents")
 
 
+def test_the_top_level_leaves_torch_to_the_agents():
+    files = list((ROOT / "src/privgym").glob("*.py"))
+    assert files and not [file for file in files if b"import torch\n" in file.read_bytes()]
+
+
 def test_the_wheel_has_every_source_file_under_one_name(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(

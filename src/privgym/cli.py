@@ -142,8 +142,9 @@ def _read_adversary(name: str, problem: Problem) -> tuple[Adversary | None, "typ
     """The fixed adversary or the kind of attacker that `compare --adversary` names. Only some need torch."""
     if name == "exact" or name in ADVERSARIES:
         return ADVERSARIES.get(name), None
-    from privgym.agents import SequenceAdversary, opponents
+    from privgym.agents import SequenceAdversary, opponents, use_one_thread
 
+    use_one_thread()
     attacker = SequenceAdversary if name == "learned" else opponents.LEARNED.get(name)
     return None if attacker else opponents.fixed_adversary(name, problem), attacker
 

@@ -4,11 +4,10 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-import torch
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from privgym.agents import Settings, runs, training
+from privgym.agents import Settings, runs, training, use_one_thread
 from privgym.agents.history import Progress as Entry
 from privgym.agents.history import best_of
 
@@ -23,7 +22,7 @@ def default_folder(settings: Settings) -> Path:
 
 def train_with_progress(settings: Settings, folder: Path, steps: int, console: Console) -> list[Entry]:
     """Train on one thread, with a line every few seconds and, on a terminal, a bar."""
-    torch.set_num_threads(1)
+    use_one_thread()
     if (folder / runs.MANIFEST).exists():  # The command has no option for these, so a run keeps its own.
         settings = replace(settings, hyperparameters=runs.RunFolder(folder).settings.hyperparameters)
     env = settings.make_env()
