@@ -12,11 +12,11 @@ from privgym.agents.sequence_adversary import SequenceAdversary
 from privgym.core.adversary import PastEpisode
 from privgym.core.coins import RandomCoins
 from privgym.core.numbers import read_whole
-from privgym.core.sampling import upper_bound
+from privgym.core.sampling import lower_bound, upper_bound
 from privgym.core.strategy import Run, Strategy
 from privgym.core.streams import stream
 from privgym.core.tally import successes
-from privgym.core.walk import Leaf, Tape, pack, run_on
+from privgym.core.walk import Leaf, Tape, run_on
 
 EPISODES = 20_000
 _RISK = 0.005  # For each end of the interval.
@@ -64,8 +64,8 @@ def attack(
     adversary.fit([PastEpisode(run.queries, target) for run, target in past], updates)
 
     fresh = [run for run, _ in islice(_runs(strategy, "fresh episodes", seed), episodes)]
-    leaves = {run: Leaf(pack(run.queries), *run.bracket, 1.0, run.estimate) for run in set(fresh)}
+    leaves = {run: Leaf.of(run) for run in set(fresh)}
     hits = successes([leaves[run] for run in fresh], adversary.guess, problem)
     success = float(np.clip(hits.mean(), 0, 1))
-    interval = 1 - upper_bound(1 - success, episodes, _RISK), upper_bound(success, episodes, _RISK)
+    interval = lower_bound(success, episodes, _RISK), upper_bound(success, episodes, _RISK)
     return Attack(adversary, success, interval, episodes)

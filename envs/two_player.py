@@ -1,5 +1,6 @@
 """Private search as a PettingZoo game between the learner and the adversary. Needs `privgym[multiagent]`."""
 
+import copy
 from typing import Any
 
 import gymnasium as gym
@@ -72,7 +73,7 @@ class SearchGame(ParallelEnv[str, Observations, Any]):  # type: ignore[misc]
         self.agents: list[str] = []
         self.action_spaces = {
             LEARNER: self._env.action_space,
-            ADVERSARY: make_bare(env, **arguments).action_space,
+            ADVERSARY: copy.deepcopy(self._env.action_space),
         }
         self.observation_spaces = {
             LEARNER: self._env.observation_space,

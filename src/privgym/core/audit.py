@@ -14,7 +14,7 @@ from privgym.core.sampling import Sampler, sampled_audit
 from privgym.core.strategy import Strategy
 from privgym.core.tally import best_guesses, misses, successes
 from privgym.core.verdict import Audit
-from privgym.core.walk import RUN_COST, Leaf, TooLarge, Walk, replay_all
+from privgym.core.walk import Leaf, TooLarge, Walk, replay_all, run_cost
 
 EFFORT = 10_000_000
 """The work that a walk may take by default, in queries of a plain function."""
@@ -44,7 +44,7 @@ def audit(
         leaves = _walk(strategy, sampler, effort)
     except TooLarge:
         return sampled_audit(sampler, adversaries, samples)
-    least = max(64, _REPLAY_EFFORT // (RUN_COST + len(leaves[0].transcript) // 8 * strategy.query_cost))
+    least = max(64, _REPLAY_EFFORT // run_cost(strategy, leaves[0].queries))
     replay_all(strategy, leaves[::-1] * math.ceil(least / len(leaves)))
     return exact_audit(leaves, strategy.problem, adversaries)
 
@@ -52,8 +52,7 @@ def audit(
 def _walk(strategy: Strategy, sampler: Sampler, effort: int) -> list[Leaf]:
     # In a tree that `effort` can walk, a random run ends in so small a leaf at most half of the time.
     def hopeless(leaf: Leaf) -> bool:
-        work = RUN_COST + len(leaf.transcript) // 8 * strategy.query_cost
-        return work > 2 * effort * leaf.chance * (leaf.high - leaf.low)
+        return run_cost(strategy, leaf.queries) > 2 * effort * leaf.chance * (leaf.high - leaf.low)
 
     if all(hopeless(sampler.draw().leaf) for _ in range(_PROBES)):
         raise TooLarge
@@ -75,7 +74,7 @@ def exact_audit(leaves: Sequence[Leaf], problem: Problem, adversaries: Sequence[
     missed = misses(leaves, problem)
     return Audit(
         problem=problem,
-        queries=max(len(leaf.transcript) for leaf in leaves) // 8,
+        queries=max(leaf.queries for leaf in leaves),
         accuracy=min(mean(1 - missed), math.nextafter(1, 0)) if missed.any() else 1.0,
         accurate=not missed.any(),
         leak=leak,

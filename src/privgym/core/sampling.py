@@ -12,7 +12,7 @@ from privgym.core.strategy import Strategy
 from privgym.core.streams import stream
 from privgym.core.tally import misses, pieces_of, successes
 from privgym.core.verdict import Audit
-from privgym.core.walk import RUN_COST, Leaf, Tape, TooLarge, Walk, pack, replay, replay_all, run_on
+from privgym.core.walk import Leaf, Tape, TooLarge, Walk, replay, replay_all, run_cost, run_on
 from privgym.core.windows import Piece, best_guess
 
 RISK = 1e-6
@@ -42,9 +42,9 @@ class Sampler:
         coin_seed = int(self._random.integers(2**63))
         coins = Tape(RandomCoins(coin_seed))
         run = run_on(self.strategy, self._random.random(), coins)
-        leaf = Leaf(pack(run.queries), *run.bracket, coins.chance, run.estimate, tuple(coins.draws))
+        leaf = Leaf.of(run, coins)
         replay(self.strategy, leaf)
-        self.work += 2 * (RUN_COST + len(run.queries) * self.strategy.query_cost)
+        self.work += 2 * run_cost(self.strategy, leaf.queries)
         return Sample(leaf, run.queries, coin_seed)
 
     def posterior(self, queries: tuple[float, ...], coin_seed: int | None = None) -> list[Piece] | None:
@@ -95,7 +95,7 @@ def sampled_audit(sampler: Sampler, adversaries: Sequence[Adversary], samples: i
     scores = {each.name: float(successes(leaves, each.guess, problem).mean()) for each in adversaries}
     attack = max([float(at_least.mean()), *scores.values()])
     leak = min(float(at_most.mean()), 1.0)
-    low = max(delta, 1 - upper_bound(1 - attack, count, RISK / (1 + len(scores))))
+    low = max(delta, lower_bound(attack, count, RISK / (1 + len(scores))))
     high = upper_bound(leak, count, RISK)
     missed = misses(leaves, problem)
     method = {
@@ -118,6 +118,11 @@ def sampled_audit(sampler: Sampler, adversaries: Sequence[Adversary], samples: i
         adversaries=scores,
         leak_is_bound=told is not False,
     )
+
+
+def lower_bound(mean: float, count: int, risk: float) -> float:
+    """The mirror image of `upper_bound`."""
+    return 1 - upper_bound(1 - mean, count, risk)
 
 
 def upper_bound(mean: float, count: int, risk: float) -> float:

@@ -41,7 +41,7 @@ def successes(leaves: Sequence[Leaf], guess: Callable[[Floats, Problem], Guess],
     """The mean success of `guess` over each leaf's targets."""
     by_length: dict[int, list[int]] = defaultdict(list)
     for index, leaf in enumerate(leaves):
-        by_length[len(leaf.transcript) // 8].append(index)
+        by_length[leaf.queries].append(index)
     low, high = np.array([(leaf.low, leaf.high) for leaf in leaves]).T
     result = np.empty(len(leaves))
     for length, indices in by_length.items():

@@ -13,8 +13,12 @@ from privgym.core.coins import Coins, RandomCoins
 from privgym.core.errors import StrategyError
 from privgym.core.strategy import Run, Strategy
 
-RUN_COST = 25
-"""The work of starting a run, in queries."""
+_START_COST = 25
+
+
+def run_cost(strategy: Strategy, queries: int) -> int:
+    """The work of one run, in queries of a plain function."""
+    return _START_COST + queries * strategy.query_cost
 
 
 class Leaf(NamedTuple):
@@ -27,6 +31,16 @@ class Leaf(NamedTuple):
     chance: float
     estimate: float
     draws: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, run: Run, coins: "Tape | None" = None) -> "Leaf":
+        """The leaf in which a run ended, with its coins if they were recorded."""
+        chance, draws = (coins.chance, tuple(coins.draws)) if coins else (1.0, ())
+        return cls(pack(run.queries), *run.bracket, chance, run.estimate, draws)
+
+    @property
+    def queries(self) -> int:
+        return len(self.transcript) // 8
 
 
 class TooLarge(Exception):
@@ -118,7 +132,7 @@ class Walk:
                 run = None
             if previous is not None:
                 self._check_prefix(previous, path, len(choices))
-            self.work += RUN_COST + len(path.queries) * self._strategy.query_cost + 4 * len(coins.draws)
+            self.work += run_cost(self._strategy, len(path.queries)) + 4 * len(coins.draws)
             if self.work > self._effort:
                 raise TooLarge
             transcript = pack(path.queries)
@@ -147,8 +161,7 @@ def replay(strategy: Strategy, leaf: Leaf) -> None:
     middle = (leaf.low + leaf.high) / 2
     coins = Tape(RandomCoins(), leaf.draws)
     run = run_on(strategy, middle if middle < leaf.high else leaf.low, coins)
-    again = Leaf(pack(run.queries), *run.bracket, coins.chance, run.estimate, tuple(coins.draws))
-    if again != leaf:
+    if Leaf.of(run, coins) != leaf:
         raise _unrepeatable(strategy)
 
 
