@@ -12,10 +12,12 @@ from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.dqn.policies import DQNPolicy
 from stable_baselines3.sac.policies import SACPolicy
 
+from privgym.core.batch import Actions
 from privgym.core.numbers import Floats
-from privgym.core.rules import Actions, RealRules, Rules
+from privgym.core.rules import RealRules, Rules
 
 _ROWS = 4096  # Observations in one pass through the network.
+_TIE = 2e-5  # Far more than single precision moves a score by, between a batch and a lone pass.
 
 
 def is_readable(policy: object) -> bool:
@@ -56,7 +58,24 @@ class Actor:
         """The next queries of the policy's greedy mode."""
         observations, masks = self._inputs(transcripts, low, high)
         actions, _ = self.policy.predict(observations, deterministic=True, **masks)
-        return self.rules.to_queries(actions.reshape(-1))
+        return self.rules.to_queries(actions, len(low))
+
+    def greedy_alike(self, transcripts: Floats, low: Floats, high: Floats) -> Floats:
+        """What `greedy` gives for each row alone. Batches round otherwise, so near ties are redone."""
+        rules, count = self.rules, len(low)
+        if isinstance(rules, RealRules):
+            observations = self._inputs(transcripts, low, high)[0]
+            actions = self.policy.predict(observations, deterministic=True)[0].astype(np.float64)
+            queries, above = (rules.to_queries(actions + shift, count) for shift in (-_TIE / 10, _TIE / 10))
+            tied = queries != above
+        else:
+            best = self._scores(transcripts, low, high).topk(2)
+            first, second = best.values.numpy().T
+            queries = rules.to_queries(best.indices[:, 0].numpy(), count)
+            tied = first - second < _TIE * (10 + abs(first))
+        for at in (slice(row, row + 1) for row in np.flatnonzero(tied)):
+            queries[at] = self.greedy(transcripts[at], low[at], high[at])
+        return queries
 
     def sample(self, transcripts: Floats, low: Floats, high: Floats, uniform: Floats) -> Floats:
         """The next queries of its sampled mode, each drawn with a uniform number in (0, 1)."""
@@ -68,7 +87,7 @@ class Actor:
         else:
             cumulative = self._categorical(transcripts, low, high).exp().cumsum(dim=1).numpy()
             actions = (cumulative < uniform[:, None] * cumulative[:, -1:]).sum(axis=1)
-        return self.rules.to_queries(actions)
+        return self.rules.to_queries(actions, len(low))
 
     def log_chance(self, transcripts: Floats, low: Floats, high: Floats, queries: Floats) -> Floats:
         """The log of the chance that the sampled mode asks each query, or of its density if unrounded."""
@@ -89,17 +108,25 @@ class Actor:
             ends[1].clamp_(min=-9.0)
         return _log_normal_mass((ends[0] - mean) / deviation, (ends[1] - mean) / deviation, deviation)
 
-    @torch.no_grad()
     def _categorical(self, transcripts: Floats, low: Floats, high: Floats) -> torch.Tensor:
         """The log of each action's probability."""
+        scores = self._scores(transcripts, low, high)
+        if isinstance(self.policy, DQNPolicy):
+            best: torch.Tensor = torch.nn.functional.one_hot(scores.argmax(dim=1), scores.shape[1]).double()
+            return torch.log(best * (1 - self._exploration) + self._exploration / scores.shape[1])
+        return scores.double()
+
+    @torch.no_grad()
+    def _scores(self, transcripts: Floats, low: Floats, high: Floats) -> torch.Tensor:
+        """Each action's value, or the log of its probability. The greedy mode takes the highest."""
         observations, masks = self._inputs(transcripts, low, high)
         tensor = torch.as_tensor(observations, device=self.policy.device)
+        scores: torch.Tensor
         if isinstance(self.policy, DQNPolicy):
-            values = self.policy.q_net(tensor).cpu()
-            best: torch.Tensor = torch.nn.functional.one_hot(values.argmax(dim=1), values.shape[1]).double()
-            return torch.log(best * (1 - self._exploration) + self._exploration / values.shape[1])
-        logits: torch.Tensor = self.policy.get_distribution(tensor, **masks).distribution.logits
-        return logits.cpu().double()
+            scores = self.policy.q_net(tensor)
+        else:
+            scores = self.policy.get_distribution(tensor, **masks).distribution.logits
+        return torch.as_tensor(scores, device="cpu")
 
     @torch.no_grad()
     def _gaussian(self, transcripts: Floats, low: Floats, high: Floats) -> tuple[torch.Tensor, torch.Tensor]:

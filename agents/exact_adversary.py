@@ -35,14 +35,12 @@ class ExactAdversary(Adversary):
     def watch(self, model: BaseAlgorithm) -> None:
         """Read the model's policy as it is now. The callback does this during training."""
         wrappers = Wrappers(model.get_env())
-        wrappers.check_adversary(self)
+        rules = wrappers.check_adversary(self).rules
         if wrappers.opaque or not is_readable(model.policy):
             reason = why_unreadable(model.policy, wrappers)
             raise PrivgymError(f"the exact adversary cannot read this policy: {reason}")
         exploration = getattr(model, "exploration_rate", 0.0)
-        self._posterior = Posterior(
-            Actor(model.policy, wrappers.base.rules, exploration, wrappers.normalizer)
-        )
+        self._posterior = Posterior(Actor(model.policy, rules, exploration, wrappers.normalizer))
 
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
         if self._posterior is None:

@@ -1,6 +1,5 @@
 """Trained policies as strategies."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -9,38 +8,39 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
 from privgym.agents.actor import Actor, is_readable
+from privgym.agents.public_agents import PUBLIC, public_agent, takes_masks
 from privgym.agents.wrappers import Wrappers, snapshot
 from privgym.core.coins import Coins
 from privgym.core.errors import PrivgymError
+from privgym.core.numbers import Floats
 from privgym.core.posterior import Posterior
 from privgym.core.rules import GridRules, Rules, narrow
 from privgym.core.strategy import Ask, Strategy
+from privgym.core.walk import Leaf, TooLarge
 from privgym.core.windows import Piece
+from privgym.envs import SearchEnv
+from privgym.envs.public import PublicSearch
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
+_NODES, _NODE_COST = 2048, 10  # The nodes in one batch of a walk, and the work of each.
 
 
-class _Policy(Strategy):
-    query_cost = 100
-
-    def __init__(
-        self, name: str, rules: Rules, policy: Callable[..., Any], sample: bool, own_masks: bool = False
-    ) -> None:
-        self._masked = "action_masks" in inspect.signature(policy).parameters
-        details = ["sampled" if sample else "greedy", rules.description]
-        if isinstance(rules, GridRules):
-            mask = "custom" if own_masks else rules.mask
-            details.append(f"mask: {mask if self._masked else 'all'}")
-        super().__init__(name, rules.problem, ", ".join(details))
-        self.planned_queries = rules.queries
+def _describe(rules: Rules, policy: Callable[..., Any], sample: bool = False, own_masks: bool = False) -> str:
+    details = ["sampled" if sample else "greedy", rules.description]
+    if isinstance(rules, GridRules):
+        mask = "custom" if own_masks else rules.mask
+        details.append(f"mask: {mask if takes_masks(policy) else 'all'}")
+    return ", ".join(details)
 
 
-class Agent(_Policy):
+class Agent(Strategy):
     """A readable policy with nothing opaque between it and the rules. It estimates its bracket's middle."""
 
+    query_cost = 100
+
     def __init__(self, name: str, actor: Actor, sample: bool = False) -> None:
-        super().__init__(name, actor.rules, actor.policy.predict, sample)
-        self.actor, self.sample = actor, sample
+        super().__init__(name, actor.rules.problem, _describe(actor.rules, actor.policy.predict, sample))
+        self.actor, self.sample, self.planned_queries = actor, sample, actor.rules.queries
         self._posterior = Posterior(actor)
 
     def play(self, ask: Ask, coins: Coins) -> float:
@@ -55,6 +55,32 @@ class Agent(_Policy):
             transcript = np.hstack([transcript, query[:, None]])
         return float(low[0] + high[0]) / 2
 
+    def leaves(self, effort: int) -> list[Leaf] | None:
+        if self.sample:
+            return None
+        leaves: list[Leaf] = []
+        shared: dict[bytes, bytes] = {}
+        stack: list[tuple[Floats, ...]] = [(np.zeros((1, 0)), np.zeros(1), np.ones(1))]
+        while stack:
+            transcripts, low, high = stack.pop()
+            if transcripts.shape[1] == self.actor.rules.queries:
+                for row, start, end in zip(
+                    map(np.ndarray.tobytes, transcripts), low.tolist(), high.tolist(), strict=True
+                ):
+                    leaves.append(Leaf(shared.setdefault(row, row), start, end, 1.0, (start + end) / 2))
+                continue
+            if (effort := effort - _NODE_COST * len(low)) < 0:
+                raise TooLarge
+            queries = self.actor.greedy_alike(transcripts, low, high)
+            responses, parents = np.nonzero(np.stack([queries > low, queries < high]))
+            brackets = narrow(low[parents], high[parents], queries[parents], responses == 1)
+            children = np.hstack([transcripts, queries[:, None]])[parents], *brackets
+            stack += [
+                tuple(each[first : first + _NODES] for each in children)
+                for first in range(0, len(parents), _NODES)
+            ]
+        return leaves
+
     def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
         if not self.sample:
             return None
@@ -62,7 +88,7 @@ class Agent(_Policy):
         return [Piece(*piece) for piece in zip(edges[:-1], edges[1:], density, strict=True) if piece[2]]
 
 
-class WrappedAgent(_Policy):
+class WrappedAgent(Strategy):
     """Any policy, run through a frozen copy of its wrappers, with its recurrent state if it has one."""
 
     query_cost = 200
@@ -70,7 +96,11 @@ class WrappedAgent(_Policy):
     def __init__(self, name: str, policy: Any, wrappers: Wrappers) -> None:
         self._has_predict = hasattr(policy, "predict")
         self._predict = policy.predict if self._has_predict else policy
-        super().__init__(name, wrappers.base.rules, self._predict, False, wrappers.has_own_masks)
+        self._masked, base = takes_masks(self._predict), wrappers.base
+        super().__init__(name, base.problem, PUBLIC)
+        if isinstance(base, SearchEnv):
+            self.description = _describe(base.rules, self._predict, own_masks=wrappers.has_own_masks)
+            self.planned_queries = base.rules.queries
         self._rig = wrappers.frozen()
 
     def play(self, ask: Ask, coins: Coins) -> float:
@@ -105,11 +135,14 @@ def as_strategy(model: Any, env: Any = None, sample: bool = False, name: str | N
     if isinstance(policy, BasePolicy):
         policy = snapshot(policy)
     name = name or str(getattr(model, "__name__", type(model).__name__))
-    if is_readable(policy) and not wrappers.opaque:
+    if isinstance(base := wrappers.base, PublicSearch):
+        if sample or len(base.problems) > 1:
+            raise PrivgymError("on the public environment, a strategy is the greedy mode on one problem")
+        if not wrappers.opaque and (is_readable(policy) or not hasattr(policy, "predict")):
+            return public_agent(policy, base.problem, base.budgets[0], name, snapshot(wrappers.normalizer))
+    elif is_readable(policy) and not wrappers.opaque:
         exploration = getattr(model, "exploration_rate", 0.0)
-        return Agent(
-            name, Actor(policy, wrappers.base.rules, exploration, snapshot(wrappers.normalizer)), sample
-        )
+        return Agent(name, Actor(policy, base.rules, exploration, snapshot(wrappers.normalizer)), sample)
     if sample:
         raise PrivgymError(
             f"cannot audit the sampled mode of this policy: {why_unreadable(policy, wrappers)}"

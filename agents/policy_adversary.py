@@ -10,10 +10,11 @@ from torch import nn
 
 from privgym.agents.learned import LearnedAdversary, Loss, padded
 from privgym.core.adversary import PastEpisode
+from privgym.core.batch import Observations
 from privgym.core.numbers import Floats
 from privgym.core.posterior import Posterior
 from privgym.core.problem import Problem
-from privgym.core.rules import MOST_CELLS, GridRules, Observations, cut
+from privgym.core.rules import MOST_CELLS, GridRules, cut
 
 _WIDTH = 128
 _STEPS = 64  # Later steps look alike to the network.

@@ -1,7 +1,7 @@
 """Everything that decides a training run."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, replace
 from importlib import resources
 from typing import Any
 
@@ -11,9 +11,14 @@ from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Number, read_whole
 from privgym.core.problem import Problem
 from privgym.core.rules import GridRules, RealRules
-from privgym.envs import IDS, SearchEnv, make_bare
+from privgym.envs import IDS, make_bare, make_search
+from privgym.envs.single import BatchEnv
 
 MOST_TRAINED_QUERIES = 128
+
+
+def _table() -> Any:
+    return json.loads(resources.files("privgym.agents").joinpath("hyperparameters.json").read_bytes())
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,7 @@ class Settings:
     env_id: str
     arguments: dict[str, Any]
     """The environment's arguments, but for the adversary."""
-    adversary: str
+    adversary: str | None
     seed: int
     hyperparameters: dict[str, Any] = field(repr=False)
 
@@ -51,15 +56,9 @@ class Settings:
         adversary = PolicyAdversary.name if adversary == "learned" else adversary
         if adversary not in NAMES:
             fixed_adversary(adversary, problem)
-        table = json.loads(resources.files("privgym.agents").joinpath("hyperparameters.json").read_bytes())
-        defaults = table["all"] | table[env] | (table["learned"] if adversary in LEARNED else {})
-        if unknown := set(hyperparameters or ()) - set(defaults):
-            raise PrivgymError(
-                f"unknown hyperparameters {sorted(unknown)}: choose from {', '.join(defaults)}"
-            )
 
         given = {"queries": queries, "mask": mask, "resolution": resolution, "penalty": penalty}
-        made = make_bare(env, **problem.to_json(), **{k: v for k, v in given.items() if v is not None})
+        made = make_search(env, **problem.to_json(), **{k: v for k, v in given.items() if v is not None})
         rules = made.rules
         if rules.queries > MOST_TRAINED_QUERIES:
             raise PrivgymError(f"training takes at most {MOST_TRAINED_QUERIES} queries, not {rules.queries}")
@@ -68,10 +67,68 @@ class Settings:
             arguments["mask"] = rules.mask
         if isinstance(rules, RealRules):
             arguments["resolution"] = str(rules.resolution or 0)
-        seed = read_whole("seed", seed, least=0)
-        return cls(IDS[env], arguments, adversary, seed, defaults | (hyperparameters or {}))
+        return cls._of(env, arguments, adversary, seed, hyperparameters)
 
-    def make_env(self) -> SearchEnv:
+    @classmethod
+    def for_public(
+        cls,
+        problem: Problem | None,
+        seed: int = 0,
+        hyperparameters: dict[str, Any] | None = None,
+        **arguments: Any,
+    ) -> "Settings":
+        """A run on the public environment, made with `arguments`. With no problem, it trains across many."""
+        arguments |= problem.to_json() if problem else {}
+        make_bare("public", **arguments)
+        return cls._of("public", arguments, None, seed, hyperparameters)
+
+    @classmethod
+    def for_budget(
+        cls, seed: int = 0, hyperparameters: dict[str, Any] | None = None, **arguments: Any
+    ) -> "Settings":
+        """A run on the budget environment, made with `arguments`."""
+        make_bare("budget", **arguments)
+        return cls._of("budget", json.loads(json.dumps(arguments, default=str)), None, seed, hyperparameters)
+
+    @classmethod
+    def _of(
+        cls,
+        env: str,
+        arguments: dict[str, Any],
+        adversary: str | None,
+        seed: int,
+        chosen: dict[str, Any] | None,
+    ) -> "Settings":
+        table, made = _table(), cls(IDS[env], arguments, adversary, read_whole("seed", seed, least=0), {})
+        defaults = table["all"] | table[made.kind] | (table["learned"] if adversary in LEARNED else {})
+        if unknown := set(chosen or ()) - set(defaults):
+            raise PrivgymError(
+                f"unknown hyperparameters {sorted(unknown)}: choose from {', '.join(defaults)}"
+            )
+        return replace(made, hyperparameters=defaults | (chosen or {}))
+
+    @property
+    def kind(self) -> str:
+        """The environment's short name, or "general" for a public run across problems."""
+        name = next(name for name, env_id in IDS.items() if env_id == self.env_id)
+        return "general" if name == "public" and "epsilon" not in self.arguments else name
+
+    @property
+    def problem(self) -> Problem | None:
+        """The one search problem that the run is for, if there is one."""
+        given = {
+            field.name: self.arguments[field.name]
+            for field in fields(Problem)
+            if field.name in self.arguments
+        }
+        return Problem(**given) if given else None
+
+    @property
+    def default_steps(self) -> int:
+        """When training ends, unless it is told otherwise. It is no setting, so a run can be continued."""
+        return int(_table()["steps"][self.kind])
+
+    def make_env(self) -> BatchEnv[Any]:
         """The run's environment, with the default adversary: naming the run's own could run a user's code."""
         return make_bare(self.env_id, **self.arguments)
 
@@ -85,6 +142,6 @@ class Settings:
         ]
 
     def _flat(self) -> dict[str, Any]:
-        fields = asdict(self)
-        flat: dict[str, Any] = fields.pop("arguments") | fields.pop("hyperparameters")
-        return flat | fields
+        rest = asdict(self)
+        flat: dict[str, Any] = rest.pop("arguments") | rest.pop("hyperparameters")
+        return flat | rest

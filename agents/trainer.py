@@ -1,9 +1,13 @@
-"""PPO and its adversary, built from a run's settings and advanced one rollout at a time."""
+"""PPO, built from a run's settings and advanced one rollout at a time."""
 
 import math
 import time
-from typing import Any
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Generic
 
+import gymnasium as gym
 import torch
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
@@ -11,18 +15,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 
 from privgym.agents import storage
-from privgym.agents.actor import Actor
-from privgym.agents.auditing import quick_audit
-from privgym.agents.exact_adversary import ExactAdversary
-from privgym.agents.history import Progress
-from privgym.agents.learned import LearnedAdversary
-from privgym.agents.opponents import LEARNED, fixed_adversary
-from privgym.agents.policies import Agent
+from privgym.agents.history import P
 from privgym.agents.settings import Settings
-from privgym.agents.vec_env import SearchVecEnv
-from privgym.core.adversary import Adversary
+from privgym.agents.vec_env import NativeVecEnv
 from privgym.core.streams import stream
-from privgym.envs import IDS
 
 
 def use_one_thread() -> None:
@@ -30,8 +26,8 @@ def use_one_thread() -> None:
     torch.set_num_threads(1)
 
 
-def _algorithm(settings: Settings) -> type[PPO] | type[MaskablePPO]:
-    return MaskablePPO if settings.env_id == IDS["discrete"] else PPO
+def _algorithm(actions: gym.Space[Any]) -> type[PPO] | type[MaskablePPO]:
+    return MaskablePPO if isinstance(actions, gym.spaces.Discrete) else PPO
 
 
 def _network(settings: Settings) -> dict[str, Any]:
@@ -40,32 +36,35 @@ def _network(settings: Settings) -> dict[str, Any]:
     return {"net_arch": chosen["layers"], "activation_fn": torch.nn.ReLU, **spread}
 
 
-def rebuild_actor(settings: Settings, weights: storage.Tensors) -> Actor:
+def rebuild_policy(settings: Settings, env: gym.Env[Any, Any], weights: storage.Tensors) -> Any:
     """A run's policy with the given weights."""
-    env = settings.make_env()
     with torch.random.fork_rng([]):
-        policy = _algorithm(settings).policy_aliases["MlpPolicy"](
+        policy = _algorithm(env.action_space).policy_aliases["MlpPolicy"](
             env.observation_space, env.action_space, lambda _: 0.0, **_network(settings)
         )
     policy.load_state_dict(weights)
-    return Actor(policy, env.rules)
+    return policy
 
 
-class Trainer:
-    """A rollout is one whole episode in each copy, with seeds of its own, so no generator need be saved."""
+class Trainer(ABC, Generic[P]):
+    """A rollout starts every copy afresh, with seeds of its own, so no generator need be saved."""
 
-    def __init__(self, settings: Settings) -> None:
+    entry: type[P]
+    """What its history holds."""
+
+    _callback: BaseCallback | None = None
+
+    @abstractmethod
+    def __init__(self, settings: Settings) -> None: ...
+
+    def _build(self, settings: Settings, rollout_steps: int, **arguments: Any) -> None:
         self._settings, chosen = settings, settings.hyperparameters
-        self.learned: LearnedAdversary | None = None
-        self._callback: BaseCallback | None = None
-        adversary = self._make_adversary()
-        self._env = SearchVecEnv(settings.env_id, chosen["copies"], adversary=adversary, **settings.arguments)
-        rules = self._env.game.rules
-        self.model = _algorithm(settings)(
+        self.env = NativeVecEnv(settings.env_id, chosen["copies"], **settings.arguments | arguments)
+        self.model = _algorithm(self.env.action_space)(
             "MlpPolicy",
-            self._env,
-            n_steps=rules.queries,
-            batch_size=math.ceil(chosen["copies"] * rules.queries / chosen["minibatches"]),
+            self._wrap(self.env),
+            n_steps=rollout_steps,
+            batch_size=math.ceil(chosen["copies"] * rollout_steps / chosen["minibatches"]),
             n_epochs=chosen["n_epochs"],
             learning_rate=chosen["learning_rate"],
             gamma=1.0,
@@ -75,35 +74,24 @@ class Trainer:
             device="cpu",
         )
         self.model.set_logger(Logger(None, []))
-        self._agent = Agent("agent", Actor(self.model.policy, rules))
 
-    def _make_adversary(self) -> Adversary:
-        settings, chosen = self._settings, self._settings.hyperparameters
-        problem = settings.make_env().problem
-        if settings.adversary == ExactAdversary.name:
-            exact = ExactAdversary(chosen["sharpness"])
-            self._callback = exact.callback()
-            return exact
-        if settings.adversary in LEARNED:
-            self.learned = LEARNED[settings.adversary](problem, settings.seed, chosen["sharpness"])
-            self._callback = self.learned.callback(chosen["copies"], chosen["adversary_updates"])
-            return self.learned
-        return fixed_adversary(settings.adversary, problem)
+    def _wrap(self, env: NativeVecEnv) -> Any:
+        return env
 
     def _seed(self, purpose: str, index: int) -> int:
         return int(stream(purpose, self._settings.seed, index).integers(2**32))
 
-    def rollout(self, history: list[Progress]) -> Progress:
-        """Collect, update both sides, and audit."""
+    def rollout(self, history: list[P]) -> P:
+        """Collect, update, and judge the policy."""
         started, model = time.monotonic(), self.model
         steps, seconds = (history[-1].steps, history[-1].seconds) if history else (0, 0.0)
         model.set_random_seed(self._seed("rollout", len(history)))
-        self._anneal(steps)
+        self._prepare(history, steps)
         model.learn(1, callback=self._callback)
-        found, success = quick_audit(self._agent), float(self._env.finished.success.mean())
-        return Progress.of(found, steps + model.num_timesteps, seconds + time.monotonic() - started, success)
+        entry = self._judge(history, steps + model.num_timesteps)
+        return replace(entry, seconds=seconds + time.monotonic() - started)
 
-    def _anneal(self, steps: int) -> None:
+    def _prepare(self, history: list[P], steps: int) -> None:
         """Lower the entropy bonus through each cycle, and soften the policy when a new cycle starts.
 
         A lone deviation from a private pattern gives the target away, so a policy that has settled on a
@@ -114,17 +102,28 @@ class Trainer:
         cycle, into = divmod(steps, chosen["cycle_steps"])
         first, last = chosen["entropy_bonus"]
         self.model.ent_coef = first + (last - first) * into / chosen["cycle_steps"]
+        if "last_learning_rate" in chosen:
+            rate = chosen["learning_rate"]
+            rate += (chosen["last_learning_rate"] - rate) * into / chosen["cycle_steps"]
+            self.model.lr_schedule = lambda _: rate
         if cycle and into < self.model.n_steps * self.model.n_envs:
             for weights in policy.action_net.parameters():
                 weights.data *= chosen["softening"]
 
+    @abstractmethod
+    def _judge(self, history: list[P], steps: int) -> P:
+        """The entry for the policy as it is now, but for its seconds."""
+
+    def finished(self, history: list[P]) -> bool:
+        """Whether more steps would be of no use."""
+        return history[-1].passed
+
     def state(self) -> tuple[storage.Tensors, dict[str, Any]]:
-        """Both sides' weights and optimisers."""
-        policy = self.model.policy
-        tensors, record = self.learned.state() if self.learned else ({}, None)
-        return storage.training_state(policy, policy.optimizer, "learner") | tensors, {"adversary": record}
+        """The weights and optimisers."""
+        return storage.training_state(self.model.policy, self.model.policy.optimizer, "learner"), {}
 
     def restore(self, tensors: storage.Tensors, record: dict[str, Any]) -> None:
         storage.restore_training(self.model.policy, self.model.policy.optimizer, "learner", tensors)
-        if self.learned:
-            self.learned.restore(tensors, record["adversary"])
+
+    def save_others(self, folder: Path) -> None:
+        """Write what the run folder keeps beside the policy and the checkpoint."""

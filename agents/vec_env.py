@@ -1,4 +1,4 @@
-"""Many copies of a search environment in one batch, for Stable-Baselines3."""
+"""Many copies of an environment in one batch, for Stable-Baselines3."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,14 +8,11 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
-from privgym.core.adversary import PastEpisode
+from privgym.core.batch import Actions, Observations
 from privgym.core.errors import PrivgymError
-from privgym.core.game import Episodes
-from privgym.core.numbers import read_whole
-from privgym.core.rules import Actions, Observations
+from privgym.core.numbers import Floats, read_whole
 from privgym.core.streams import stream
 from privgym.envs import make_bare
-from privgym.envs.search import describe
 
 
 class OneEnvVecEnv(VecEnv):
@@ -46,22 +43,21 @@ class OneEnvVecEnv(VecEnv):
         return [False for _ in self._get_indices(indices)]
 
 
-class SearchVecEnv(OneEnvVecEnv):
-    """`copies` episodes of `gym.make(env_id, **arguments)` that move in step.
+class NativeVecEnv(OneEnvVecEnv):
+    """`copies` episodes of `gym.make(env_id, **arguments)` in one compiled batch.
 
-    The adversary sees them as one batch, which makes training against the exact adversary several times
-    faster than with `make_vec_env`. As Stable-Baselines3 expects, the last step also resets.
+    As Stable-Baselines3 expects, an episode's last step also resets it. Only that step has an `info`.
     """
 
-    finished: Episodes
-    """The latest episodes that ended."""
+    endings: dict[str, Floats]
+    """The last `info` of the episodes that ended latest."""
 
     def __init__(self, env_id: str, copies: int = 256, seed: int | None = None, **arguments: Any) -> None:
         env = make_bare(env_id, **arguments)
         if env.render_mode:
-            raise PrivgymError("SearchVecEnv does not render: use gym.make for a render_mode")
+            raise PrivgymError("NativeVecEnv does not render: use gym.make for a render_mode")
         super().__init__(env, read_whole("copies", copies, least=1))
-        self.game = env.game
+        self.batch = env.batch(self.num_envs)
         self.seed(seed)
         self.reset()
 
@@ -71,35 +67,39 @@ class SearchVecEnv(OneEnvVecEnv):
         return [seed] * self.num_envs
 
     def reset(self) -> Observations:
-        self._targets = self._random.random(self.num_envs)
-        self._episodes = Episodes(self.game, self.num_envs)
-        self._returns = np.zeros(self.num_envs)
-        return self._episodes.observe()
+        self.batch.restart(np.ones(self.num_envs, np.bool_), self._random)
+        self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, np.int64)
+        observations: Observations = self.batch.observe()
+        return observations
 
     def step_wait(self) -> VecEnvStepReturn:
-        episodes = self._episodes
-        queries = episodes.read(self._actions)
-        rewards = episodes.advance(queries, self._targets >= queries)
-        observations, infos = episodes.observe(), describe(episodes)
+        batch = self.batch
+        rewards = batch.step(self._actions)
+        observations, ended = batch.observe(), batch.over.copy()
         self._returns += rewards
-        if episodes.over:
-            for info, observation, total in zip(infos, observations, self._returns.tolist(), strict=True):
-                info["terminal_observation"] = observation
-                info["episode"] = {"r": total, "l": self.game.rules.queries}
-            self.finished, self._revealed = episodes, self._targets
-            observations = self.reset()
-        return observations, rewards.astype(np.float32), np.full(self.num_envs, episodes.over), infos
+        self._lengths += 1
+        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        if len(index := ended.nonzero()[0]):
+            figures = batch.info()[:, index]
+            self.endings = dict(zip(batch.figures, figures, strict=True))
+            totals = zip(self._returns[index].tolist(), self._lengths[index].tolist(), strict=True)
+            for at, row, (total, length) in zip(index.tolist(), figures.T.tolist(), totals, strict=True):
+                info = infos[at] = dict(zip(batch.figures, row))  # noqa: B905
+                info["terminal_observation"], info["episode"] = observations[at], {"r": total, "l": length}
+            self._returns[index] = self._lengths[index] = 0
+            batch.restart(ended, self._random)
+            observations = batch.observe()
+        return observations, rewards.astype(np.float32), ended, infos
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        if attr_name != "last_episode" or not hasattr(self, "finished"):
-            return super().get_attr(attr_name, indices)
-        transcripts, targets = self.finished.transcripts.tolist(), self._revealed.tolist()
-        return [PastEpisode(tuple(transcripts[i]), targets[i]) for i in self._get_indices(indices)]
+        if attr_name == "last_episode":
+            return [self.batch.last_episode(index) for index in self._get_indices(indices)]
+        return super().get_attr(attr_name, indices)
 
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
-        masks = self.game.rules.masks(self._episodes.transcripts) if method_name == "action_masks" else None
+        masks = self.batch.masks() if method_name == "action_masks" else None
         if masks is None:
-            raise PrivgymError(f"SearchVecEnv cannot call {method_name} on its copies")
-        return [masks[index] for index in self._get_indices(indices)]
+            raise PrivgymError(f"NativeVecEnv cannot call {method_name} on its copies")
+        return list(masks if indices is None else masks[list(self._get_indices(indices))])

@@ -15,6 +15,7 @@ from privgym.agents.vec_env import OneEnvVecEnv
 from privgym.core.adversary import Adversary, FunctionAdversary
 from privgym.core.errors import PrivgymError
 from privgym.core.strategy import Ask
+from privgym.envs.public import PublicSearch
 from privgym.envs.search import ContinuousSearch, DiscreteSearch, SearchEnv
 
 T = TypeVar("T")
@@ -64,7 +65,7 @@ class Wrappers:
         while isinstance(env, gym.Wrapper):
             self.inner[:0] = [] if type(env) in _RECORDERS and _acts_as(env, type(env)) else [env]
             env = env.env
-        if not isinstance(env, SearchEnv):
+        if not isinstance(env, SearchEnv | PublicSearch):
             raise PrivgymError(
                 f"expected a privgym search environment, alone or in a Stable-Baselines3 VecEnv, not {env}"
             )
@@ -73,7 +74,7 @@ class Wrappers:
     @property
     def opaque(self) -> list[str]:
         """The names of the layers whose effect on the policy only running them can tell."""
-        base = [] if _acts_as(self.base, DiscreteSearch, ContinuousSearch) else [self.base]
+        base = [] if _acts_as(self.base, DiscreteSearch, ContinuousSearch, PublicSearch) else [self.base]
         inner = [
             each for each in self.inner if not _acts_as(each, gym.RewardWrapper, gym.wrappers.NormalizeReward)
         ]
@@ -94,20 +95,21 @@ class Wrappers:
         masks = outermost.get_wrapper_attr("action_masks")
         return getattr(masks, "__func__", None) is not DiscreteSearch.action_masks
 
-    def check_adversary(self, adversary: Adversary) -> None:
+    def check_adversary(self, adversary: Adversary) -> SearchEnv:
         """Fail unless the environment plays against this very object, which a callback is about to update."""
-        if self.base.game.adversary is not adversary:
+        if not isinstance(self.base, SearchEnv) or self.base.game.adversary is not adversary:
             raise PrivgymError(
                 "the model's environment does not have this adversary: make it with adversary=<this object>, "
-                "in this process (SearchVecEnv or DummyVecEnv, not SubprocVecEnv)"
+                "in this process (NativeVecEnv or DummyVecEnv, not SubprocVecEnv)"
             )
+        return self.base
 
     def frozen(self) -> "Rig":
         """A copy of all this, with running statistics frozen, that takes its responses from an oracle.
 
         The rewards stay as they are, since a wrapper may show them to the policy.
         """
-        adversary = self.base.game.adversary
+        adversary = self.base.game.adversary if isinstance(self.base, SearchEnv) else None
         fixed = adversary if isinstance(adversary, FunctionAdversary) else snapshot(adversary)
         base = copy.deepcopy(self.base, {id(adversary): fixed})
         socket = _Socket(base)

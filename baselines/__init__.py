@@ -1,7 +1,21 @@
-"""Scripted strategies, scripted adversaries and bounds."""
+"""Scripted strategies, adversaries and allocators; bounds; solvers; and the BPMiner estimators."""
 
-from privgym.baselines import bounds
+from collections.abc import Callable
+
+from privgym.baselines import bounds, strategies
 from privgym.baselines.adversaries import ADVERSARIES, load_adversary
-from privgym.baselines.strategies import STRATEGIES
+from privgym.baselines.optimum import least_leak
+from privgym.baselines.planner import planned
+from privgym.core.problem import Problem
+from privgym.core.strategy import Strategy
 
-__all__ = ["ADVERSARIES", "STRATEGIES", "bounds", "load_adversary"]
+STRATEGIES: dict[str, Callable[[Problem], Strategy]] = {
+    "bisection": strategies.Bisection,
+    "replicated-bisection": strategies.ReplicatedBisection,
+    "two-phase": strategies.TwoPhase,
+    "opportunistic": strategies.OpportunisticBisection,
+    "dense": strategies.Dense,
+    "planned": planned,
+}
+
+__all__ = ["ADVERSARIES", "STRATEGIES", "bounds", "least_leak", "load_adversary", "planned"]

@@ -4,11 +4,13 @@ import re
 
 import numpy as np
 
-from privgym.core.adversary import Adversary, FunctionAdversary, Guess, query_cells
+from privgym.core.adversary import Adversary, FunctionAdversary, Guess, query_cell, query_cells
+from privgym.core.compiling import compiled
 from privgym.core.errors import PrivgymError
 from privgym.core.importing import import_function
 from privgym.core.numbers import SLACK, Floats
 from privgym.core.problem import Problem
+from privgym.core.windows import overlap
 
 
 class Prior(Adversary):
@@ -31,16 +33,40 @@ class LastQuery(Adversary):
         return Guess.at(transcripts[:, -1], problem)
 
 
+@compiled
+def _proportional(steps: Floats, skipped: int, low: Floats, high: Floats, width: float, sums: Floats) -> None:
+    """The success of `Proportional.guess`, without its arrays. `steps` has a row for each step."""
+    shared, counts = sums[0], sums[1]
+    for step in range(skipped, len(steps)):
+        for at in range(len(low)):
+            start, weight = query_cell(steps[step, at], width)
+            shared[at] += weight * overlap(start, width, low[at], high[at])
+            counts[at] += weight
+    for at in range(len(low)):
+        blind = overlap(0.5 - width / 2, width, low[at], high[at])
+        shared[at] = (shared[at] if counts[at] else blind) / (max(counts[at], 1.0) * (high[at] - low[at]))
+
+
 class Proportional(Adversary):
     """Xu (2018), Definition 5.5: draw a δ-cell in proportion to the queries in it."""
 
     name = "proportional"
 
+    def _skipped(self, problem: Problem) -> int:
+        return 0
+
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
-        cells, prior = query_cells(transcripts, problem), Prior().guess(transcripts, problem)
+        cells = query_cells(transcripts[:, self._skipped(problem) :], problem)
+        prior = Prior().guess(transcripts, problem)
         weights = np.hstack([cells.weights, ~cells.weights.any(axis=1, keepdims=True)])
         starts = np.hstack([cells.starts, prior.starts])
         return Guess(starts, weights / weights.sum(axis=1, keepdims=True), cells.width)
+
+    def success(self, transcripts: Floats, low: Floats, high: Floats, problem: Problem) -> Floats:
+        sums = np.zeros((2, len(low)))
+        _proportional(transcripts.T, self._skipped(problem), low, high, problem.window, sums)
+        chances: Floats = sums[0]
+        return chances
 
 
 class TruncatedProportional(Proportional):
@@ -48,8 +74,24 @@ class TruncatedProportional(Proportional):
 
     name = "truncated-proportional"
 
-    def guess(self, transcripts: Floats, problem: Problem) -> Guess:
-        return super().guess(transcripts[:, problem.open_rounds :], problem)
+    def _skipped(self, problem: Problem) -> int:
+        return problem.open_rounds
+
+
+@compiled
+def _densest(transcripts: Floats, ordered: Floats, width: float, out: Floats) -> None:
+    """`ordered` has each transcript in ascending order."""
+    for at in range(len(out)):
+        row, most, end, latest = ordered[at], 0, 0, 0
+        for first in range(len(row)):
+            while end < len(row) and row[end] < row[first] + width:
+                end += 1
+            if end - first >= most:
+                step = len(row) - 1
+                while not row[first] <= transcripts[at, step] <= row[first] + width:
+                    step -= 1
+                most, latest = end - first, step if end - first > most else max(latest, step)
+        out[at] = transcripts[at, latest]
 
 
 class DensestWindow(Adversary):
@@ -60,14 +102,8 @@ class DensestWindow(Adversary):
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
         if not transcripts.shape[1]:
             return Prior().guess(transcripts, problem)
-        width = float(problem.delta) - SLACK
-        points = np.empty(len(transcripts))
-        for row, queries in enumerate(transcripts):
-            ordered = np.sort(queries)
-            counts = np.searchsorted(ordered, ordered + width) - np.arange(len(ordered))
-            starts = ordered[counts == counts.max()]
-            nearest = np.searchsorted(starts, queries, side="right") - 1
-            points[row] = queries[(nearest >= 0) & (queries <= starts[nearest] + width)][-1]
+        points, rows = np.empty(len(transcripts)), np.array(transcripts, order="C")
+        _densest(rows, np.sort(rows), problem.window - SLACK, points)
         return Guess.at(points, problem)
 
 

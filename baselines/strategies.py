@@ -1,8 +1,8 @@
-"""The scripted strategies. Each computes its queries from integers, so low bits give nothing away."""
+"""The published strategies. Each computes its queries from integers, so low bits give nothing away."""
 
-import math
 from collections.abc import Callable
 
+from privgym.baselines.combs import Comb, Teeth, halvings
 from privgym.core.coins import Coins
 from privgym.core.numbers import ceil_log2
 from privgym.core.problem import Problem
@@ -18,40 +18,22 @@ def _bisect(above: Callable[[int], bool], low: int, width: int, rounds: int) -> 
     return low
 
 
-class Bisection(Strategy):
+class Bisection(Comb):
     """Halve the bracket: the fewest queries, and no privacy."""
 
     def __init__(self, problem: Problem) -> None:
-        super().__init__("bisection", problem)
-        self.planned_queries = problem.bisections
-
-    def play(self, ask: Ask, coins: Coins) -> float:
-        rounds = self.problem.bisections
-        cells = 1 << rounds
-        return (_bisect(lambda point: ask(point / cells), 0, cells, rounds) + 0.5) / cells
+        rounds = problem.bisections
+        super().__init__("bisection", problem, 1 << rounds, halvings(1 << rounds, rounds), rounds)
 
 
-class _Replicated(Strategy):
+class _Replicated(Comb):
     """Bisect in the open, split what is left into L parts, and run the same bisection in all of them."""
 
-    planned_queries: int
-
     def __init__(self, name: str, problem: Problem, open_rounds: int) -> None:
-        super().__init__(name, problem)
-        self._open_rounds, self._rounds = open_rounds, problem.rounds - open_rounds
-        self.planned_queries = open_rounds + problem.level - 1 + problem.level * self._rounds
-
-    def play(self, ask: Ask, coins: Coins) -> float:
-        width = 1 << self._rounds
-        cells = self.problem.level * width << self._open_rounds
-        low = _bisect(lambda point: ask(point / cells), 0, cells, self._open_rounds)
-        starts = range(low, low + self.problem.level * width, width)
-        part = sum(ask(start / cells) for start in starts[1:])
-
-        def ask_everywhere(offset: int) -> bool:
-            return [ask((start + offset) / cells) for start in starts][part]
-
-        return (starts[part] + _bisect(ask_everywhere, 0, width, self._rounds) + 0.5) / cells
+        level, rounds = problem.level, problem.rounds - open_rounds
+        part, units = 1 << rounds, level << problem.rounds
+        plan = halvings(units, open_rounds, Teeth(range(part, level * part, part), halvings(part, rounds)))
+        super().__init__(name, problem, units, plan, open_rounds + level - 1 + level * rounds)
 
 
 class ReplicatedBisection(_Replicated):
@@ -99,25 +81,9 @@ class OpportunisticBisection(Strategy):
         return (2 * index * part + guess) / (2 * units)
 
 
-class Dense(Strategy):
+class Dense(Comb):
     """Ask every multiple of ε. The transcript never changes, so the leak is δ."""
 
-    planned_queries: int
-
     def __init__(self, problem: Problem) -> None:
-        super().__init__("dense", problem)
-        self.planned_queries = math.ceil(1 / problem.epsilon) - 1
-
-    def play(self, ask: Ask, coins: Coins) -> float:
-        top, bottom = self.problem.epsilon.as_integer_ratio()
-        cell = sum(ask(index * top / bottom) for index in range(1, self.planned_queries + 1))
-        return (cell * top + min((cell + 1) * top, bottom)) / (2 * bottom)
-
-
-STRATEGIES: dict[str, Callable[[Problem], Strategy]] = {
-    "bisection": Bisection,
-    "replicated-bisection": ReplicatedBisection,
-    "two-phase": TwoPhase,
-    "opportunistic": OpportunisticBisection,
-    "dense": Dense,
-}
+        top, bottom = problem.epsilon.as_integer_ratio()
+        super().__init__("dense", problem, bottom, Teeth(range(top, bottom, top), None), (bottom - 1) // top)

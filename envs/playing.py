@@ -43,7 +43,7 @@ def play(
         action = base.rules.action_for(query)
         _, reward, _, _, info = env.step(action if action.dtype.kind == "i" else action.reshape(1))
         rewards.append(float(reward))
-        return base.responses[-1]
+        return bool(base.episode.responses[-1][0])
 
     run = strategy.run(step, seed)
     while len(rewards) < base.rules.queries:

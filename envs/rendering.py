@@ -1,5 +1,6 @@
 """One episode as text or as a picture. Both show the target, so they are for people, never for agents."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -22,8 +23,24 @@ def add_legend(figure: "Figure", **placement: Any) -> None:
         text.set_parse_math(False)
 
 
+class View(ABC):
+    """An episode so far, in each render mode."""
+
+    @abstractmethod
+    def text(self) -> str: ...
+
+    @abstractmethod
+    def figure(self, title: str = "") -> "Figure": ...
+
+    def pixels(self) -> NDArray[np.uint8]:
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+        pixels, (width, height) = FigureCanvasAgg(self.figure()).print_to_buffer()  # type: ignore[no-untyped-call]
+        return np.frombuffer(pixels, np.uint8).reshape(height, width, 4)[..., :3].copy()
+
+
 @dataclass(frozen=True)
-class Scene:
+class Scene(View):
     """An episode of `length` queries, so far. `guess` is the adversary's, for this transcript alone."""
 
     problem: Problem
@@ -67,7 +84,7 @@ class Scene:
         if self.target is not None:
             lines.append(line("target", (0, 0), "", self.target, f"X = {self.target:.6g}"))
         for start, chance in self._windows()[:1]:
-            end = start + float(self.problem.delta)
+            end = start + self.problem.window
             note = f"[{start:.4g}, {end:.4g}) with chance {chance:.2g} ({self.adversary})"
             lines.append(line("guess", (start, end), "#", None, note))
         return "\n".join(lines) + "\n"
@@ -84,7 +101,7 @@ class Scene:
             high, np.arange(len(high) + 1) - 0.5, baseline=low, fill=True, color="#bcd6ec",
             label="learner's bracket",
         )  # fmt: skip
-        windows, width = self._windows(), float(self.problem.delta)
+        windows, width = self._windows(), self.problem.window
         for rank, (start, chance) in enumerate(windows[:_COLUMNS]):
             label = None if rank else f"guess of the {self.adversary} adversary"
             axes.axhspan(start, start + width, color="#e69f00", alpha=0.1 + 0.4 * chance, lw=0, label=label)
@@ -101,9 +118,3 @@ class Scene:
         axes.set_title(f"{title}\n{self.problem}".strip(), parse_math=False)
         add_legend(figure, loc="outside lower center", ncols=3)
         return figure
-
-    def pixels(self) -> NDArray[np.uint8]:
-        from matplotlib.backends.backend_agg import FigureCanvasAgg
-
-        pixels, (width, height) = FigureCanvasAgg(self.figure()).print_to_buffer()  # type: ignore[no-untyped-call]
-        return np.frombuffer(pixels, np.uint8).reshape(height, width, 4)[..., :3].copy()

@@ -8,17 +8,15 @@ import numpy as np
 from privgym.baselines.adversaries import STRONGEST, load_adversary
 from privgym.baselines.strategies import TwoPhase
 from privgym.core.adversary import PastEpisode
-from privgym.core.errors import PrivgymError
 from privgym.core.game import Episodes, Game
-from privgym.core.numbers import Number, is_finite
+from privgym.core.numbers import Number
 from privgym.core.problem import Problem
-from privgym.core.rules import GridRules, Masks, Observations, RealRules, Rules
-from privgym.core.strategy import Ask
-from privgym.core.streams import stream
+from privgym.core.rules import GridRules, RealRules, Rules
 from privgym.envs.rendering import Scene
+from privgym.envs.single import BatchEnv, MaskedEnv
 
 
-class SearchEnv(gym.Env[Observations, Any]):
+class SearchEnv(BatchEnv[Episodes]):
     """What the search environments share.
 
     ## Description
@@ -39,84 +37,45 @@ class SearchEnv(gym.Env[Observations, Any]):
     `reset(options={"target": x})` fixes the target, and `options={"oracle": f}` takes the responses from f.
     """
 
-    metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 2}  # noqa: RUF012
-
     def __init__(
         self, rules: Rules, adversary: object, penalty: float | None, shaped: bool, render_mode: str | None
     ) -> None:
-        if render_mode not in (None, *self.metadata["render_modes"]):
-            raise PrivgymError(f"unknown render_mode {render_mode!r}: choose 'ansi' or 'rgb_array'")
         self.rules, self.problem = rules, rules.problem
         self.game = Game(
             rules, load_adversary(adversary), self.problem.level if penalty is None else penalty, shaped
         )
-        self.render_mode = render_mode
-        self.observation_space = gym.spaces.Box(0, 1, (rules.observation_size,), np.float32)
-        self.last_episode: PastEpisode | None = None
-        self._targets = stream("targets", None)
-        self._start(self._targets.random(), None)
+        super().__init__(rules.observation_size, render_mode)
 
-    def _start(self, target: float, oracle: Ask | None) -> None:
-        self._episode = Episodes(self.game, 1)
-        self._target, self._oracle = target, oracle
-        self.responses: list[bool] = []
+    def batch(self, count: int) -> Episodes:
+        return Episodes(self.game, count)
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Observations, dict[str, Any]]:
-        super().reset(seed=seed)
-        if seed is not None:  # np_random is default_rng(seed), which an agent seeded alike could read.
-            self._targets = stream("targets", seed)
-        options = options or {}
-        target = options.get("target", self._targets.random())
-        if not is_finite(target) or not 0 <= target < 1:
-            raise PrivgymError(f"the target must be a number in [0, 1), not {target!r}")
-        self._start(float(target), options.get("oracle"))
-        return self._episode.observe()[0], describe(self._episode)[0]
+    def _begin(self, options: dict[str, Any]) -> None:
+        self.episode.oracle = options.get("oracle")
 
-    def step(self, action: Any) -> tuple[Observations, float, bool, bool, dict[str, Any]]:
-        episode = self._episode
-        queries = episode.read(np.asarray(action))
-        query = float(queries[0])
-        response = bool(self._oracle(query)) if self._oracle else self._target >= query
-        if not (query < episode.high[0] if response else query > episode.low[0]):
-            raise PrivgymError(f"the oracle's response {response} to {query} fits no target in [0, 1)")
-        reward = episode.advance(queries, np.array([response]))
-        self.responses.append(response)
-        if episode.over and not self._oracle:
-            self.last_episode = PastEpisode(tuple(episode.transcripts[0].tolist()), self._target)
-        return episode.observe()[0], float(reward[0]), episode.over, False, describe(episode)[0]
+    @property
+    def last_episode(self) -> PastEpisode | None:
+        """The queries and the target of the latest episode that ended."""
+        return self.episode.last_episode(0)
 
-    def render(self) -> Any:
-        if self.render_mode is None:
-            return None
-        transcripts, adversary = self._episode.transcripts, self.game.adversary
-        scene = Scene(
+    def scene(self) -> Scene:
+        episode, adversary = self.episode, self.game.adversary
+        return Scene(
             problem=self.problem,
             length=self.rules.queries,
-            queries=tuple(transcripts[0].tolist()),
-            responses=tuple(self.responses),
-            target=None if self._oracle else self._target,
+            queries=tuple(episode.transcripts[0].tolist()),
+            responses=tuple(bool(each[0]) for each in episode.responses),
+            target=None if episode.oracle else float(episode.targets[0]),
             adversary=adversary.name,
-            guess=adversary.guess(transcripts, self.problem) if self.responses else None,
+            guess=adversary.guess(episode.transcripts, self.problem) if episode.responses else None,
         )
-        return scene.text() if self.render_mode == "ansi" else scene.pixels()
 
 
-def describe(episodes: Episodes) -> list[dict[str, Any]]:
-    """The `info` of each episode. It follows from the responses, and never holds the target."""
-    columns = np.stack([episodes.low, episodes.high, episodes.accuracy, episodes.success], axis=1)
-    return [
-        {"low": low, "high": high, "estimate": (low + high) / 2, "accuracy": hit, "adversary_success": seen}
-        for low, high, hit, seen in columns.tolist()
-    ]
-
-
-def _budget(problem: Problem, queries: int | None) -> int:
+def default_queries(problem: Problem, queries: int | None) -> int:
+    """The queries that were asked for, or else as many as two-phase needs."""
     return TwoPhase(problem).planned_queries if queries is None else queries
 
 
-class DiscreteSearch(SearchEnv):
+class DiscreteSearch(SearchEnv, MaskedEnv[Episodes]):
     """Private search on a grid of N = ⌈1/ε⌉ cells. SearchEnv has the description, rewards and end.
 
     ## Actions
@@ -145,14 +104,9 @@ class DiscreteSearch(SearchEnv):
         render_mode: str | None = None,
     ) -> None:
         problem = Problem(epsilon, delta, level)
-        rules = GridRules(problem, _budget(problem, queries), mask)
+        rules = GridRules(problem, default_queries(problem, queries), mask)
         super().__init__(rules, adversary, penalty, shaped, render_mode)
         self.action_space = gym.spaces.Discrete(rules.cells)
-
-    def action_masks(self) -> Masks:
-        """The actions on offer, under the name that MaskablePPO looks for."""
-        mask: Masks = self.rules.masks(self._episode.transcripts)[0]
-        return mask
 
 
 class ContinuousSearch(SearchEnv):
@@ -183,6 +137,6 @@ class ContinuousSearch(SearchEnv):
         render_mode: str | None = None,
     ) -> None:
         problem = Problem(epsilon, delta, level)
-        rules = RealRules(problem, _budget(problem, queries), resolution)
+        rules = RealRules(problem, default_queries(problem, queries), resolution)
         super().__init__(rules, adversary, penalty, shaped, render_mode)
         self.action_space = gym.spaces.Box(-1, 1, (1,), np.float32)

@@ -9,11 +9,11 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import parallel_to_aec
 
 from privgym.core.adversary import Adversary, Guess
+from privgym.core.batch import Observations
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats
 from privgym.core.problem import Problem
-from privgym.core.rules import Observations
-from privgym.envs import make_bare
+from privgym.envs import make_search
 
 LEARNER, ADVERSARY = "learner", "adversary"
 Seen = dict[str, Observations]
@@ -29,7 +29,7 @@ class _Seat(Adversary):
         self.start: Floats = np.zeros(0)
 
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
-        return Guess(self.start[None], np.ones((1, len(self.start))), float(problem.delta))
+        return Guess(self.start[None], np.ones((1, len(self.start))), problem.window)
 
 
 class SearchGame(ParallelEnv[str, Observations, Any]):  # type: ignore[misc]
@@ -67,7 +67,7 @@ class SearchGame(ParallelEnv[str, Observations, Any]):  # type: ignore[misc]
         if "adversary" in arguments:
             raise PrivgymError("the adversary is a player in this game, so it takes no `adversary` argument")
         self._seat = _Seat()
-        self._env = make_bare(env, adversary=self._seat, **arguments)
+        self._env = make_search(env, adversary=self._seat, **arguments)
         self.rules, self.render_mode = self._env.rules, self._env.render_mode
         self.possible_agents = [LEARNER, ADVERSARY]
         self.agents: list[str] = []
@@ -121,7 +121,7 @@ class SearchGame(ParallelEnv[str, Observations, Any]):  # type: ignore[misc]
         action = np.asarray(actions.get(player))
         if action.size != 1 or player not in actions:
             raise PrivgymError(f"expected one number as the {player}'s action, not {actions.get(player)!r}")
-        return self.rules.to_queries(action.reshape(1))
+        return self.rules.to_queries(action, 1)
 
     def _observe(self) -> tuple[Seen, Infos]:
         public = self.rules.observe(self._transcript, np.zeros(1), np.ones(1))[0]

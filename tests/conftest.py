@@ -8,6 +8,21 @@ settings.register_profile("privgym", derandomize=True, deadline=None, database=N
 settings.load_profile("privgym")
 
 
+@pytest.fixture(autouse=True)
+def own_ledger(monkeypatch, tmp_path):
+    """No test may charge the user's real ledger."""
+    monkeypatch.setattr("privgym.core.ledger.user_data_path", lambda name: tmp_path / "home" / name)
+
+
+@pytest.fixture(scope="session")
+def delays():
+    """The arrival delays of the flights table."""
+    from privgym.core import tables
+
+    with tables.flights_file() as path:
+        return tables.read_column(path, "arr_delay", tables.Dialect())
+
+
 @pytest.fixture
 def cli(capsys, monkeypatch, tmp_path):
     """Run the command in a scratch folder, and return its status, standard output and standard error."""

@@ -160,7 +160,9 @@ def test_a_sampled_audit_also_replays():
 
 
 def test_sampling_never_passes_a_strategy_that_sits_on_the_limit():
-    found = privgym.audit("two-phase", Problem("2^-32", 1 / 16, 4), samples=100)
+    found = privgym.audit(
+        "two-phase", Problem("2^-32", 1 / 16, 4), samples=100, certificate=False, effort=10**5
+    )
     assert (found.exact, found.private, found.accurate, found.passed) == (False, None, None, False)
     assert found.queries == 117 and found.leak == pytest.approx(0.25)
     assert found.leak_interval[0] < 0.25 < found.leak_interval[1]

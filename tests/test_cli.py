@@ -10,7 +10,7 @@ from privgym.figures import episode_figure, queries_figure
 
 SMALL = ("--epsilon", "2^-3", "--delta", "0.25", "--level", 2, "--steps", 50_000)
 STORED = Path(__file__).parent / "data" / "run-v1"
-BASELINES = ["bisection", "replicated-bisection", "two-phase", "opportunistic", "dense"]
+BASELINES = ["bisection", "replicated-bisection", "two-phase", "opportunistic", "dense", "planned"]
 
 
 def test_train_finds_a_private_agent_and_a_second_call_only_reports(cli):
@@ -24,7 +24,7 @@ def test_train_finds_a_private_agent_and_a_second_call_only_reports(cli):
     assert all(imread(picture).std() > 0.05 for picture in result["pictures"])
 
     status, out, _ = cli("train", *SMALL)
-    assert status == 0 and f"This run ended at {result['steps']:,} steps" in out
+    assert status == 0 and f"This run has {result['steps']:,} steps" in out
     assert json.loads(cli("train", *SMALL, "--seed", 1, "--steps", 1, "--json")[1])["run"] != result["run"]
 
 
@@ -32,7 +32,7 @@ def test_a_stored_run_is_taken_up_with_its_own_hyperparameters_and_no_other_sett
     shutil.copytree(STORED, "stored")
     command = ("train", "--epsilon", "1/16", "--delta", "1/8", "--level", 2, "--out", "stored")
     status, out, _ = cli(*command)
-    assert status == 0 and "This run ended at" in out
+    assert status == 0 and "This run has" in out
     status, _, err = cli(*command, "--queries", 6)
     assert status == 2 and "queries is 5 there and 6 here" in err
 
@@ -48,7 +48,7 @@ def test_compare_prints_only_json_even_if_the_strategy_prints(cli):
     status, out, _ = cli("compare", "mine.py:search", "two-phase", "--epsilon", "1/256", "--json")
     result = json.loads(out)
     rows = {row["strategy"]: row for row in result["rows"]}
-    assert status == 0 and len(result["rows"]) == 6 and result["bounds"]["sharper_lower"] == 18
+    assert status == 0 and len(result["rows"]) == 7 and result["bounds"]["sharper_lower"] == 18
     assert (rows["mine.py:search"]["accuracy"], rows["mine.py:search"]["leak"]) == (1 / 128, 1 / 16)
     assert rows["two-phase"].keys() >= {"queries", "accuracy", "leak", "exact", "private"}
     assert rows["two-phase"]["adversaries"].keys() == privgym.baselines.ADVERSARIES.keys()
@@ -68,16 +68,17 @@ def test_the_table_has_agents_baselines_and_bounds_and_keeps_names_as_text(cli):
 def test_a_fine_problem_is_sampled_and_marked_so(monkeypatch):
     from rich.console import Console
 
-    from privgym.tables import comparison_table
+    from privgym.commands.tables import comparison_table
 
     monkeypatch.setattr("privgym.core.sampling._SAMPLING_EFFORT", 0)
     comparison = privgym.compare(problem=privgym.Problem("2^-22", "1/4", 2))
     rows = {row["strategy"]: row for row in comparison.to_json()["rows"]}
-    assert (rows["two-phase"]["exact"], rows["two-phase"]["private"]) == (False, None)
+    assert (rows["two-phase"]["exact"], rows["opportunistic"]["exact"]) == (True, False)
     assert (rows["dense"]["queries"], rows["dense"]["private"]) == (2**22 - 1, None)
     console = Console(width=200, record=True)
     console.print(comparison_table(comparison))
-    assert "two-phase: ~ statistical" in console.export_text()
+    assert "opportunistic: ~ statistical" in (text := console.export_text())
+    assert "two-phase: exact by a certificate" in text
 
 
 def test_the_pictures_show_the_tables_numbers():

@@ -18,6 +18,7 @@ from privgym.baselines import ADVERSARIES, STRATEGIES
 IDS = [name for name in gym.registry if name.startswith("privgym/")]
 DISCRETE, CONTINUOUS = "privgym/DiscreteSearch-v0", "privgym/ContinuousSearch-v0"
 every_id = pytest.mark.parametrize("env_id", IDS)
+both_searches = pytest.mark.parametrize("env_id", [DISCRETE, CONTINUOUS])
 
 
 def episode(env, actions, **reset):
@@ -29,8 +30,13 @@ def episode(env, actions, **reset):
 
 
 def random_actions(env, seed):
+    """As many as the episode of that seed takes."""
     env.action_space.seed(seed)
-    return [env.action_space.sample() for _ in range(env.unwrapped.rules.queries)]
+    env.reset(seed=seed)
+    actions = [env.action_space.sample()]
+    while not env.step(actions[-1])[2]:
+        actions.append(env.action_space.sample())
+    return actions
 
 
 @every_id
@@ -53,7 +59,7 @@ def test_types_and_keys_hold_on_every_step(env_id):
     env = gym.make(env_id)
     observations, rewards, terminated, truncated, infos = episode(env, random_actions(env, 0), seed=0)
     assert all(env.observation_space.contains(each) for each in observations)
-    assert terminated == (False,) * 12 + (True,) and not any(truncated)
+    assert terminated == (False,) * (len(rewards) - 1) + (True,) and not any(truncated)
     assert {type(flag) for flag in terminated + truncated} == {bool}
     assert {type(reward) for reward in rewards} == {float}
     assert all(info.keys() == infos[0].keys() for info in infos)
@@ -83,17 +89,17 @@ def test_a_copy_goes_on_alike(env_id, clone):
     env.step(first)
     twin = clone(env)
     assert [twin.step(action)[1:] for action in rest] == [env.step(action)[1:] for action in rest]
-    assert episode(twin, rest)[1] == episode(env, rest)[1]
+    assert (episode(twin, [first])[0] == episode(env, [first])[0]).all()
 
 
-@every_id
+@both_searches
 def test_the_spec_is_plain_json(env_id):
     spec = gym.make(env_id, epsilon="1/100", delta=0.05, adversary="prior").spec
     assert json.loads(spec.to_json())["kwargs"]["epsilon"] == "1/100"
     assert gym.make(type(spec).from_json(spec.to_json())).unwrapped.problem == Problem(0.01, 0.05, 4)
 
 
-@every_id
+@both_searches
 def test_an_agent_seeded_alike_cannot_read_the_target(env_id):
     env, bisection = gym.make(env_id), load_strategy("bisection", Problem())
     targets, draws = [], []
@@ -105,7 +111,7 @@ def test_an_agent_seeded_alike_cannot_read_the_target(env_id):
     assert np.histogram(targets, 3, (0, 1))[0].min() > 30
 
 
-@every_id
+@both_searches
 @given(seed=st.integers(0, 1000), adversary=st.sampled_from(list(ADVERSARIES)))
 def test_the_target_shows_only_through_the_responses_and_shaping_keeps_the_total(env_id, seed, adversary):
     env, sparse = (gym.make(env_id, adversary=adversary, shaped=shaped) for shaped in (True, False))
@@ -118,7 +124,7 @@ def test_the_target_shows_only_through_the_responses_and_shaping_keeps_the_total
     assert not any(paid[:-1]) and paid[-1] == pytest.approx(sum(rewards))
 
 
-@every_id
+@both_searches
 @pytest.mark.parametrize("adversary", ADVERSARIES)
 def test_the_mean_return_is_bits_minus_the_penalty_on_the_audited_success(env_id, adversary):
     env, strategy = gym.make(env_id, adversary=adversary, penalty=3), load_strategy("two-phase", Problem())
@@ -214,10 +220,11 @@ def test_bad_arguments_are_named(env_id, arguments, cause):
 )
 def test_a_bad_action_is_refused_and_costs_no_query(env_id, action):
     env = gym.make(env_id).unwrapped
+    actions = random_actions(env, 0)
     env.reset(seed=0)
     with pytest.raises(PrivgymError):
         env.step(action)
-    assert [env.step(each)[2] for each in random_actions(env, 0)] == [False] * 12 + [True]
+    assert [env.step(each)[2] for each in actions] == [False] * 12 + [True]
 
 
 def test_an_oracle_that_contradicts_itself_is_refused():
@@ -237,7 +244,7 @@ def test_text_shows_queries_bracket_target_and_guess():
     ]
 
 
-@every_id
+@both_searches
 def test_the_picture_moves_with_the_target(env_id):
     env, heights = gym.make(env_id, render_mode="rgb_array"), []
     for target in (0.2, 0.8):

@@ -15,8 +15,8 @@ import privgym
 from privgym import PrivgymError, Problem, StorageError, load_strategy
 from privgym.agents import (
     AuditCallback,
+    NativeVecEnv,
     PolicyAdversary,
-    SearchVecEnv,
     SequenceAdversary,
     Settings,
     attack,
@@ -176,7 +176,7 @@ def test_the_callback_feeds_finished_episodes_under_any_algorithm_and_wrapper(al
 @both_kinds
 def test_the_callback_teaches_the_adversary_and_the_plot_shows_it(kind):
     adversary, audits = kind(SMALL, seed=0), AuditCallback(every=1, stop=False)
-    env = SearchVecEnv(DISCRETE, 128, adversary=adversary, **SMALL.to_json())
+    env = NativeVecEnv(DISCRETE, 128, adversary=adversary, **SMALL.to_json())
     model = PPO("MlpPolicy", env, n_steps=5, batch_size=640, n_epochs=1, learning_rate=0.0, seed=0)
     model.policy.action_net.weight.data *= 1e6  # A fixed, all but deterministic learner.
     model.learn(640 * 12, callback=[adversary.callback(128, 12), audits])

@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecMo
 
 import privgym
 from privgym import PrivgymError, Problem, StrategyError, from_policy
-from privgym.agents import AuditCallback, ExactAdversary, SearchVecEnv
+from privgym.agents import AuditCallback, ExactAdversary, NativeVecEnv
 from privgym.agents.auditing import quick_audit
 from privgym.core.posterior import Posterior
 from privgym.envs import DiscreteSearch
@@ -160,7 +160,7 @@ def test_a_model_is_not_audited_without_its_wrappers():
     bare = gym.make(DISCRETE, **SMALL)
     for wrap, cause in ((VecNormalize, "VecNormalize"), (lambda env: VecFrameStack(env, 2), "shape")):
         with pytest.raises(PrivgymError, match=cause):
-            from_policy(make_model(PPO, wrap(SearchVecEnv(DISCRETE, 2, **SMALL))), bare)
+            from_policy(make_model(PPO, wrap(NativeVecEnv(DISCRETE, 2, **SMALL))), bare)
 
 
 def test_environments_in_subprocesses_can_be_audited_but_not_watched():
@@ -210,7 +210,7 @@ def test_the_exact_posterior_agrees_with_the_models_own_sampling(algorithm, env_
         algorithm, gym.make(env_id, **arguments, adversary=adversary), 40, adversary.callback()
     )
     model.exploration_rate = 0.5
-    env, copies = SearchVecEnv(env_id, 60_000, seed=0, adversary="prior", **arguments), 60_000
+    env, copies = NativeVecEnv(env_id, 60_000, seed=0, adversary="prior", **arguments), 60_000
     observations = env.reset()
     for _ in range(3):
         masks = {"action_masks": np.stack(env.env_method("action_masks"))} if algorithm is MaskablePPO else {}
@@ -220,13 +220,13 @@ def test_the_exact_posterior_agrees_with_the_models_own_sampling(algorithm, env_
         else:
             actions = model.predict(observations, **masks)[0]
         observations = env.step(actions)[0]
-    ended = env.finished
+    asked = [episode.queries for episode in env.get_attr("last_episode")]
     strategy = from_policy(model, sample=True)
-    transcripts, index, counts = np.unique(ended.transcripts, axis=0, return_inverse=True, return_counts=True)
+    transcripts, index, counts = np.unique(asked, axis=0, return_inverse=True, return_counts=True)
     edges, density = Posterior(strategy.actor)(transcripts)
     masses, strongest = density * np.diff(edges), 0.0
     for row in np.flatnonzero(counts > 1000):
-        seen = np.histogram((ended.low + ended.high)[index == row] / 2, edges[row])[0] / counts[row]
+        seen = np.histogram(env.endings["estimate"][index == row], edges[row])[0] / counts[row]
         assert seen == pytest.approx(masses[row], abs=2.2 / counts[row] ** 0.5)
         strongest = max(strongest, abs(seen - np.diff(edges[row])).max())
     assert strongest > 0.04  # The prior would not have passed.
@@ -238,7 +238,7 @@ def test_the_exact_posterior_agrees_with_the_models_own_sampling(algorithm, env_
 
 def test_the_exact_adversary_sees_a_leak_that_scripted_ones_miss():
     adversary = ExactAdversary(sharpness=1000)
-    env = SearchVecEnv(DISCRETE, 2000, seed=0, adversary=adversary, **SMALL)
+    env = NativeVecEnv(DISCRETE, 2000, seed=0, adversary=adversary, **SMALL)
     model = MaskablePPO("MlpPolicy", env, seed=0, n_steps=5, batch_size=100)
     model.policy.action_net.weight.data *= 1e6  # All but deterministic.
     adversary.watch(model)
@@ -247,13 +247,13 @@ def test_the_exact_adversary_sees_a_leak_that_scripted_ones_miss():
         actions = model.predict(observations, action_masks=np.stack(env.env_method("action_masks")))[0]
         observations = env.step(actions)[0]
     found = privgym.audit(from_policy(model))
-    assert env.finished.success.mean() == pytest.approx(found.leak, abs=0.03)
+    assert env.endings["adversary_success"].mean() == pytest.approx(found.leak, abs=0.03)
     assert found.leak > max(found.adversaries.values()) + 0.1
 
 
 def test_misuse_of_the_exact_adversary_is_explained():
     adversary = ExactAdversary()
-    env = SearchVecEnv(DISCRETE, 2, adversary=adversary, **SMALL)
+    env = NativeVecEnv(DISCRETE, 2, adversary=adversary, **SMALL)
     with pytest.raises(PrivgymError, match="pass callback=adversary.callback"):
         make_model(PPO, env)
     with pytest.raises(PrivgymError, match="through VecFrameStack"):
@@ -269,35 +269,19 @@ def test_an_environment_with_a_watching_adversary_survives_copying():
     assert len({twin.step(8)[1] for twin in twins}) == 1
 
 
-@pytest.mark.parametrize("env_id", [DISCRETE, CONTINUOUS])
-def test_the_batch_gives_the_single_environments_episodes(env_id):
-    batch, single = SearchVecEnv(env_id, 8, seed=0, **SMALL), gym.make(env_id, **SMALL)
-    first = batch.reset()
-    actions = np.array([[single.action_space.sample() for _ in range(8)] for _ in range(5)])
-    steps = [batch.step(each) for each in actions]
-    assert (steps[-1][0] == first).all() and steps[-1][2].all() and not steps[-2][2].any()
-    for index, last in enumerate(steps[-1][3]):
-        single.reset(options={"target": last["estimate"]})
-        for action, (observations, rewards, _, infos) in zip(actions[:, index], steps, strict=True):
-            observation, reward, *_ = single.step(action)
-            assert (observation == infos[index].get("terminal_observation", observations[index])).all()
-            assert reward == pytest.approx(rewards[index], abs=1e-6)
-
-
 def test_neighbouring_seeds_share_no_targets():
     def targets(seed):
-        env = SearchVecEnv(CONTINUOUS, 50, seed=seed, epsilon="2^-30", queries=30, adversary="prior")
-        middles = np.full(50, 0.5)
+        env = NativeVecEnv(CONTINUOUS, 50, seed=seed, epsilon="2^-30", queries=30, adversary="prior")
         for _ in range(30):
-            middles = np.array([info["estimate"] for info in env.step(2 * middles - 1)[3]])
-        return set(middles)
+            env.step(np.zeros(50))
+        return {episode.target for episode in env.get_attr("last_episode")}
 
     assert targets(0) == targets(0) and len(targets(0) | targets(1)) == 100
 
 
 def test_the_callback_keeps_the_best_policy_and_stops_at_a_private_one():
     adversary, audits = ExactAdversary(), AuditCallback(every=1)
-    env = SearchVecEnv(DISCRETE, 64, epsilon="1/8", delta="1/4", level=2, adversary=adversary)
+    env = NativeVecEnv(DISCRETE, 64, epsilon="1/8", delta="1/4", level=2, adversary=adversary)
     model = MaskablePPO(
         "MlpPolicy", env, n_steps=4, batch_size=64, n_epochs=4, learning_rate=1e-3, gamma=1, seed=0
     )

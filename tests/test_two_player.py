@@ -8,7 +8,7 @@ from pettingzoo import test as pettingzoo
 from privgym import PrivgymError
 from privgym.envs import IDS, two_player
 
-every_env = pytest.mark.parametrize("env", IDS)
+every_env = pytest.mark.parametrize("env", ["discrete", "continuous"])
 
 
 def game(env, moves, guess, **reset):

@@ -4,6 +4,7 @@ Importing privgym registers its environments with Gymnasium. It does not import 
 """
 
 from privgym import baselines
+from privgym.allocation import compare_allocators
 from privgym.api import audit, from_policy, load_strategy
 from privgym.comparison import Comparison, compare
 from privgym.core.adversary import Adversary, Guess
@@ -13,6 +14,7 @@ from privgym.core.problem import Problem
 from privgym.core.strategy import Run, Strategy
 from privgym.core.verdict import Audit
 from privgym.envs import play
+from privgym.mining import mine
 
 __all__ = [
     "Adversary",
@@ -29,7 +31,9 @@ __all__ = [
     "audit",
     "baselines",
     "compare",
+    "compare_allocators",
     "from_policy",
     "load_strategy",
+    "mine",
     "play",
 ]

@@ -18,12 +18,13 @@ from privgym.core.strategy import Strategy
 from privgym.core.verdict import Audit
 
 StrategyLike = Strategy | Callable[..., float] | str | os.PathLike[str]
+NAMES = (*STRATEGIES, "pretrained")
 
 
 def is_run_folder(source: object) -> bool:
-    """Whether `source` would be read as a run folder. A scripted strategy's name wins over a folder's."""
+    """Whether `source` would be read as a run folder. A strategy's name wins over a folder's."""
     if isinstance(source, str):
-        return source not in STRATEGIES and os.path.isdir(source)
+        return source not in NAMES and os.path.isdir(source)
     return isinstance(source, os.PathLike)
 
 
@@ -37,10 +38,10 @@ def load_strategy(
     """
     if not isinstance(problem, Problem | None):
         raise PrivgymError(f"problem must be a privgym.Problem, not {problem!r}")
-    if isinstance(source, str | os.PathLike) and is_run_folder(source):
+    if isinstance(source, str | os.PathLike) and (source == "pretrained" or is_run_folder(source)):
         from privgym.agents import load_agent
 
-        source = load_agent(Path(source), sample)
+        source = load_agent(source if source == "pretrained" else Path(source), sample, problem)
     elif sample:
         raise PrivgymError("sample=True applies only to a run folder")
     if isinstance(source, Strategy):
@@ -51,7 +52,7 @@ def load_strategy(
         raise PrivgymError("a model becomes a strategy through privgym.from_policy(model, env)")
     if not (callable(source) or (isinstance(source, str) and (source in STRATEGIES or ":" in source))):
         raise PrivgymError(
-            f"unknown strategy {source!r}: choose from {', '.join(STRATEGIES)}, or give a run folder "
+            f"unknown strategy {source!r}: choose from {', '.join(NAMES)}, or give a run folder "
             "or 'file.py:function'"
         )
     if problem is None:
@@ -89,16 +90,20 @@ def audit(
     effort: int = core.EFFORT,
     samples: int | None = None,
     seed: int | None = 0,
+    certificate: bool = True,
 ) -> Audit:
     """Measure a strategy's queries, accuracy and leak against the best possible adversary.
 
-    The result is exact if the strategy's tree can be walked within `effort` queries. Otherwise it comes from
-    `samples` runs, drawn with `seed`. The scripted adversaries and any given `adversaries` are scored too.
+    The result is exact if the strategy's tree can be walked within `effort` queries, or if it acts on public
+    state and a `certificate` is allowed. Otherwise it comes from `samples` runs, drawn with `seed`. The
+    scripted adversaries and any given `adversaries` are scored too.
     """
     loaded = load_strategy(strategy, problem)
     scored = dict(ADVERSARIES)
     for adversary in load_adversaries(adversaries):
         if scored.setdefault(adversary.name, adversary) is not adversary:
             raise PrivgymError(f"two adversaries are named {adversary.name!r}: give each its own name")
-    found = core.audit(loaded, list(scored.values()), effort=effort, samples=samples, seed=seed)
+    found = core.audit(
+        loaded, list(scored.values()), effort=effort, samples=samples, seed=seed, certificate=certificate
+    )
     return replace(found, cell_queries_bound=bounds.xu_localized(loaded.problem, 1 - found.accuracy))

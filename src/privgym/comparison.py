@@ -1,7 +1,9 @@
 """Agents, baselines and bounds on one problem."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from privgym.api import StrategyLike, audit, is_run_folder, load_adversaries, load_strategy
@@ -59,8 +61,13 @@ class Comparison:
 def own_problem(sources: Sequence[StrategyLike]) -> Problem:
     """The problem of the first source that has one of its own, or else the default problem."""
     for source in sources:
-        if isinstance(source, Strategy) or is_run_folder(source):
-            return load_strategy(source).problem
+        if isinstance(source, Strategy):
+            return source.problem
+        if isinstance(source, str | os.PathLike) and is_run_folder(source):
+            from privgym.agents.runs import RunFolder
+
+            if problem := RunFolder(Path(source)).settings.problem:
+                return problem
     return Problem()
 
 

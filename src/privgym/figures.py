@@ -23,9 +23,9 @@ from privgym.core.windows import best_guess
 from privgym.envs.rendering import Scene, add_legend
 
 if TYPE_CHECKING:
-    from privgym.agents.history import Progress
+    from privgym.agents.history import AuditProgress, Progress
 
-_STRATEGY_COLOURS = ("#999999", "#0072b2", "#009e73", "#cc79a7", "#56b4e9")
+_STRATEGY_COLOURS = ("#999999", "#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#332288")
 _BOUND_COLOURS = ("#d55e00", "#e69f00", "#8c564b", "#7b3294", "#666600", "#1b2a41", "#000000")
 _BOUND_LINES = {"lower": "--", "upper": ":", "asymptote": "-."}
 _MARKERS = "*DPXsv"
@@ -77,9 +77,10 @@ def episode_figure(strategy: Strategy, adversary: Adversary | None = None, seed:
     problem, target = strategy.problem, stream("picture", seed).random()
     run = run_on(strategy, target, RandomCoins(seed))
     if adversary is None and (pieces := Sampler(strategy, seed).posterior(run.queries)):
-        width = float(problem.delta)
-        middle = best_guess(pieces, width).window_start + width / 2
-        name, guess = "exact", Guess.at(np.array([middle]), problem)
+        name, guess = (
+            "exact",
+            Guess.from_start(best_guess(pieces, problem.window).window_start, problem),
+        )
     else:
         adversary = adversary or load_adversary(STRONGEST)
         name, guess = _shorten(adversary.name), adversary.guess(np.array([run.queries]), problem)
@@ -87,7 +88,9 @@ def episode_figure(strategy: Strategy, adversary: Adversary | None = None, seed:
     return scene.figure(_shorten(strategy.name))
 
 
-def training_figure(history: Sequence["Progress"], problem: Problem, adversary: str = "training") -> Figure:
+def training_figure(
+    history: Sequence["AuditProgress"], problem: Problem, adversary: str = "training"
+) -> Figure:
     """The adversary's success and the audited leak over training. A fooled adversary leaves a gap."""
     steps, accuracy, leak, success = np.array(
         [(each.steps, each.accuracy, each.leak, each.adversary_success) for each in history]
@@ -111,6 +114,20 @@ def training_figure(history: Sequence["Progress"], problem: Problem, adversary: 
     axes.set(xlabel="steps", ylabel="probability", xlim=(0, None), ylim=(0, 1.03), title=str(problem))
     axes.xaxis.set_major_formatter("{x:,.0f}")
     add_legend(figure, loc="outside lower center", ncols=2)
+    return figure
+
+
+def learning_figure(history: Sequence["Progress"], label: str) -> Figure:
+    """The score after each rollout of a run that has no adversary, and the budgets that were certified."""
+    figure = Figure(figsize=(9, 5.2), dpi=110, layout="constrained")
+    axes, scores = figure.subplots(), [each.score for each in history]
+    axes.plot([each.steps for each in history], scores, ".-" if len(history) < 50 else "-", color="#0072b2")
+    for index, each in enumerate(entry for entry in history if entry.passed):
+        axes.plot(each.steps, each.score, "*", color="#c0392b", ms=11)
+        note = f"certified with {getattr(each, 'queries', '')} queries"
+        axes.annotate(note, (each.steps, each.score), (8, -16 - 14 * index), textcoords="offset points")
+    axes.set(xlabel="steps", ylabel=label, xlim=(0, None), ylim=(0, 1.05 * max(*scores, 1)))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
     return figure
 
 

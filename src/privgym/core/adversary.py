@@ -4,16 +4,35 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from privgym.core.compiling import compiled, shared
 from privgym.core.errors import PrivgymError
 from privgym.core.guards import TIMEOUT, Guard, Runaway
 from privgym.core.numbers import SLACK, Floats, is_finite
 from privgym.core.problem import Problem
 from privgym.core.windows import overlap
+
+
+@compiled
+def _window_masses(edges: Floats, density: Floats, width: float, starts: Floats, masses: Floats) -> None:
+    """The windows that start, then those that end, on an edge of each piece."""
+    pieces = density.shape[1]
+    for at in range(len(edges)):
+        for side in range(2):
+            first = 0
+            for piece in range(pieces):
+                start, mass = min(max(edges[at, piece + side] - side * width, 0.0), 1 - width), 0.0
+                while first + 1 < pieces and edges[at, first + 1] <= start:
+                    first += 1
+                for other in range(first, pieces):
+                    if edges[at, other] >= start + width:
+                        break
+                    mass += density[at, other] * overlap(start, width, edges[at, other], edges[at, other + 1])
+                starts[at, side * pieces + piece], masses[at, side * pieces + piece] = start, mass
 
 
 @dataclass(frozen=True)
@@ -28,8 +47,13 @@ class Guess:
     @classmethod
     def at(cls, points: Floats, problem: Problem) -> "Guess":
         """One window for each transcript, centred on its point."""
-        width = float(problem.delta)
+        width = problem.window
         return cls(points[:, None] - width / 2, np.ones((len(points), 1)), width)
+
+    @classmethod
+    def from_start(cls, start: float, problem: Problem) -> "Guess":
+        """One window for one transcript."""
+        return cls(np.array([[start]]), np.ones((1, 1)), problem.window)
 
     @classmethod
     def against(cls, edges: Floats, density: Floats, problem: Problem, sharpness: float) -> "Guess":
@@ -38,13 +62,8 @@ class Guess:
         The window is drawn from a softmax of `sharpness` times the masses of the windows that have an end on
         an edge. The best window is always among them, and infinite sharpness takes it.
         """
-        width = float(problem.delta)
-        starts = np.clip(np.hstack([edges[:, :-1], edges[:, 1:] - width]), 0, 1 - width)
-        masses = np.empty_like(starts)
-        size = max(1, 2**20 // starts.shape[1] ** 2)
-        for at in (slice(first, first + size) for first in range(0, len(starts), size)):
-            shared = overlap(starts[at, :, None], width, edges[at, None, :-1], edges[at, None, 1:])
-            masses[at] = np.einsum("twp,tp->tw", shared, density[at])
+        width, (starts, masses) = problem.window, np.empty((2, len(edges), 2 * density.shape[1]))
+        _window_masses(np.ascontiguousarray(edges), np.ascontiguousarray(density), width, starts, masses)
         if sharpness == math.inf:
             return cls.at(starts[np.arange(len(starts)), masses.argmax(axis=1)] + width / 2, problem)
         weights = np.exp(sharpness * (masses - masses.max(axis=1, keepdims=True)))
@@ -56,17 +75,20 @@ class Guess:
 
     def success(self, low: Floats, high: Floats) -> Floats:
         """The chance that the named window holds a target that is uniform on [low, high)."""
-        shared = overlap(self.starts, self.width, low[:, None], high[:, None])
-        chance: Floats = (self.weights * shared).sum(axis=1) / (high - low)
+        inside = overlap(self.starts, self.width, low[:, None], high[:, None])
+        chance: Floats = (self.weights * inside).sum(axis=1) / (high - low)
         return chance
 
 
+@shared
+def query_cell(query: Any, width: float) -> tuple[Any, Any]:
+    """The left end of a query's cell of the δ-partition, and 1, or 0 for a query outside [0, 1)."""
+    inside = (query >= 0) & (query < 1)
+    return np.floor((query * inside + SLACK) * (1 / width)) * width, inside * 1.0
+
+
 def query_cells(transcripts: Floats, problem: Problem) -> Guess:
-    """Each query's cell of the δ-partition, with weight 1, or 0 for a query outside [0, 1)."""
-    width = float(problem.delta)
-    inside = (transcripts >= 0) & (transcripts < 1)
-    cells = np.floor((np.where(inside, transcripts, 0.0) + SLACK) / width)
-    return Guess(cells * width, inside.astype(np.float64), width)
+    return Guess(*query_cell(transcripts, problem.window), problem.window)
 
 
 class Adversary(ABC):
@@ -85,6 +107,12 @@ class Adversary(ABC):
     @abstractmethod
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
         """Guess for each row of `transcripts`, which is shaped (transcripts, queries so far)."""
+
+    def success(self, transcripts: Floats, low: Floats, high: Floats, problem: Problem) -> Floats:
+        """The chance that each guess holds a target that is uniform on [low, high). Rewards come from it."""
+        transcripts = transcripts.view()
+        transcripts.flags.writeable = False
+        return self.guess(transcripts, problem).success(low, high)
 
 
 class PastEpisode(NamedTuple):

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from privgym.core.adversary import Adversary, query_cells
+from privgym.core.certificate import Certificate, certify
 from privgym.core.errors import PrivgymError
 from privgym.core.functions import MOST_QUERIES_A_RUN
 from privgym.core.numbers import SLACK, Floats, read_whole, tidy
 from privgym.core.problem import Problem
+from privgym.core.public import STATE_COST, PublicStrategy, Remembered
 from privgym.core.sampling import Sampler, sampled_audit
 from privgym.core.strategy import Strategy
 from privgym.core.tally import best_guesses, misses, successes
@@ -21,6 +24,9 @@ EFFORT = 10_000_000
 
 _PROBES = 30
 _REPLAY_EFFORT = 40_000  # A small tree is replayed several times over.
+_SPOT_CHECKS = 32  # The replays of a tree that was not found by running the strategy.
+_SMALL_TREE = 4096  # Up to so many leaves a walk is quick, and it scores the weaker adversaries exactly.
+_SCORED_SAMPLES = 300
 
 
 def audit(
@@ -30,8 +36,9 @@ def audit(
     effort: int = EFFORT,
     samples: int | None = None,
     seed: int | None = 0,
+    certificate: bool = True,
 ) -> Audit:
-    """Walk the strategy's tree if `effort` allows it, and sample it otherwise."""
+    """Certify the strategy or walk its tree if `effort` allows it, and sample it otherwise."""
     effort = read_whole("effort", effort, least=0)
     samples = None if samples is None else read_whole("samples", samples, least=1)
     if (strategy.planned_queries or 0) > MOST_QUERIES_A_RUN:
@@ -39,13 +46,22 @@ def audit(
             f"{strategy.name} makes {strategy.planned_queries:,} queries a run, and the audit's limit is "
             f"{MOST_QUERIES_A_RUN:,}"
         )
-    sampler = Sampler(strategy, seed)
+    quick = Remembered(strategy) if isinstance(strategy, PublicStrategy) else strategy
+    sampler = Sampler(quick, seed)
+    if isinstance(quick, Remembered):
+        proof = certify(quick, effort // (STATE_COST * strategy.query_cost))
+        replay_all(strategy, [sampler.draw().leaf for _ in range(_SPOT_CHECKS)])
+        if proof is None:
+            return sampled_audit(sampler, adversaries, samples)
+        if certificate and proof.leaves > _SMALL_TREE:
+            return _certified(proof, sampled_audit(sampler, adversaries, samples or _SCORED_SAMPLES))
     try:
-        leaves = _walk(strategy, sampler, effort)
+        if (leaves := quick.leaves(effort)) is not None:
+            replay_all(strategy, leaves[:: math.ceil(len(leaves) / _SPOT_CHECKS)])
+        else:
+            leaves = _walk(strategy, sampler, effort)
     except TooLarge:
         return sampled_audit(sampler, adversaries, samples)
-    least = max(64, _REPLAY_EFFORT // run_cost(strategy, leaves[0].queries))
-    replay_all(strategy, leaves[::-1] * math.ceil(least / len(leaves)))
     return exact_audit(leaves, strategy.problem, adversaries)
 
 
@@ -56,7 +72,27 @@ def _walk(strategy: Strategy, sampler: Sampler, effort: int) -> list[Leaf]:
 
     if all(hopeless(sampler.draw().leaf) for _ in range(_PROBES)):
         raise TooLarge
-    return list(Walk(strategy, effort))
+    leaves = list(Walk(strategy, effort))
+    least = max(64, _REPLAY_EFFORT // run_cost(strategy, leaves[0].queries))
+    replay_all(strategy, leaves[::-1] * math.ceil(least / len(leaves)))
+    return leaves
+
+
+def _certified(proof: Certificate, sampled: Audit) -> Audit:
+    """The certificate's verdict, with the side figures from samples."""
+    leak, accurate = float(proof.leak), proof.accuracy == 1
+    return replace(
+        sampled,
+        queries=proof.queries,
+        accuracy=1.0 if accurate else min(float(proof.accuracy), math.nextafter(1, 0)),
+        accurate=accurate,
+        leak=leak,
+        leak_interval=(leak, leak),
+        private=proof.leak * sampled.problem.level <= 1,
+        exact=True,
+        method=f"certificate of {proof.states:,} public states",
+        leak_is_bound=False,
+    )
 
 
 def exact_audit(leaves: Sequence[Leaf], problem: Problem, adversaries: Sequence[Adversary] = ()) -> Audit:

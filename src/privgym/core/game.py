@@ -1,13 +1,24 @@
 """The rewards of private search, for a batch of episodes that move in step."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from privgym.core.adversary import Adversary
+from privgym.core.adversary import Adversary, PastEpisode
+from privgym.core.batch import Actions, Batch, Masks, Observations
+from privgym.core.compiling import compiled
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import SLACK, Floats, is_finite
-from privgym.core.rules import Actions, Masks, Observations, Rules, narrow
+from privgym.core.rules import Rules, narrow
+from privgym.core.strategy import Ask
+
+
+def read_penalty(penalty: float) -> float:
+    if not is_finite(penalty) or penalty < 0:
+        raise PrivgymError(f"penalty must be a finite number, at least 0, not {penalty!r}")
+    return float(penalty)
 
 
 @dataclass(frozen=True)
@@ -25,57 +36,90 @@ class Game:
 
     def __post_init__(self) -> None:
         self.adversary.check(self.rules.problem)
-        if not is_finite(self.penalty) or self.penalty < 0:
-            raise PrivgymError(f"penalty must be a finite number, at least 0, not {self.penalty!r}")
+        read_penalty(self.penalty)
         if self.shaped not in (True, False):
             raise PrivgymError(f"shaped must be True or False, not {self.shaped!r}")
 
 
-class Episodes:
-    """The learner's and the adversary's state. It holds no target: the responses come from outside."""
+@compiled
+def _pay(
+    low: Floats, high: Floats, success: Floats, epsilon: float, penalty: float, paid: Floats, out: Floats
+) -> None:
+    for at in range(len(out)):
+        earned = -math.log2(max(high[at] - low[at], epsilon)) - penalty * success[at]
+        out[at], paid[at] = earned - paid[at], earned
+
+
+@compiled
+def _describe(low: Floats, high: Floats, success: Floats, epsilon: float, out: Floats) -> None:
+    for at in range(len(low)):
+        width = high[at] - low[at]
+        out[0, at], out[1, at], out[2, at] = low[at], high[at], (low[at] + high[at]) / 2
+        out[3, at], out[4, at] = 1.0 if width <= epsilon + 2 * SLACK else epsilon / width, success[at]
+
+
+class Episodes(Batch):
+    """Searches that move in step. Whatever they show follows from the responses, never from the targets."""
+
+    figures = ("low", "high", "estimate", "accuracy", "adversary_success")
+
+    oracle: Ask | None = None
+    """Answers the queries of a lone episode, in place of its target."""
 
     def __init__(self, game: Game, count: int) -> None:
-        self.game = game
-        self.transcripts: Floats = np.zeros((count, 0))
-        self.low: Floats = np.zeros(count)
-        self.high: Floats = np.ones(count)
-        self.success: Floats = np.full(count, float(game.rules.problem.delta))
-        self._paid: Floats = np.zeros(count)
+        self.game, self.over = game, np.ones(count, np.bool_)
+        self._epsilon, self._penalty = float(game.rules.problem.epsilon), float(game.penalty)
+        self._ended: tuple[Floats, Floats] | None = None
 
-    @property
-    def over(self) -> bool:
-        return bool(self.transcripts.shape[1] == self.game.rules.queries)
+    def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None:
+        count, rules = len(self.over), self.game.rules
+        self.targets = secrets[0]
+        self._asked = np.empty((rules.queries, count))  # A step is a row, so that kernels sweep along it.
+        self.transcripts: Floats = self._asked[:0].T
+        self.responses: list[Masks] = []
+        self.low, self.high, self._paid = np.zeros(count), np.ones(count), np.zeros(count)
+        self.success: Floats = np.full(count, rules.problem.window)
+        self.over[:] = False
 
-    @property
-    def accuracy(self) -> Floats:
-        """The chance that the bracket's midpoint is within ε/2 of the target."""
-        epsilon, width = float(self.game.rules.problem.epsilon), self.high - self.low
-        return np.where(width <= epsilon + 2 * SLACK, 1.0, epsilon / width)
+    def step(self, actions: Actions) -> Floats:
+        game, rules, step = self.game, self.game.rules, len(self.responses)
+        queries, rewards = rules.to_queries(actions, len(self.over)), np.zeros(len(self.over))
+        if step == rules.queries:
+            return rewards
+        responses = self._consult(self.oracle, queries) if self.oracle else self.targets >= queries
+        self._asked[step] = queries
+        transcripts = self._asked[: step + 1].T
+        low, high = narrow(self.low, self.high, queries, responses)
+        self.success = game.adversary.success(transcripts, low, high, rules.problem)
+        self.transcripts, self.low, self.high = transcripts, low, high
+        self.responses.append(responses)
+        if last := step + 1 == rules.queries:
+            self.over[:] = True
+            self._ended = None if self.oracle else (transcripts, self.targets)
+        if last or game.shaped:
+            _pay(low, high, self.success, self._epsilon, self._penalty, self._paid, rewards)
+        return rewards
+
+    def _consult(self, oracle: Ask, queries: Floats) -> Masks:
+        response = bool(oracle(query := float(queries[0])))
+        if not (query < self.high[0] if response else query > self.low[0]):
+            raise PrivgymError(f"the oracle's response {response} to {query} fits no target in [0, 1)")
+        return np.array([response])
 
     def observe(self) -> Observations:
         return self.game.rules.observe(self.transcripts, self.low, self.high)
 
-    def read(self, actions: Actions) -> Floats:
-        """The queries that `actions` ask, one for each episode."""
-        if self.over:
-            raise PrivgymError("the episode is over: call reset() before step()")
-        if actions.size != len(self.low):
-            raise PrivgymError(f"expected one number for each episode ({len(self.low)}), not {actions!r}")
-        return self.game.rules.to_queries(actions.reshape(-1))
+    def masks(self) -> Masks | None:
+        return self.game.rules.masks(self.transcripts)
 
-    def advance(self, queries: Floats, responses: Masks) -> Floats:
-        """Record one query and its response for each episode, and return the rewards."""
-        game, problem = self.game, self.game.rules.problem
-        transcripts = np.concatenate([self.transcripts, queries[:, None]], axis=1)
-        transcripts.flags.writeable = False
-        guess = game.adversary.guess(transcripts, problem)
-        self.transcripts = transcripts
-        self.low, self.high = narrow(self.low, self.high, queries, responses)
-        self.success = guess.success(self.low, self.high)
-        if not (game.shaped or self.over):
-            return np.zeros(len(queries))
-        bits = -np.log2(np.maximum(self.high - self.low, float(problem.epsilon)))
-        earned = bits - game.penalty * self.success
-        rewards: Floats = earned - self._paid
-        self._paid = earned
-        return rewards
+    def info(self) -> Floats:
+        figures = np.empty((len(self.figures), len(self.over)))
+        _describe(self.low, self.high, self.success, self._epsilon, figures)
+        return figures
+
+    def last_episode(self, index: int) -> PastEpisode | None:
+        """The latest episode that ended in one of the copies, with its target revealed."""
+        if self._ended is None:
+            return None
+        transcripts, targets = self._ended
+        return PastEpisode(tuple(transcripts[index].tolist()), float(targets[index]))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Number, ceil_log2, floor_log2, read_fraction, read_whole
@@ -38,12 +39,17 @@ class Problem:
                 "lower delta or level"
             )
 
+    @cached_property
+    def window(self) -> float:
+        """δ as a float."""
+        return float(self.delta)
+
     @property
     def bisections(self) -> int:
         """⌈log(1/ε)⌉: the least number of queries that can be accurate, private or not."""
         return ceil_log2(1 / self.epsilon)
 
-    @property
+    @cached_property
     def open_rounds(self) -> int:
         """K = ⌊log(1/(Lδ))⌋: the bisections that can be made in the open."""
         return floor_log2(1 / (self.level * self.delta))
@@ -52,6 +58,14 @@ class Problem:
     def rounds(self) -> int:
         """C = ⌈log(1/(Lε))⌉: the bisections that take a part of width 1/L down to ε."""
         return ceil_log2(1 / (self.level * self.epsilon))
+
+    def check_queries(self, queries: int) -> None:
+        """Fail if no strategy is accurate with so few queries."""
+        if queries < self.bisections:
+            raise PrivgymError(
+                f"too few queries: {queries} cannot reach epsilon = {self.epsilon} even without privacy, "
+                f"which takes {self.bisections}"
+            )
 
     def to_json(self) -> dict[str, str | int]:
         """Keyword arguments that make this problem again."""

@@ -10,27 +10,38 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from privgym.core.batch import Actions, Masks, Observations, read_choices, read_reals
+from privgym.core.compiling import compiled
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import SLACK, Floats, Number, read_fraction, read_whole
 from privgym.core.problem import Problem
-
-Observations = NDArray[np.float32]
-Masks = NDArray[np.bool_]
-Actions = NDArray[Any]
 
 MOST_CELLS = 1024
 MOST_QUERIES = 1024
 MASKS = ("midpoints", "all")
 
 
+@compiled
+def _narrow(low: Floats, high: Floats, queries: Floats, responses: Masks, out: Floats) -> None:
+    for at in range(len(low)):
+        out[0, at] = max(low[at], queries[at] if responses[at] else 0.0)
+        out[1, at] = min(high[at], 1.0 if responses[at] else queries[at])
+
+
 def narrow(low: Floats, high: Floats, queries: Floats, responses: Masks) -> tuple[Floats, Floats]:
     """The brackets after one more response each."""
-    return (
-        np.where(responses, np.maximum(low, queries), low),
-        np.where(responses, high, np.minimum(high, queries)),
-    )
+    brackets = np.empty((2, len(low)))
+    _narrow(low, high, queries, responses, brackets)
+    return brackets[0], brackets[1]
+
+
+def read_queries(problem: Problem, queries: int) -> int:
+    """The queries that an episode allows."""
+    problem.check_queries(queries := read_whole("queries", queries, least=1))
+    if queries > MOST_QUERIES:
+        raise PrivgymError(f"an episode has at most {MOST_QUERIES} queries, not {queries}")
+    return queries
 
 
 class Rules(ABC):
@@ -41,14 +52,7 @@ class Rules(ABC):
 
     def __init__(self, problem: Problem, queries: int) -> None:
         self.problem = problem
-        self.queries = read_whole("queries", queries, least=1)
-        if self.queries < problem.bisections:
-            raise PrivgymError(
-                f"too few queries: {self.queries} cannot reach epsilon = {problem.epsilon} even without "
-                f"privacy, which takes {problem.bisections}"
-            )
-        if self.queries > MOST_QUERIES:
-            raise PrivgymError(f"an episode has at most {MOST_QUERIES} queries, not {self.queries}")
+        self.queries = read_queries(problem, queries)
 
     @abstractmethod
     def observe(self, transcripts: Floats, low: Floats, high: Floats) -> Observations:
@@ -59,8 +63,8 @@ class Rules(ABC):
         return None
 
     @abstractmethod
-    def to_queries(self, actions: Actions) -> Floats:
-        """The query that each action asks."""
+    def to_queries(self, actions: Actions, count: int) -> Floats:
+        """The query that each of `count` actions asks. It is an error if they are not so many actions."""
 
     @abstractmethod
     def to_actions(self, queries: Floats) -> Actions:
@@ -69,12 +73,54 @@ class Rules(ABC):
     def action_for(self, query: float) -> Any:
         """The action that asks `query`. It is an error if there is none."""
         actions = self.to_actions(np.array([query]))
-        if abs(self.to_queries(actions)[0] - query) > SLACK:
+        if abs(self.to_queries(actions, 1)[0] - query) > SLACK:
             raise PrivgymError(
                 f"the query {query} does not fit this environment ({self.description}): "
                 "ContinuousSearch-v0 with resolution=None takes any query in [0, 1]"
             )
         return actions[0]
+
+
+@compiled
+def _point(query: float, cells: int) -> np.uint64:
+    """The nearest point of the grid."""
+    return np.uint64(np.int64(min(query * cells + 0.5, cells - 1.0) if query > 0 else 0.0))
+
+
+@compiled
+def _observe_grid(transcripts: Floats, low: Floats, high: Floats, cells: int, period: int, out: Any) -> None:
+    asked, folded = transcripts.shape[1], 2 * cells + period
+    for at in range(len(low)):
+        seen = out[at]
+        for step in range(asked):
+            seen[_point(transcripts[at, step], cells)] = 1
+        first = int(np.int64(_point(low[at], cells)))
+        last = min(int(high[at] * cells + 0.5), cells)
+        for point in range(cells + first, cells + last):
+            seen[np.uint64(point)] = 1
+        phase = np.uint32(first) % np.uint32(period)
+        for point in range(period):
+            seen[np.uint64(2 * cells + point)] = (
+                point - phase + (period if point < phase else 0) < last - first
+            )
+        seen[np.uint64(folded + asked)] = 1
+
+
+@compiled
+def _midpoints(transcripts: Floats, out: Masks) -> None:
+    cells = out.shape[1]
+    for at in range(len(out)):
+        offered, start, finished = out[at], 0, True
+        for query in transcripts[at]:  # The row first holds the cuts, which the sweep below clears.
+            offered[_point(query, cells)] = True
+        for end in range(1, cells + 1):
+            if end == cells or offered[end]:
+                offered[end % cells] = False
+                if end - start > 1:
+                    offered[(start + end) // 2] = offered[(start + end + 1) // 2] = True
+                    finished = False
+                start = end
+        offered[0] = finished
 
 
 class GridRules(Rules):
@@ -91,40 +137,55 @@ class GridRules(Rules):
             raise PrivgymError(f"unknown mask {mask!r}: choose from {', '.join(MASKS)}")
         super().__init__(problem, queries)
         self.mask = mask
+        self._points = np.arange(self.cells) / self.cells
         self.period = max(1, round(problem.delta * self.cells))
         self.observation_size = 2 * self.cells + self.period + self.queries + 1
         self.description = f"grid of {self.cells} cells"
 
     def observe(self, transcripts: Floats, low: Floats, high: Floats) -> Observations:
         observations = np.zeros((len(transcripts), self.observation_size), np.float32)
-        cells, folded = self.cells, 2 * self.cells + self.period
-        first, last = self.to_actions(low)[:, None], np.rint(high * cells).astype(np.int64)[:, None]
-        points = np.arange(cells)
-        observations[np.arange(len(transcripts))[:, None], self.to_actions(transcripts)] = 1
-        observations[:, cells : 2 * cells] = (first <= points) & (points < last)
-        observations[:, 2 * cells : folded] = (points[: self.period] - first) % self.period < last - first
-        observations[:, folded + transcripts.shape[1]] = 1
+        _observe_grid(transcripts, low, high, self.cells, self.period, observations)
         return observations
 
     def masks(self, transcripts: Floats) -> Masks:
-        if self.mask == "all":
-            return np.ones((len(transcripts), self.cells), np.bool_)
-        edges = np.rint(cut(transcripts) * self.cells).astype(np.int64)
-        sums = np.where(np.diff(edges) > 1, edges[:, :-1] + edges[:, 1:], 0)
-        masks = np.zeros((len(transcripts), self.cells), np.bool_)
-        rows = np.arange(len(transcripts))[:, None]
-        masks[rows, sums // 2] = masks[rows, (sums + 1) // 2] = True
-        masks[:, 0] = ~sums.any(axis=1)
+        masks = np.full((len(transcripts), self.cells), self.mask == "all")
+        if self.mask != "all":
+            _midpoints(transcripts, masks)
         return masks
 
-    def to_queries(self, actions: Actions) -> Floats:
-        if actions.dtype.kind not in "iu" or ((actions < 0) | (actions >= self.cells)).any():
-            raise PrivgymError(f"an action is a whole number from 0 to {self.cells - 1}, not {actions}")
-        queries: Floats = actions.astype(np.float64) / self.cells
-        return queries
+    def to_queries(self, actions: Actions, count: int) -> Floats:
+        return self._points[read_choices(actions, count, self.cells)]
 
     def to_actions(self, queries: Floats) -> Actions:
         return np.rint(np.minimum(np.maximum(queries * self.cells, 0), self.cells - 1)).astype(np.int64)
+
+
+@compiled
+def _observe_real(
+    transcripts: Floats, low: Floats, high: Floats, delta: float, bits: float, out: Observations
+) -> None:
+    asked, queries = transcripts.shape[1], out.shape[1] - 8
+    for at in range(len(low)):
+        seen, middle = out[at], (low[at] + high[at]) / 2
+        for step in range(asked):
+            seen[step] = transcripts[at, step]
+        seen[queries] = transcripts[at, asked - 1] if asked else 0.0
+        seen[queries + 1], seen[queries + 2], seen[queries + 3] = low[at], high[at], middle
+        left, centre = (low[at] + SLACK) / delta, (middle + SLACK) / delta
+        seen[queries + 4], seen[queries + 5] = left - np.floor(left), centre - np.floor(centre)
+        seen[queries + 6] = min(-math.log2(high[at] - low[at]) / bits, 1.0)
+        seen[queries + 7] = asked / queries
+
+
+@compiled
+def _round(actions: Floats, top: float, bottom: float, out: Floats) -> bool:
+    """The query of each action, as a multiple of top/bottom if that is not 0. False unless all are finite."""
+    finite = True
+    for at in range(len(out)):
+        finite &= math.isfinite(actions[at])
+        query = (min(max(actions[at], -1.0), 1.0) + 1) / 2
+        out[at] = min(np.rint(query * bottom / top) * top / bottom, 1.0) if top else query
+    return finite
 
 
 class RealRules(Rules):
@@ -134,34 +195,19 @@ class RealRules(Rules):
         super().__init__(problem, queries)
         self.resolution = _read_resolution(problem, resolution)
         self.observation_size = self.queries + 8
+        self._top, self._bottom = map(float, (self.resolution or 0).as_integer_ratio())
+        self._delta, self._bits = problem.window, -math.log2(problem.epsilon)
         self.description = f"resolution {self.resolution}" if self.resolution else "unrounded queries"
 
     def observe(self, transcripts: Floats, low: Floats, high: Floats) -> Observations:
         observations = np.zeros((len(transcripts), self.observation_size), np.float32)
-        asked, delta, middle = transcripts.shape[1], float(self.problem.delta), (low + high) / 2
-        observations[:, :asked] = transcripts
-        observations[:, self.queries :] = np.stack(
-            [
-                transcripts[:, -1] if asked else np.zeros_like(low),
-                low,
-                high,
-                middle,
-                (low + SLACK) / delta % 1,
-                (middle + SLACK) / delta % 1,
-                np.minimum(np.log2(high - low) / math.log2(self.problem.epsilon), 1),
-                np.full_like(low, asked / self.queries),
-            ],
-            axis=1,
-        )
+        _observe_real(transcripts, low, high, self._delta, self._bits, observations)
         return observations
 
-    def to_queries(self, actions: Actions) -> Floats:
-        if actions.dtype.kind not in "iuf" or not np.isfinite(actions).all():
+    def to_queries(self, actions: Actions, count: int) -> Floats:
+        queries = np.empty(count)
+        if not _round(read_reals(actions, count), self._top, self._bottom, queries):
             raise PrivgymError(f"an action is a finite number from -1 to 1, not {actions}")
-        queries: Floats = (np.clip(actions.astype(np.float64), -1, 1) + 1) / 2
-        if self.resolution:
-            top, bottom = self.resolution.as_integer_ratio()
-            queries = np.minimum(np.rint(queries * bottom / top) * top / bottom, 1.0)
         return queries
 
     def to_actions(self, queries: Floats) -> Actions:

@@ -69,7 +69,7 @@ def sampled_audit(sampler: Sampler, adversaries: Sequence[Adversary], samples: i
     the coins, and the lower bound is the best of `adversaries`. Where that is out of reach too, it is 1.
     """
     problem = sampler.strategy.problem
-    delta = float(problem.delta)
+    delta = problem.window
 
     # Pilot runs settle the method and the number of samples, so that neither depends on the samples.
     pilots = [sampler.draw() for _ in range(_PILOTS)]
@@ -117,6 +117,7 @@ def sampled_audit(sampler: Sampler, adversaries: Sequence[Adversary], samples: i
         cell_queries=float(successes(leaves, query_cells, problem).mean()),
         adversaries=scores,
         leak_is_bound=told is not False,
+        scores_sampled=True,
     )
 
 

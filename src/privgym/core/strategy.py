@@ -3,12 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from privgym.core.coins import Coins, RandomCoins
 from privgym.core.errors import PrivgymError, StrategyError
 from privgym.core.numbers import is_finite
 from privgym.core.problem import Problem
 from privgym.core.windows import Piece
+
+if TYPE_CHECKING:
+    from privgym.core.walk import Leaf
 
 Ask = Callable[[float], bool]
 """Takes a query q and says whether the target is at least q."""
@@ -51,6 +55,10 @@ class Strategy(ABC):
 
     def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
         """The exact posterior given a transcript, up to a factor, if there is a quicker way than a walk."""
+        return None
+
+    def leaves(self, effort: int) -> "list[Leaf] | None":
+        """The leaves of its tree, if there is a quicker way than a run for each. May raise TooLarge."""
         return None
 
     def run(self, oracle: Ask, seed: int | None = None, *, coins: Coins | None = None) -> Run:

@@ -4,6 +4,7 @@ import zlib
 
 import numpy as np
 
+from privgym.core.compiling import compiled
 from privgym.core.numbers import read_whole
 
 
@@ -13,3 +14,12 @@ def stream(purpose: str, seed: int | None, *index: int) -> np.random.Generator:
     return np.random.default_rng(
         np.random.SeedSequence(entropy, spawn_key=(zlib.crc32(purpose.encode()), *index))
     )
+
+
+@compiled
+def keyed_uniform(secret: float, first: int, second: int) -> float:
+    """A number in (0, 1) that depends on its arguments alone, by SplitMix64. `second` is below 64."""
+    bits = np.uint64(secret * 2.0**53) + np.uint64(first * 64 + second + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return (float(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(12))) + 0.5) / 2.0**52

@@ -23,7 +23,7 @@ def best_guesses(leaves: Iterable[Leaf], problem: Problem) -> list[Best]:
     groups: dict[bytes, list[Leaf]] = defaultdict(list)
     for leaf in leaves:
         groups[leaf.transcript].append(leaf)
-    delta = float(problem.delta)
+    delta = problem.window
     return [best_guess(pieces_of(group), delta) for group in groups.values()]
 
 

@@ -33,6 +33,8 @@ class Audit:
     """The success of each adversary that was scored."""
     leak_is_bound: bool = False
     """Whether `leak` only estimates an upper bound, because the exact posteriors were out of reach."""
+    scores_sampled: bool = False
+    """Whether `cell_leak`, `cell_queries` and `adversaries` are sampled, as under a certificate."""
     cell_queries_bound: float | None = None
     """What Xu's Lemma 5.4 demands of `cell_queries` at this accuracy, inside the lemma's regime."""
 

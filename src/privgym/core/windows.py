@@ -4,11 +4,12 @@ import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from privgym.core.numbers import SLACK, Floats
+from privgym.core.compiling import shared
+from privgym.core.numbers import SLACK
 
 
 class Piece(NamedTuple):
@@ -64,7 +65,7 @@ def _cumulative(edges: list[float], steps: list[float]) -> Callable[[float], flo
     return below
 
 
-def overlap(starts: Floats, width: float, low: Floats, high: Floats) -> Floats:
-    """The length that each window [start, start + width) shares with [low, high), with broadcasting."""
-    shared: Floats = np.minimum(starts + width, high) - np.maximum(starts, low)
-    return shared.clip(min=0.0)
+@shared
+def overlap(start: Any, width: float, low: Any, high: Any) -> Any:
+    """The length that the window [start, start + width) shares with [low, high). Arrays broadcast."""
+    return np.maximum(np.minimum(start + width, high) - np.maximum(start, low), 0.0)

@@ -5,6 +5,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from privgym.allocation import AllocatorComparison
 from privgym.baselines import ADVERSARIES, bounds
 from privgym.comparison import Comparison, Row
 
@@ -72,7 +73,7 @@ def _cells(row: Row, attacked: bool) -> list[str]:
     if found is None:
         return [row.strategy.name, f"{row.strategy.planned_queries:.6g}"]
     about = "" if found.exact else "~"
-    scored = _share if found.exact else "~{:.2f}".format
+    scored = "~{:.2f}".format if found.scores_sampled else _share
     successes = [scored(success) for success in found.adversaries.values()]
     if attacked:
         attack, best = row.attack, scored(max(found.adversaries.values()))
@@ -101,4 +102,27 @@ def _note(row: Row) -> str:
     if not found.exact:
         low, high = found.leak_interval
         parts.append(f"~ {found.method}; leak between {low:.3g} and {high:.3g}")
+    elif found.scores_sampled:
+        parts.append(f"exact by a {found.method}; ~ from samples")
     return f"{name}: {'; '.join(parts)}." if parts else ""
+
+
+def allocator_table(comparison: AllocatorComparison) -> Group:
+    """Allocators as shares of the oracle's value, with their lead over the best scripted one."""
+    named = ", ".join(
+        f"{name} {value}" for name, value in ({"demand": "steady"} | comparison.arguments).items()
+    )
+    title = Text(f"{comparison.episodes:,} paired episodes, {named}")
+    table = Table(title=title, box=box.SIMPLE_HEAD, show_edge=False)
+    table.add_column("", overflow="fold")
+    for heading in ("value", "% of oracle", "lead, points"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for row in comparison.rows:
+        share = f"{100 * row.share_of_oracle:.1f} ± {100 * (row.interval[1] - row.share_of_oracle):.1f}"
+        lead = f"{100 * row.lead:+.1f} ± {100 * (row.lead_interval[1] - row.lead):.1f}"
+        table.add_row(Text(row.strategy), f"{row.value:.1f}", share, lead)
+    notes = (
+        f"lead = over {comparison.best_scripted}, the best scripted allocator. ± gives 95% intervals.",
+        "The scripted allocators were tuned on other episodes. The oracle knows the future.",
+    )
+    return Group(table, Text(""), *map(Text, notes))

@@ -1,0 +1,145 @@
+"""The private estimators: BPMiner, and those that it is compared with. docs/bpminer.md describes them."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from privgym.baselines import gauges
+from privgym.baselines.statistics import Quantile, Statistic, Task
+from privgym.core import intervals
+from privgym.core.errors import PrivgymError
+from privgym.core.intervals import UNIT
+from privgym.core.numbers import is_finite
+from privgym.core.releases import Curator, Simulator
+
+ESTIMATORS: dict[str, type[gauges.Gauge]] = {
+    "bpminer": gauges.Sequential,
+    "whole-table": gauges.OnePass,
+    "gupt": gauges.Gupt,
+    "winsorized": gauges.Winsorized,
+    "bpminer-classic": gauges.Classic,
+    "bpminer-classic-winsorized": gauges.ClassicWinsorized,
+}
+SOUND = ("bpminer", "whole-table", "gupt")
+"""Those whose privacy and coverage are both proved. The others are for simulation only."""
+
+_FINEST = 1e-7  # Of the range. Values are summed on a grid that is a hundred times finer.
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """An interval, its middle, and what it cost."""
+
+    estimate: float
+    low: float
+    high: float
+    privacy_spent: float
+    rows_read: int
+    met: bool
+    """Whether the interval is within the tolerance. If not, the allowance ran out first."""
+    confidence: float
+    covers: str
+    """What the interval is on."""
+    estimator: str
+    privacy_left: float | None = None
+    """In the ledger's account. A simulation has none."""
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        places = max(2 - math.floor(math.log10(self.high - self.low or 1)), 0)
+        low, high = (
+            end(value * 10**places) / 10**places
+            for end, value in ((math.floor, self.low), (math.ceil, self.high))
+        )
+        left = "" if self.privacy_left is None else f", {self.privacy_left:.6g} left"
+        return (
+            f"{self.estimate:.{places}f}, between {low:.{places}f} and {high:.{places}f} with "
+            f"{100 * self.confidence:g}% confidence: {self.covers}\n"
+            f"Privacy: {self.privacy_spent:.3g} spent{left}. Rows read: {self.rows_read:,} ({self.estimator})"
+        )
+
+
+def check_request(statistic: Statistic, tolerance: float, confidence: float, estimator: str) -> None:
+    """Fail on what is wrong whatever the table holds."""
+    if estimator not in ESTIMATORS:
+        raise PrivgymError(f"unknown estimator {estimator!r}: choose from {', '.join(ESTIMATORS)}")
+    if not (is_finite(confidence) and 0.5 <= confidence < 1):
+        raise PrivgymError(f"confidence must be at least 0.5 and below 1, such as 0.95, not {confidence!r}")
+    width = statistic.high - statistic.low
+    if not (is_finite(tolerance) and _FINEST <= tolerance / width < 0.5):
+        raise PrivgymError(
+            f"tolerance must be at least {_FINEST * width:.3g}, and below {width / 2:g}, which is half the "
+            f"range and needs no data, not {tolerance!r}"
+        )
+    if statistic.block_rows and estimator == "whole-table":
+        raise PrivgymError("whole-table has no blocks for a function: use bpminer or gupt")
+
+
+def estimate(
+    table: Any, statistic: Statistic, tolerance: float, confidence: float, estimator: str, curator: Curator
+) -> Estimate:
+    """Buy an interval through `curator`. A tolerance that is plainly out of reach is refused at no charge."""
+    check_request(statistic, tolerance, confidence, estimator)
+    table, width = _read_table(table, statistic), statistic.high - statistic.low
+    task = Task(table, ESTIMATORS[estimator], curator, tolerance / width * (1 - 1e-9), 1 - confidence)
+    if estimator == "bpminer" and not (statistic.block_rows or _is_worth_sampling(task, statistic)):
+        task, estimator = replace(task, gauge=gauges.OnePass), "whole-table"
+    passes = task.gauge if issubclass(task.gauge, gauges.OnePass) else gauges.OnePass
+    if (least := statistic.least_privacy(task, passes.sensitivity(len(table)))) > curator.left * UNIT:
+        raise PrivgymError(
+            f"a tolerance of {tolerance:g} is out of reach: on {len(table):,} rows it costs at least "
+            f"{least:.3g}, and this call may spend {curator.left * UNIT:.3g}. Widen the tolerance, narrow "
+            "the bounds, or raise --spend within what the budget has left. Nothing was charged"
+        )
+    ends = statistic.interval(task)
+    low, high = (statistic.low + width * float(end) for end in ends)
+    return Estimate(
+        estimate=(low + high) / 2,
+        low=low,
+        high=high,
+        privacy_spent=round(curator.spent * UNIT, 9),
+        rows_read=curator.rows_read,
+        met=bool(ends[1] - ends[0] <= 2 * tolerance / width),
+        confidence=confidence,
+        covers=statistic.covers(task),
+        estimator=estimator,
+    )
+
+
+def _read_table(table: Any, statistic: Statistic) -> Any:
+    try:
+        rows = np.ma.filled(np.ma.asarray(table, np.float64), math.nan)
+    except (TypeError, ValueError):
+        raise PrivgymError("the values must be numbers, with NaN or None for an empty cell") from None
+    if rows.ndim not in ((1, 2) if statistic.block_rows else (1,)):
+        raise PrivgymError("the values must be one column. Only a function of a block takes several")
+    if not len(rows):
+        raise PrivgymError("the table has no rows")
+    return rows
+
+
+def _is_worth_sampling(task: Task, statistic: Statistic) -> bool:
+    """Sampling saves rows, and one pass saves privacy. This chooses from public numbers alone."""
+    blocks, privacy = gauges.plan_batch(intervals.threshold(task.risk), task.tolerance, 0.25)
+    blocks *= 8 if isinstance(statistic, Quantile) else 2
+    rows = len(task.table)
+    return 5 * blocks <= rows and 5 * intervals.sampling_charge(blocks, privacy, rows) <= task.curator.left
+
+
+def simulate(
+    values: Any,
+    statistic: Statistic,
+    tolerance: float,
+    *,
+    estimator: str = "bpminer",
+    confidence: float = 0.95,
+    spend: float = 100.0,
+    seed: int | None = None,
+) -> Estimate:
+    """What an estimator would give and cost, with seeded noise and no ledger. It protects nobody."""
+    curator = Simulator(intervals.read_privacy("spend", spend), seed)
+    return estimate(values, statistic, tolerance, confidence, estimator, curator)

@@ -1,0 +1,263 @@
+"""What can be estimated, and how intervals on block means are put together into an interval on it.
+
+Whether a cell is empty is private too. So every row counts, and an empty cell takes a public value that
+cancels.
+"""
+
+import math
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from privgym.baselines.gauges import Gauge, OnePass, Reading, affordable
+from privgym.core.errors import PrivgymError
+from privgym.core.intervals import to_units
+from privgym.core.numbers import Floats, is_finite, read_whole
+from privgym.core.releases import GRID, Curator
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Task:
+    """One estimate, with the bounds scaled to [0, 1]."""
+
+    table: Any
+    gauge: type[Gauge]
+    curator: Curator
+    tolerance: float
+    risk: float
+
+    def meter(self, of: Callable[[Floats], Floats], risk: float, centre: float = 0.5) -> Gauge:
+        return self.gauge(Reading(self.table, of), self.curator, risk, centre)
+
+
+class Statistic(ABC):
+    """Its bounds must be public, never read from the data. Values beyond them are clipped."""
+
+    block_rows: int | None = None
+
+    def __init__(self, bounds: Sequence[float] | None) -> None:
+        if not (isinstance(bounds, Sequence) and len(bounds) == 2 and all(map(is_finite, bounds))):
+            raise PrivgymError(f"bounds must be two finite numbers, a low and a high one, not {bounds!r}")
+        self.low, self.high = map(float, bounds)
+        if not 0 < self.high - self.low < math.inf:
+            raise PrivgymError(
+                f"the bounds are reversed, equal or too far apart: {self.low:g} must be below {self.high:g}"
+            )
+        self._clipped = f"clipped to [{self.low:g}, {self.high:g}]"
+
+    def scaled(self, values: Floats) -> Floats:
+        inside: Floats = values.clip(self.low, self.high)
+        return (inside - self.low) / (self.high - self.low)
+
+    @abstractmethod
+    def covers(self, task: Task) -> str:
+        """The quantity that the interval is on, in words."""
+
+    @abstractmethod
+    def interval(self, task: Task) -> Interval: ...
+
+    @abstractmethod
+    def least_privacy(self, task: Task, sensitivity: float) -> float:
+        """About the least that it could cost by whole passes, if one row moves a mean by `sensitivity`."""
+
+
+class Mean(Statistic):
+    """The mean of the filled cells."""
+
+    def covers(self, task: Task) -> str:
+        return f"the mean of the filled cells, {self._clipped}"
+
+    def _filled_with(self, centre: float) -> Callable[[Floats], Floats]:
+        """Its mean is centre + (the share of filled cells) × (their mean − centre)."""
+        return lambda cells: np.where(np.isnan(cells), centre, self.scaled(cells))
+
+    def least_privacy(self, task: Task, sensitivity: float) -> float:
+        return _tail(0.9 * task.risk) * sensitivity / task.tolerance
+
+    def interval(self, task: Task) -> Interval:
+        if issubclass(task.gauge, OnePass) and task.gauge.is_laplace:
+            return self._by_passes(task, task.gauge.sensitivity(len(task.table)))
+        filled = task.meter(_is_filled, task.risk / 5)
+        target = 0.1
+        while filled.narrow(target, share=0.2) and filled.half_width > 0.15 * filled.estimate:
+            target = max(target / 3, 0.12 * filled.estimate)
+        share = min(max(filled.estimate, filled.half_width), 1.0)
+        pilot = task.meter(self._filled_with(0.5), 0.3)  # It only places the centre, so it spends no risk.
+        pilot.narrow(share * min(max(3 * task.tolerance, 0.03), 0.5), share=0.2)
+        centre = min(max(0.5 + (pilot.estimate - 0.5) / share, 0.0), 1.0)
+        value = task.meter(self._filled_with(centre), task.risk * 4 / 5, centre)
+
+        def ends() -> Interval:
+            shares = [min(max(end, 1e-300), 1.0) for end in filled.ends]
+            return _span([centre + (end - centre) / share for end in value.ends for share in shares])
+
+        paid = value.narrow(0.9 * task.tolerance * max(filled.ends[0], filled.ends[1] / 2))
+        while paid and ends()[1] - ends()[0] > 2 * task.tolerance:
+            from_filled = abs(value.estimate - centre) * filled.half_width / max(filled.estimate, 1e-300)
+            gauge = filled if from_filled > value.half_width / 2 or not filled.ends[0] else value
+            paid = gauge.narrow(0.8 * min(gauge.half_width, 1.0))
+        return ends()
+
+    def _by_passes(self, task: Task, sensitivity: float) -> Interval:
+        """Release the sum around 1/2 and half the count of filled cells. One row moves the two by 1 in all.
+
+        With the true mean m, the sum minus (m − 1/2) times the count is noise alone, which bounds m.
+        """
+        curator, rows, risk = task.curator, len(task.table), 0.9 * task.risk
+        low, high, share = 0.0, 1.0, max(0.97 - 1.3 * task.tolerance, 0.5)
+        while high - low > 2 * task.tolerance:
+            tail = _tail(risk) * sensitivity
+            privacy = min(tail / (task.tolerance * share), affordable(curator.left))
+            if privacy * min(1.2 * share, 1.0) * (high - low) < 2 * tail or not curator.charge(
+                to_units(privacy), rows
+            ):
+                break
+            scale = sensitivity * rows / privacy
+            centred = (
+                curator.release(Reading(task.table, self._filled_with(0.5)).each_row(), scale) / rows - 0.5
+            )
+            count = curator.release(Reading(task.table, _is_filled).each_row(), 2 * scale) / rows
+            if count > 6 * scale / rows:  # Or else there may be no filled cell, and no mean.
+                first, last = _span(
+                    [0.5 + (centred + side * (tail / privacy + 1 / GRID)) / count for side in (-1, 1)]
+                )
+                low, high = (first, last) if last - first < high - low else (low, high)
+            share, risk = (
+                min(max(count - 6 * scale / rows, count / 2, share / 10), share),
+                min(risk, task.risk / 10) / 2,
+            )
+        return low, high
+
+
+def _is_filled(cells: Floats) -> Floats:
+    return (~np.isnan(cells)).astype(np.float64)
+
+
+def _span(points: list[float]) -> Interval:
+    return min(max(min(points), 0.0), 1.0), min(max(max(points), 0.0), 1.0)
+
+
+def _tail(risk: float) -> float:
+    """The size that a sum of two standard Laplace draws passes with this chance: (1 + t/2)·e⁻ᵗ = risk."""
+    tail = 4 - 2 * math.log(risk)
+    for _ in range(20):  # From above, so it is never too small.
+        tail = math.log((1 + tail / 2) / risk)
+    return tail
+
+
+class Share(Mean):
+    """The share of the filled cells that are above a number, or that equal one."""
+
+    def __init__(self, above: float | None = None, equals: float | None = None, condition: str = "") -> None:
+        super().__init__((0, 1))
+        if (above is None) == (equals is None) or not is_finite(equals if above is None else above):
+            raise PrivgymError("a share takes one finite number: either above or equals")
+        self._above, self._equals = above, equals
+        self._condition = condition or (f"equal {equals:g}" if above is None else f"are above {above:g}")
+
+    def covers(self, task: Task) -> str:
+        return f"the share of the filled cells that {self._condition}"
+
+    def scaled(self, values: Floats) -> Floats:
+        hits: Floats = (values == self._equals if self._above is None else values > self._above).astype(
+            np.float64
+        )
+        return hits
+
+
+class Quantile(Statistic):
+    """A quantile of the filled cells. A mean of block quantiles is not that, so it is found from shares."""
+
+    def __init__(self, share: float, bounds: Sequence[float] | None) -> None:
+        super().__init__(bounds)
+        if not (is_finite(share) and 0 < share < 1):
+            raise PrivgymError(f"a quantile must be above 0 and below 1, not {share!r}")
+        self._share = float(share)
+
+    def covers(self, task: Task) -> str:
+        name = "median" if self._share == 0.5 else f"{self._share:g} quantile"
+        return f"the {name} of the filled cells, {self._clipped}"
+
+    def _steps(self, task: Task) -> int:
+        return max(math.ceil(math.log(2 * task.tolerance, 2 / 3)), 0) + 1
+
+    def least_privacy(self, task: Task, sensitivity: float) -> float:
+        return self._steps(task) * math.log(self._steps(task) / task.risk) * sensitivity * 4
+
+    def interval(self, task: Task) -> Interval:
+        """Probe two points until it is sure on which side of one the quantile lies. It cannot be at both."""
+        low, high, share, target = 0.0, 1.0, self._share, 0.25
+        risk = task.risk / (2 * self._steps(task))
+        while high - low > 2 * task.tolerance:
+            reach = max((high - low) * 2 / 3, 2 * task.tolerance * (1 - 1e-9))
+            probes = {
+                point: task.meter(self._at_most(point), risk, share) for point in (high - reach, low + reach)
+            }
+            before = low, high
+            while (low, high) == before:
+                for point, gauge in probes.items():
+                    paid = gauge.narrow(target)
+                    if gauge.estimate - gauge.half_width > share:
+                        high = point
+                    elif gauge.estimate + gauge.half_width < share:
+                        low = point
+                    if not paid:
+                        return low, high
+                    if (low, high) != before:
+                        break
+                else:
+                    target *= 0.6
+        return low, high
+
+    def _at_most(self, point: float) -> Callable[[Floats], Floats]:
+        """Its mean is above the quantile's share only if that of the filled cells is."""
+        return lambda cells: np.where(np.isnan(cells), self._share, self.scaled(cells) <= point)
+
+
+class BlockFunction(Statistic):
+    """The mean of a user's function of a block of rows. The function must keep no state, and show nothing.
+
+    Where it raises, or returns NaN or no number, the block counts as the middle of the bounds.
+    """
+
+    block_rows: int
+
+    def __init__(
+        self, function: Callable[[Any], float], bounds: Sequence[float] | None, block_rows: int = 10
+    ) -> None:
+        super().__init__(bounds)
+        self._function, self.block_rows = function, read_whole("block_rows", block_rows, least=1)
+
+    def covers(self, task: Task) -> str:
+        blocks = f"blocks of {self.block_rows} rows drawn with replacement"
+        if issubclass(task.gauge, OnePass):
+            blocks = (
+                f"the {task.gauge.blocks(len(task.table)):,} random blocks into which the rows were dealt"
+            )
+        name = getattr(self._function, "__name__", "the function")
+        return f"the mean of {name}, {self._clipped}, over {blocks}; not its value on the whole table"
+
+    def least_privacy(self, task: Task, sensitivity: float) -> float:
+        rows = 1 if issubclass(task.gauge, OnePass) else 1.5 * self.block_rows
+        return math.log(1 / task.risk) * sensitivity * rows / task.tolerance
+
+    def interval(self, task: Task) -> Interval:
+        gauge = task.gauge(Reading(task.table, self._values, self.block_rows), task.curator, task.risk)
+        gauge.narrow(task.tolerance)
+        return _span([*gauge.ends])
+
+    def _values(self, blocks: Any) -> Floats:
+        values = np.full(len(blocks), (self.low + self.high) / 2)
+        with warnings.catch_warnings(action="ignore"):  # A warning would tell of the block.
+            for index, block in enumerate(blocks):
+                with suppress(Exception, SystemExit):
+                    value = float(self._function(block))
+                    values[index] = values[index] if math.isnan(value) else value
+        return self.scaled(values)

@@ -1,0 +1,91 @@
+"""A batch of episodes as a Gymnasium vector environment: what `gym.make_vec` gives."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from privgym.core.batch import Actions, Batch, Masks, Observations
+from privgym.core.errors import PrivgymError
+from privgym.core.numbers import Floats, read_whole
+from privgym.core.streams import stream
+from privgym.envs.registration import IDS, make_bare
+
+_MODES = {
+    key: mode for mode in (AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP) for key in (mode, mode.value)
+}
+
+
+class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
+    """`num_envs` episodes of `gym.make(env_id, **arguments)` in one compiled batch.
+
+    One stream serves all copies, so `reset` takes one seed. Its options fix targets or scenarios, with one
+    number for all copies or one for each.
+    """
+
+    def __init__(
+        self, env_id: str, num_envs: int, autoreset_mode: AutoresetMode | str = "NextStep", **arguments: Any
+    ) -> None:
+        if autoreset_mode not in _MODES:
+            raise PrivgymError(f"autoreset_mode must be 'NextStep' or 'SameStep', not {autoreset_mode!r}")
+        if arguments.get("render_mode"):
+            raise PrivgymError("a native vector environment does not render: pass vectorization_mode='sync'")
+        env = make_bare(env_id, **arguments)
+        self.num_envs = read_whole("num_envs", num_envs, least=1)
+        self.metadata = {"autoreset_mode": _MODES[autoreset_mode], "render_modes": []}
+        self.single_observation_space, self.single_action_space = env.observation_space, env.action_space
+        self.observation_space = batch_space(env.observation_space, self.num_envs)
+        self.action_space = batch_space(env.action_space, self.num_envs)
+        self.batch: Batch = env.batch(self.num_envs)
+        self._random = stream("targets", None)
+        self.reset()
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observations, dict[str, Any]]:
+        if options and not np.all(options.get("reset_mask", True)):
+            raise PrivgymError("a native vector environment resets all its copies: it takes no reset_mask")
+        if seed is not None:
+            self._random = stream("targets", seed)
+        super().reset(seed=None if seed is None else int(seed))
+        everyone = np.ones(self.num_envs, np.bool_)
+        self.batch.restart(everyone, self._random, options)
+        return self.batch.observe(), self._infos(everyone)
+
+    def step(self, actions: Actions) -> tuple[Observations, Floats, Masks, Masks, dict[str, Any]]:
+        batch, final = self.batch, {}
+        waiting = batch.over.copy()
+        rewards = batch.step(np.asarray(actions))
+        ended = batch.over ^ waiting
+        if self.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP and ended.any():
+            last, waiting = np.full(self.num_envs, None), ended
+            last[ended] = np.fromiter(batch.observe()[ended], object)
+            final = {"final_obs": last, "final_info": self._infos(ended)}
+            final |= {"_final_obs": ended.copy(), "_final_info": ended.copy()}
+        if np.count_nonzero(waiting):
+            batch.restart(waiting, self._random)
+        return batch.observe(), rewards, ended, np.zeros(self.num_envs, np.bool_), self._infos(True) | final
+
+    def _infos(self, present: Masks | bool) -> dict[str, Any]:
+        """Gymnasium's form: an array for each key, and under `_key` the copies for which it holds."""
+        names, marks = self.batch.figures, np.empty((len(self.batch.figures), self.num_envs), np.bool_)
+        marks[:] = present
+        return dict(zip([*names, *(f"_{name}" for name in names)], [*self.batch.info(), *marks], strict=True))
+
+    def action_masks(self) -> Masks:
+        """The actions on offer, with a row for each copy."""
+        if (masks := self.batch.masks()) is None:
+            raise PrivgymError("this environment has no action masks")
+        return masks
+
+    def call(self, name: str) -> tuple[Masks, ...]:
+        """`call("action_masks")`, as Gymnasium's other vector environments have it."""
+        if name != "action_masks":
+            raise PrivgymError(f"a native vector environment has no copies on which to call {name}")
+        return tuple(self.action_masks())
+
+
+# The registered entry points. They are found by name, so that a spec stays plain JSON.
+globals().update({name: partial(NativeVectorEnv, name) for name in IDS})

@@ -1,0 +1,85 @@
+"""`privgym compare`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from privgym import comparison
+from privgym.allocation import EPISODES, compare_allocators
+from privgym.baselines import ADVERSARIES
+from privgym.commands import options
+from privgym.commands.options import given, refuse
+from privgym.core.adversary import Adversary
+from privgym.core.errors import PrivgymError
+from privgym.core.problem import Problem
+from privgym.envs import IDS
+
+if TYPE_CHECKING:
+    from privgym.agents import LearnedAdversary
+
+
+def compare(
+    strategies: Annotated[
+        list[str] | None,
+        typer.Argument(help="Run folders, names or file.py:function.", metavar="[STRATEGY]..."),
+    ] = None,
+    env: Annotated[str | None, typer.Option(help="budget, to compare allocators.")] = None,
+    epsilon: options.Epsilon = None,
+    delta: options.Delta = None,
+    level: options.Level = None,
+    adversary: Annotated[
+        str | None,
+        typer.Option(
+            help=f"learned, to train an attacker on each strategy; or exact, {options.OTHER_ADVERSARIES}.",
+            show_default="exact",
+        ),
+    ] = None,
+    demand: options.Demand = None,
+    public_table: options.PublicTable = None,
+    episodes: Annotated[
+        int | None, typer.Option(min=2, help="Budget: the paired episodes.", show_default=str(EPISODES))
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Seed of the picture, sampling and attackers.")] = 0,
+    out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the pictures.")] = Path(
+        "figures"
+    ),
+    as_json: options.Json = False,
+) -> None:
+    """Audit strategies, and show them beside the baselines and bounds.
+
+    The problem defaults to that of the first run folder.
+    """
+    with options.output(as_json) as (console, result):
+        from privgym.commands.showing import show
+        from privgym.figures import comparison_figures
+
+        sources, chosen = strategies or [], given(epsilon=epsilon, delta=delta, level=level)
+        market = given(demand=demand, public_table=public_table, episodes=episodes)
+        if env not in (None, *IDS):
+            raise PrivgymError(f"unknown environment {env!r}: choose from {', '.join(IDS)}")
+        if env == "budget":
+            refuse("--env budget", chosen | given(adversary=adversary))
+            with console.status("Tuning the scripted allocators, and playing"):
+                found = compare_allocators(*dict.fromkeys([*sources, "pretrained"]), seed=seed, **market)
+            result |= show(found, {}, out, console)
+            return
+        refuse("a search: add --env budget", market)
+        problem = options.read_problem(comparison.own_problem(sources), chosen)
+        fixed, attacker = _read_adversary(adversary or "exact", problem)
+        with console.status("Auditing, and training attackers" if attacker else "Auditing"):
+            audited = comparison.compare(
+                *sources, problem=problem, adversaries=[fixed] if fixed else [], attacker=attacker, seed=seed
+            )
+        result |= show(audited, comparison_figures(audited, fixed, seed), out, console)
+
+
+def _read_adversary(name: str, problem: Problem) -> tuple[Adversary | None, "type[LearnedAdversary] | None"]:
+    """The fixed adversary or the kind of attacker that `--adversary` names. Only some need torch."""
+    if name == "exact" or name in ADVERSARIES:
+        return ADVERSARIES.get(name), None
+    from privgym.agents import SequenceAdversary, opponents, use_one_thread
+
+    use_one_thread()
+    attacker = SequenceAdversary if name == "learned" else opponents.LEARNED.get(name)
+    return None if attacker else opponents.fixed_adversary(name, problem), attacker

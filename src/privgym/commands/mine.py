@@ -1,0 +1,112 @@
+"""`privgym mine` and `privgym ledger`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from privgym import mining
+from privgym.commands import options
+from privgym.core.errors import PrivgymError
+from privgym.core.intervals import UNIT
+from privgym.core.ledger import DEFAULT_ACCOUNT, DEFAULT_BUDGET, Account
+
+WIDER = 3
+"""The exit status when the interval is wider than the tolerance."""
+
+
+def _panel(name: str, help: str, default: bool | str = False) -> Any:
+    return typer.Option(help=help, show_default=default, rich_help_panel=name)
+
+
+Ledger = Annotated[Path | None, _panel("Privacy", "The ledger's file.", "one for each user")]
+Name = Annotated[
+    str, _panel("Privacy", "The ledger's account. Use another only for other people's data.", True)
+]
+
+
+def mine(
+    table: Annotated[Path, typer.Argument(help="A CSV or Parquet file, with one row for each person.")],
+    column: Annotated[str, typer.Option(help="The column's name.")],
+    tolerance: Annotated[float, typer.Option(help="The interval's half-width, in the column's units.")],
+    statistic: Annotated[str, typer.Option(help="mean, share, median or quantile.")] = "mean",
+    bounds: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="LOW HIGH", help="Values are clipped to these. Never take them from the data."),
+    ] = None,
+    above: Annotated[float | None, typer.Option(help="Share: of the cells above this number.")] = None,
+    equals: Annotated[str | None, typer.Option(help="Share: of the cells with this number or text.")] = None,
+    quantile: Annotated[float | None, typer.Option(help="Quantile: which one, such as 0.9.")] = None,
+    confidence: Annotated[float, typer.Option(help="The chance that the interval holds the value.")] = 0.95,
+    estimator: Annotated[str, typer.Option(help="bpminer, whole-table or gupt.")] = "bpminer",
+    budget: Annotated[
+        float | None,
+        _panel("Privacy", "Sets a new account's budget, or lowers an old one's.", f"{DEFAULT_BUDGET:g}"),
+    ] = None,
+    spend: Annotated[
+        float | None,
+        _panel("Privacy", "The most that this call may spend.", f"{mining.CALL_SHARE:.0%} of the budget"),
+    ] = None,
+    ledger: Ledger = None,
+    account: Name = DEFAULT_ACCOUNT,
+    empty: Annotated[
+        list[str] | None,
+        _panel("File", "What marks an empty cell. Repeat it for several.", "NA, N/A, #N/A, NaN, NULL"),
+    ] = None,
+    separator: Annotated[str | None, _panel("File", "The separator of a CSV file.", "worked out")] = None,
+    skip_rows: Annotated[int | None, _panel("File", "The lines above the header.", "worked out")] = None,
+    decimal_comma: Annotated[
+        bool, typer.Option("--decimal-comma", help="Numbers are written 1,5.", rich_help_panel="File")
+    ] = False,
+    encoding: Annotated[str, _panel("File", "utf-8, utf-16 or latin-1.", True)] = "utf-8",
+    as_json: options.Json = False,
+) -> None:
+    """Estimate a statistic of one column with differential privacy, and charge it to a ledger."""
+    with options.output(as_json) as (console, result):
+        from privgym.core.tables import EMPTY, Dialect
+
+        found = mining.mine(
+            table, column, statistic, tolerance=tolerance, bounds=bounds, above=above, equals=equals,
+            quantile=quantile, confidence=confidence, estimator=estimator, budget=budget, spend=spend,
+            ledger=ledger, account=account,
+            dialect=Dialect(empty or EMPTY, separator, skip_rows, decimal_comma, encoding),
+        )  # fmt: skip
+        result |= found.to_json()
+        console.print(str(found))
+    if not found.met:
+        print(
+            f"privgym: the allowance ran out before the tolerance of {tolerance:g} was met. The wider "
+            "interval above is what was paid for",
+            file=sys.stderr,
+        )
+        raise typer.Exit(WIDER)
+
+
+def ledger(
+    set_budget: Annotated[
+        float | None, typer.Option(help="Raise or lower the budget, on the record.")
+    ] = None,
+    ledger: Ledger = None,
+    account: Name = DEFAULT_ACCOUNT,
+    as_json: options.Json = False,
+) -> None:
+    """Show an account of the privacy ledger, and what it was spent on."""
+    with options.output(as_json) as (console, result):
+        books = Account(ledger, account)
+        if set_budget is not None:
+            books.set_budget(set_budget)
+        elif ledger and not books.path.exists():
+            raise PrivgymError(f"there is no ledger {books.path}")
+        charges: list[dict[str, Any]] = [
+            {"time": time, "privacy": round(units * UNIT, 9), "purpose": why}
+            for time, units, why in books.history()
+        ]
+        for charge in charges:
+            console.print("{time} UTC  {privacy:<12.6g} {purpose}".format(**charge))
+        budget, spent, left = (round(units * UNIT, 9) for units in (*books.balance, books.balance.left))
+        console.print(
+            f"Account {books.name!r} in {books.path}: budget {budget:.9g}, spent {spent:.9g}, left {left:.9g}"
+        )
+        result |= {"ledger": str(books.path), "account": books.name, "budget": budget, "privacy_spent": spent}
+        result |= {"privacy_left": left, "charges": charges}

@@ -1,0 +1,70 @@
+"""The options and the output that the commands share."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from privgym.core.errors import PrivgymError
+from privgym.core.problem import Problem
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+OTHER_ADVERSARIES = (
+    "learned-sequence, learned-policy, a scripted one, a saved one's file, or file.py:function"
+)
+
+
+def _problem_option(help: str, default: str) -> Any:
+    return typer.Option(
+        help=help, show_default=default, rich_help_panel="Search (write numbers as 1/64, 0.015625 or 2^-6)"
+    )
+
+
+def _budget_option(help: str, default: str) -> Any:
+    return typer.Option(help=help, show_default=default, rich_help_panel="Budget allocation")
+
+
+Epsilon = Annotated[str | None, _problem_option("Width of the learner's tolerance.", "1/64")]
+Delta = Annotated[str | None, _problem_option("Width of the adversary's window.", "1/16")]
+Level = Annotated[int | None, _problem_option("L: private means leak ≤ 1/L.", "4")]
+Demand = Annotated[
+    str | None, _budget_option("steady, shifting, or mixed for either.", "steady; mixed in training")
+]
+PublicTable = Annotated[
+    str | None, _budget_option("flights, or a public CSV or Parquet file.", "generated questions")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that the user set."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def refuse(env: str, options: dict[str, Any]) -> None:
+    """Fail if any of these options was set, since the environment would ignore it."""
+    if options:
+        names = ", ".join(f"--{name.replace('_', '-')}" for name in options)
+        raise PrivgymError(f"{names} cannot be used with {env}")
+
+
+def read_problem(default: Problem, options: dict[str, Any]) -> Problem:
+    return Problem(**asdict(default) | options)
+
+
+@contextmanager
+def output(as_json: bool) -> Iterator[tuple["Console", dict[str, Any]]]:
+    """A console for people, and a dictionary that is printed at the end if JSON was asked for."""
+    from rich.console import Console
+
+    result: dict[str, Any] = {}
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):  # A user's function may print.
+        yield Console(markup=False, highlight=False, emoji=False, soft_wrap=True), result
+    if as_json:
+        print(json.dumps(result, indent=2, allow_nan=False))

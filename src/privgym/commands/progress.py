@@ -1,0 +1,106 @@
+"""A training run on the console: its progress, and the comparison that it ends with."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from privgym import figures
+from privgym.agents import Settings, runs, training, use_one_thread
+from privgym.agents.history import best_of
+from privgym.allocation import compare_allocators
+from privgym.baselines import bounds
+from privgym.commands.showing import show
+from privgym.comparison import Comparison, compare
+from privgym.core.errors import StrategyError
+
+_LINE_SECONDS = 5.0
+
+
+def train_and_compare(settings: Settings, out: Path | None, steps: int, console: Console) -> dict[str, Any]:
+    """Train, show the result, and return it as JSON. The default folder is named after the settings."""
+    folder = out or Path("runs") / f"{settings.kind}-{runs.fingerprint(settings)[:6]}"
+    problem, budget = settings.problem, settings.arguments.get("queries", math.inf)
+    if problem and budget < (least := bounds.least_queries(problem)):
+        console.print(
+            f"No strategy is accurate and private with {budget} queries: the lower bound is {least}."
+        )
+    history = _train(settings, folder, steps, console)
+    result = {"run": str(folder), "steps": history[-1].steps, "seconds": history[-1].seconds}
+
+    if settings.kind == "budget":
+        demand = "steady" if settings.arguments["demand"] == "mixed" else settings.arguments["demand"]
+        with console.status("Tuning the scripted allocators, and playing"):
+            arguments: dict[str, Any] = settings.arguments | {"demand": demand}
+            found = compare_allocators(folder, seed=settings.seed, **arguments)
+        curve = figures.learning_figure(history, "value earned on validation episodes")
+        return show(found, {"training": curve}, folder, console) | result
+    try:
+        audited = compare(folder, problem=problem, seed=settings.seed)
+    except StrategyError as error:  # An agent for all problems is no strategy where it fails.
+        console.print(f"{error}. Raise --steps to go on.", style="bold")
+        return result | {"passed": False}
+    drawn = figures.comparison_figures(audited, None, settings.seed)
+    if settings.adversary:
+        drawn["training"] = figures.training_figure(history, audited.problem, settings.adversary)
+    else:
+        drawn["training"] = figures.learning_figure(history, "score of the greedy policy")
+    result = show(audited, drawn, folder, console) | result
+    console.print(_conclusion(audited, history[-1].steps), style="bold")
+    return result | {"passed": result["rows"][0]["passed"]}
+
+
+def _train(settings: Settings, folder: Path, steps: int, console: Console) -> list[Any]:
+    """Train on one thread, with a line every few seconds and, on a terminal, a bar."""
+    use_one_thread()
+    if (folder / runs.MANIFEST).exists():  # The command has no option for these, so a run keeps its own.
+        settings = replace(settings, hyperparameters=runs.RunFolder(folder).settings.hyperparameters)
+    named = settings.arguments | ({"adversary": settings.adversary} if settings.adversary else {})
+    console.print(
+        f"Run {folder}: " + (", ".join(f"{name} {value}" for name, value in named.items()) or "all problems")
+    )
+    resuming, printed, shown = (folder / runs.CHECKPOINT).exists(), -math.inf, None
+    columns = BarColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=steps)
+
+        def report(history: list[Any]) -> None:
+            nonlocal resuming, printed, shown
+            now = history[-1]
+            if resuming:
+                console.print(f"This run has {now.steps:,} steps already.")
+                resuming = False
+            bar.update(task, completed=now.steps, description=f"{now.steps:,} of at most {steps:,} steps")
+            if now.passed or now.seconds >= printed + _LINE_SECONDS:
+                printed, shown = now.seconds, now
+                console.print(f"{now}  best {best_of(history).score:.3f}")
+
+        try:
+            history = training.train(settings, folder, steps, report)
+        except KeyboardInterrupt:
+            console.print("Interrupted. Repeat the command to resume.")
+            raise
+    if history[-1] is not shown:
+        console.print(str(history[-1]))
+    return history
+
+
+def _conclusion(comparison: Comparison, steps: int) -> str:
+    agent, problem = comparison.rows[0].audit, comparison.problem
+    assert agent is not None
+    found = f"accuracy {agent.accuracy:.6g} and leak {agent.leak:.6g} with {agent.queries} queries"
+    if not agent.passed:
+        return (
+            f"No accurate and private policy was found in {steps:,} steps. The best one kept has {found}, "
+            f"where the aim is accuracy 1 and a leak of at most 1/{problem.level}. "
+            "Raise --steps to go on, or try another --seed or more --queries."
+        )
+    needs = {row.strategy.name: row.strategy.planned_queries for row in comparison.rows}
+    return (
+        f"The agent is accurate and private: {found}. Replicated Bisection needs "
+        f"{needs['replicated-bisection']}, two-phase {needs['two-phase']}, and no strategy fewer than "
+        f"{bounds.least_queries(problem)}."
+    )

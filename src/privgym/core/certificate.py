@@ -1,0 +1,68 @@
+"""The certificate: a public strategy's queries, accuracy and leak at any ε, in exact arithmetic.
+
+States of the same shape have the same future, so each is walked once and counted. docs/theory.md has the
+proof.
+"""
+
+from collections.abc import Hashable
+from fractions import Fraction
+from itertools import accumulate
+from typing import NamedTuple
+
+from privgym.core.public import Pieces, PublicStrategy, stopped
+
+Length = int | Fraction
+
+
+class Certificate(NamedTuple):
+    queries: int
+    accuracy: Fraction
+    leak: Fraction
+    passed: bool
+    leaves: int
+    """The size of the tree that it stands for."""
+    states: int
+
+
+def certify(strategy: PublicStrategy, most_states: int) -> Certificate | None:
+    """The strategy's certificate, or None if that takes more than so many states."""
+    problem, units = strategy.problem, strategy.units
+    cell, window = (
+        each.numerator if each.denominator == 1 else each
+        for each in (problem.epsilon * units, problem.delta * units)
+    )
+    hit: Length = 0
+    leaked: Length = 0
+    queries = leaves = states = 0
+    # For each state, the number of transcripts that reach it, and the longest of them.
+    level: dict[tuple[Pieces, Hashable], tuple[int, int]] = {(((0, units),), strategy.first_memory): (1, 0)}
+    while level:
+        states += len(level)
+        if states > most_states:
+            return None
+        before, level = level, {}
+        for (pieces, memory), (count, asked) in before.items():
+            branches = strategy.branches(pieces, memory)
+            if ended := stopped(pieces, branches):
+                hit += count * sum(min(high - low, cell) for low, high in ended)
+                leaked += count * heaviest_window(ended, window)
+                queries, leaves = max(queries, asked), leaves + count * len(ended)
+            for branch in branches:
+                if branch.cuts:
+                    state = strategy.shape(branch.after(pieces)), branch.memory
+                    others, longest = level.get(state, (0, 0))
+                    level[state] = others + count, max(longest, asked + len(branch.cuts))
+    passed = hit == units and leaked * problem.level <= units
+    return Certificate(queries, Fraction(hit) / units, Fraction(leaked) / units, passed, leaves, states)
+
+
+def heaviest_window(pieces: Pieces, window: Length) -> Length:
+    """The most length that a window holds. Sliding one that starts at a piece's left end finds it."""
+    before, last = [0, *accumulate(high - low for low, high in pieces)], 0
+    best: Length = 0
+    for first, (start, _) in enumerate(pieces):
+        while last + 1 < len(pieces) and pieces[last + 1][0] < start + window:
+            last += 1
+        low, high = pieces[last]
+        best = max(best, before[last] - before[first] + min(high, start + window) - low)
+    return best
