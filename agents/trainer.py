@@ -13,9 +13,11 @@ from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.policies import ActorCriticPolicy
 
 from privgym.agents import storage
 from privgym.agents.history import P
+from privgym.agents.lean_policy import LeanPolicy
 from privgym.agents.settings import Settings
 from privgym.agents.vec_env import NativeVecEnv
 from privgym.core.streams import stream
@@ -26,8 +28,9 @@ def use_one_thread() -> None:
     torch.set_num_threads(1)
 
 
-def _algorithm(actions: gym.Space[Any]) -> type[PPO] | type[MaskablePPO]:
-    return MaskablePPO if isinstance(actions, gym.spaces.Discrete) else PPO
+def _algorithm(actions: gym.Space[Any]) -> tuple[Any, Any]:
+    """The class of the model, and that of its policy."""
+    return (MaskablePPO, LeanPolicy) if isinstance(actions, gym.spaces.Discrete) else (PPO, ActorCriticPolicy)
 
 
 def _network(settings: Settings) -> dict[str, Any]:
@@ -39,7 +42,7 @@ def _network(settings: Settings) -> dict[str, Any]:
 def rebuild_policy(settings: Settings, env: gym.Env[Any, Any], weights: storage.Tensors) -> Any:
     """A run's policy with the given weights."""
     with torch.random.fork_rng([]):
-        policy = _algorithm(env.action_space).policy_aliases["MlpPolicy"](
+        policy = _algorithm(env.action_space)[1](
             env.observation_space, env.action_space, lambda _: 0.0, **_network(settings)
         )
     policy.load_state_dict(weights)
@@ -60,8 +63,9 @@ class Trainer(ABC, Generic[P]):
     def _build(self, settings: Settings, rollout_steps: int, **arguments: Any) -> None:
         self._settings, chosen = settings, settings.hyperparameters
         self.env = NativeVecEnv(settings.env_id, chosen["copies"], **settings.arguments | arguments)
-        self.model = _algorithm(self.env.action_space)(
-            "MlpPolicy",
+        algorithm, policy = _algorithm(self.env.action_space)
+        self.model: PPO | MaskablePPO = algorithm(
+            policy,
             self._wrap(self.env),
             n_steps=rollout_steps,
             batch_size=math.ceil(chosen["copies"] * rollout_steps / chosen["minibatches"]),
@@ -69,7 +73,7 @@ class Trainer(ABC, Generic[P]):
             learning_rate=chosen["learning_rate"],
             gamma=1.0,
             gae_lambda=chosen["gae_lambda"],
-            policy_kwargs=_network(settings),
+            policy_kwargs=_network(settings) | {"optimizer_kwargs": {"eps": 1e-5, "fused": True}},
             seed=self._seed("weights", 0),
             device="cpu",
         )

@@ -102,4 +102,5 @@ class NativeVecEnv(OneEnvVecEnv):
         masks = self.batch.masks() if method_name == "action_masks" else None
         if masks is None:
             raise PrivgymError(f"NativeVecEnv cannot call {method_name} on its copies")
-        return list(masks if indices is None else masks[list(self._get_indices(indices))])
+        rows: Any = masks if indices is None else masks[list(self._get_indices(indices))]
+        return rows  # type: ignore[no-any-return]  # An array serves as the list of its rows.

@@ -18,10 +18,10 @@ from privgym.core.numbers import read_whole
 from privgym.core.problem import Problem
 from privgym.core.public import Branch, Pieces, PublicStrategy, Remembered
 
-MOST_QUERIES = {16: 15, 20: 12, 24: 10, 28: 9, 32: 8}
+MOST_QUERIES = {16: 12, 20: 9, 32: 8}
 """For grids of up to so many cells, the most queries that the search takes, unless they ask every point."""
 
-_SLOTS = 2**24
+_SLOTS = 2**23  # Within those limits, a search meets under three million states.
 _NEVER = 2**40
 
 
@@ -132,13 +132,18 @@ class Optimum(NamedTuple):
     strategy: PublicStrategy
 
 
+def most_queries(cells: int) -> int:
+    """The search's limit on a grid, or −1 if the grid is too large."""
+    return next((most for size, most in MOST_QUERIES.items() if cells <= size), -1)
+
+
 def least_leak(problem: Problem, queries: int) -> Optimum:
     """The least leak of an accurate, deterministic strategy that asks at most so many multiples of ε."""
     cells, queries = math.ceil(1 / problem.epsilon), read_whole("queries", queries, least=0)
     if cells * problem.epsilon != 1:
         raise PrivgymError(f"least_leak needs a grid: 1/epsilon must be whole, not {1 / problem.epsilon}")
     problem.check_queries(queries)
-    most = next((most for size, most in MOST_QUERIES.items() if cells <= size), -1)
+    most = most_queries(cells)
     if most < 0 or most < queries < cells - 1 or (problem.delta * cells).denominator > 2**30:
         limits = ", ".join(f"{most} queries on {size} cells" for size, most in MOST_QUERIES.items())
         raise PrivgymError(

@@ -13,25 +13,12 @@ import tracemalloc
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import gymnasium as gym
+from timing import row, run_parts, seconds, table
 
 import privgym
 
 IDS = [name for name in gym.registry if name.startswith("privgym/")]
 CARTPOLE = "CartPole-v1"
-
-
-def table(*headings):
-    print("\n| " + " | ".join(headings) + " |\n" + "|---" * len(headings) + "|")
-
-
-def row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def seconds(work):
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def peak_megabytes(work):
@@ -182,6 +169,4 @@ def start():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (environments, sweep, share, walk, start)}
-    for part in sys.argv[1:] or parts:
-        parts[part]()
+    run_parts(environments, sweep, share, walk, start)

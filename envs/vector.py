@@ -1,6 +1,7 @@
 """A batch of episodes as a Gymnasium vector environment: what `gym.make_vec` gives."""
 
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,9 @@ class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
         self.observation_space = batch_space(env.observation_space, self.num_envs)
         self.action_space = batch_space(env.action_space, self.num_envs)
         self.batch: Batch = env.batch(self.num_envs)
+        self._keys = [prefix + name for prefix in ("", "_") for name in self.batch.figures]
         self._random = stream("targets", None)
+        self._same_step = _MODES[autoreset_mode] is AutoresetMode.SAME_STEP
         self.reset()
 
     def reset(
@@ -59,7 +62,7 @@ class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
         waiting = batch.over.copy()
         rewards = batch.step(np.asarray(actions))
         ended = batch.over ^ waiting
-        if self.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP and ended.any():
+        if self._same_step and ended.any():
             last, waiting = np.full(self.num_envs, None), ended
             last[ended] = np.fromiter(batch.observe()[ended], object)
             final = {"final_obs": last, "final_info": self._infos(ended)}
@@ -70,9 +73,9 @@ class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
 
     def _infos(self, present: Masks | bool) -> dict[str, Any]:
         """Gymnasium's form: an array for each key, and under `_key` the copies for which it holds."""
-        names, marks = self.batch.figures, np.empty((len(self.batch.figures), self.num_envs), np.bool_)
+        marks = np.empty((len(self.batch.figures), self.num_envs), np.bool_)
         marks[:] = present
-        return dict(zip([*names, *(f"_{name}" for name in names)], [*self.batch.info(), *marks], strict=True))
+        return dict(zip(self._keys, chain(self.batch.info(), marks)))  # noqa: B905
 
     def action_masks(self) -> Masks:
         """The actions on offer, with a row for each copy."""

@@ -289,3 +289,19 @@ def test_the_callback_keeps_the_best_policy_and_stops_at_a_private_one():
     assert model.num_timesteps < 100_000 and audits.history[-1].passed
     assert privgym.audit(audits.best, Problem("1/8", "1/4", 2)).passed
     assert privgym.audit(from_policy(model, env)).passed
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env_id", "arguments"),
+    [
+        (MaskablePPO, DISCRETE, {}),
+        (DQN, DISCRETE, {}),
+        (PPO, CONTINUOUS, {"epsilon": "2^-18"}),
+        (PPO, CONTINUOUS, {"resolution": 0}),
+    ],
+)
+def test_the_batched_walk_finds_the_leaves_that_single_runs_do(algorithm, env_id, arguments):
+    from privgym.core.walk import Walk
+
+    strategy = from_policy(make_model(algorithm, gym.make(env_id, **SMALL | arguments), 0))
+    assert sorted(strategy.leaves(10**7)) == sorted(Walk(strategy, 10**7))

@@ -14,6 +14,7 @@ app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Rich help takes as long to import as Gymnasium does.
 )
 for _command in (train, compare, mine, ledger):
     app.command()(_command)

@@ -8,6 +8,7 @@ import typer
 
 from privgym import mining
 from privgym.commands import options
+from privgym.commands.options import option
 from privgym.core.errors import PrivgymError
 from privgym.core.intervals import UNIT
 from privgym.core.ledger import DEFAULT_ACCOUNT, DEFAULT_BUDGET, Account
@@ -16,14 +17,8 @@ WIDER = 3
 """The exit status when the interval is wider than the tolerance."""
 
 
-def _panel(name: str, help: str, default: bool | str = False) -> Any:
-    return typer.Option(help=help, show_default=default, rich_help_panel=name)
-
-
-Ledger = Annotated[Path | None, _panel("Privacy", "The ledger's file.", "one for each user")]
-Name = Annotated[
-    str, _panel("Privacy", "The ledger's account. Use another only for other people's data.", True)
-]
+Ledger = Annotated[Path | None, option("The ledger's file.", "one for each user")]
+Name = Annotated[str, option("The ledger's account. Use another only for other people's data.")]
 
 
 def mine(
@@ -42,24 +37,22 @@ def mine(
     estimator: Annotated[str, typer.Option(help="bpminer, whole-table or gupt.")] = "bpminer",
     budget: Annotated[
         float | None,
-        _panel("Privacy", "Sets a new account's budget, or lowers an old one's.", f"{DEFAULT_BUDGET:g}"),
+        option("Sets a new account's budget, or lowers an old one's.", f"{DEFAULT_BUDGET:g}"),
     ] = None,
     spend: Annotated[
         float | None,
-        _panel("Privacy", "The most that this call may spend.", f"{mining.CALL_SHARE:.0%} of the budget"),
+        option("The most that this call may spend.", f"{mining.CALL_SHARE:.0%} of the budget"),
     ] = None,
     ledger: Ledger = None,
     account: Name = DEFAULT_ACCOUNT,
     empty: Annotated[
         list[str] | None,
-        _panel("File", "What marks an empty cell. Repeat it for several.", "NA, N/A, #N/A, NaN, NULL"),
+        option("What marks an empty cell. Repeat it for several.", "NA, N/A, #N/A, NaN, NULL"),
     ] = None,
-    separator: Annotated[str | None, _panel("File", "The separator of a CSV file.", "worked out")] = None,
-    skip_rows: Annotated[int | None, _panel("File", "The lines above the header.", "worked out")] = None,
-    decimal_comma: Annotated[
-        bool, typer.Option("--decimal-comma", help="Numbers are written 1,5.", rich_help_panel="File")
-    ] = False,
-    encoding: Annotated[str, _panel("File", "utf-8, utf-16 or latin-1.", True)] = "utf-8",
+    separator: Annotated[str | None, option("The separator of a CSV file.", "worked out")] = None,
+    skip_rows: Annotated[int | None, option("The lines above the header.", "worked out")] = None,
+    decimal_comma: Annotated[bool, typer.Option("--decimal-comma", help="Numbers are written 1,5.")] = False,
+    encoding: Annotated[str, option("utf-8, utf-16 or latin-1.")] = "utf-8",
     as_json: options.Json = False,
 ) -> None:
     """Estimate a statistic of one column with differential privacy, and charge it to a ledger."""

@@ -20,24 +20,21 @@ OTHER_ADVERSARIES = (
 )
 
 
-def _problem_option(help: str, default: str) -> Any:
-    return typer.Option(
-        help=help, show_default=default, rich_help_panel="Search (write numbers as 1/64, 0.015625 or 2^-6)"
-    )
+def option(help: str, default: bool | str = True) -> Any:
+    """`default` says in words what holds when the option is not given."""
+    return typer.Option(help=help, show_default=default)
 
 
-def _budget_option(help: str, default: str) -> Any:
-    return typer.Option(help=help, show_default=default, rich_help_panel="Budget allocation")
-
-
-Epsilon = Annotated[str | None, _problem_option("Width of the learner's tolerance.", "1/64")]
-Delta = Annotated[str | None, _problem_option("Width of the adversary's window.", "1/16")]
-Level = Annotated[int | None, _problem_option("L: private means leak ≤ 1/L.", "4")]
+Epsilon = Annotated[
+    str | None, option("Width of the learner's tolerance, as 1/64, 0.015625 or 2^-6.", "1/64")
+]
+Delta = Annotated[str | None, option("Width of the adversary's window.", "1/16")]
+Level = Annotated[int | None, option("L: private means leak ≤ 1/L.", "4")]
 Demand = Annotated[
-    str | None, _budget_option("steady, shifting, or mixed for either.", "steady; mixed in training")
+    str | None, option("Budget: steady, shifting, or mixed for either.", "steady; mixed in training")
 ]
 PublicTable = Annotated[
-    str | None, _budget_option("flights, or a public CSV or Parquet file.", "generated questions")
+    str | None, option("Budget: flights, or a public CSV or Parquet file.", "generated questions")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 

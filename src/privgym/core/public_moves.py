@@ -34,7 +34,7 @@ SETTING = ("units", "cell", "window", "level", "tooth_rounds", "budget")
 STATE = np.dtype(
     [
         *((name, np.int64) for name in (*SETTING, "left", "asked", "count", "target", "sides")),
-        *((name, np.int64) for name in ("mass", "heaviest", "widest", "needed")),
+        *((name, np.int64) for name in ("mass", "heaviest", "widest", "needed", "found")),
         ("paid", np.float64),
         ("pieces", np.int64, (SLOTS, 3)),  # The left end, the width, and the halvings that it still needs.
     ],
@@ -62,6 +62,7 @@ def _put(state: Any, slot: int, low: int, width: int, most: int) -> None:
 @compiled
 def _measure(state: Any) -> None:
     """Work out the total length, the most of it in one window, the widest piece and the halvings needed."""
+    state.found = 0  # The length that is within ε/2 of its piece's middle.
     pieces, mass, heaviest, widest, needed, last, inside = state.pieces, 0, 0, 0, 0, 0, 0
     for first in range(state.count):
         end = pieces[first, 0] + state.window
@@ -72,6 +73,7 @@ def _measure(state: Any) -> None:
         inside -= pieces[first, 1]
         mass += pieces[first, 1]
         needed += pieces[first, 2]
+        state.found += min(pieces[first, 1], state.cell)
         if pieces[first, 1] > pieces[widest, 1]:
             widest = first
     state.mass, state.heaviest, state.widest, state.needed = mass, heaviest, widest, needed
@@ -149,6 +151,8 @@ def _move(state: Any, move: int) -> None:
             _put(state, slot, low, width, rounds)
     state.count, state.sides = count + cost, sides
     state.left, state.asked = state.left - cost, state.asked + cost
+    if not sides:
+        _measure(state)
 
 
 @compiled
@@ -233,7 +237,8 @@ def reveal_all(states: Any, penalty: float, over: Masks, rewards: Floats) -> Non
     for at in range(len(states)):
         if not over[at]:
             state = states[at]
-            _keep(state, state.sides if state.sides >> _holder(state) & 1 else ~state.sides)
+            if state.sides:
+                _keep(state, state.sides if state.sides >> _holder(state) & 1 else ~state.sides)
             earned = _earned(state, penalty)
             rewards[at], state.paid, over[at] = earned - state.paid, earned, is_over(state)
 
@@ -292,13 +297,15 @@ def masks(states: Any, out: Masks) -> None:
 @compiled
 def info(states: Any, out: Floats) -> None:
     for at in range(len(states)):
-        state, hit = states[at], 0
-        for slot in range(state.count):
-            hit += min(state.pieces[slot, 1], state.cell)
+        state = states[at]
         first, last = 0, state.count - 1
         if is_over(state):  # Until then, nothing that the learner alone knows is shown.
             first = last = _holder(state)
-        out[0, at], out[1, at], out[2, at] = state.asked, hit / state.mass, state.heaviest / state.mass
+        out[0, at], out[1, at], out[2, at] = (
+            state.asked,
+            state.found / state.mass,
+            state.heaviest / state.mass,
+        )
         out[3, at] = (state.pieces[first, 0] + state.pieces[last, 0] + state.pieces[last, 1]) / (
             2 * state.units
         )

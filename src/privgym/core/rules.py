@@ -84,26 +84,23 @@ class Rules(ABC):
 @compiled
 def _point(query: float, cells: int) -> np.uint64:
     """The nearest point of the grid."""
-    return np.uint64(np.int64(min(query * cells + 0.5, cells - 1.0) if query > 0 else 0.0))
+    return np.uint64(min(max(np.int64(query * cells + 0.5), np.int64(0)), np.int64(cells - 1)))
 
 
 @compiled
 def _observe_grid(transcripts: Floats, low: Floats, high: Floats, cells: int, period: int, out: Any) -> None:
-    asked, folded = transcripts.shape[1], 2 * cells + period
+    asked = transcripts.shape[1]
     for at in range(len(low)):
-        seen = out[at]
+        seen, first, last = out[at], int(low[at] * cells + 0.5), int(high[at] * cells + 0.5)
         for step in range(asked):
             seen[_point(transcripts[at, step], cells)] = 1
-        first = int(np.int64(_point(low[at], cells)))
-        last = min(int(high[at] * cells + 0.5), cells)
-        for point in range(cells + first, cells + last):
-            seen[np.uint64(point)] = 1
-        phase = np.uint32(first) % np.uint32(period)
+        bracket, folded = seen[cells + first : cells + last], seen[2 * cells :]
+        for point in range(len(bracket)):
+            bracket[point] = 1
+        phase = np.int32(np.uint32(first) % np.uint32(period))
         for point in range(period):
-            seen[np.uint64(2 * cells + point)] = (
-                point - phase + (period if point < phase else 0) < last - first
-            )
-        seen[np.uint64(folded + asked)] = 1
+            folded[point] = point - phase + period * (point < phase) < last - first
+        folded[np.uint64(period + asked)] = 1
 
 
 @compiled

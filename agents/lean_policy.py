@@ -1,0 +1,48 @@
+"""MaskablePPO's policy with a leaner distribution. The stock one normalises its logits three times."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
+
+_BARRED = -1e8  # The stock logit of a masked action.
+
+
+class _Choice:
+    """The part of a maskable categorical distribution that the policy and Actor use."""
+
+    def __init__(self, scores: torch.Tensor) -> None:
+        self._scores = scores
+
+    def apply_masking(self, masks: Any) -> None:
+        self._scores = torch.where(
+            torch.as_tensor(masks, dtype=torch.bool).reshape(self._scores.shape), self._scores, _BARRED
+        )
+
+    @property
+    def distribution(self) -> Self:
+        return self
+
+    @cached_property
+    def logits(self) -> torch.Tensor:
+        return self._scores.log_softmax(dim=1)
+
+    def log_prob(self, actions: torch.Tensor) -> torch.Tensor:
+        return self.logits.gather(1, actions.long()[:, None])[:, 0]
+
+    def entropy(self) -> torch.Tensor:
+        return -(self.logits * self._scores.softmax(dim=1)).sum(dim=1)
+
+    def get_actions(self, deterministic: bool = False) -> torch.Tensor:
+        if deterministic:
+            return self._scores.argmax(dim=1)
+        cumulative = self._scores.softmax(dim=1).cumsum(dim=1)
+        return torch.searchsorted(cumulative, (1 - torch.rand(len(cumulative), 1)) * cumulative[:, -1:])[:, 0]
+
+
+class LeanPolicy(MaskableActorCriticPolicy):
+    """It has the stock policy's weights and probabilities."""
+
+    def _get_action_dist_from_latent(self, latent_pi: torch.Tensor) -> Any:
+        return _Choice(self.action_net(latent_pi))

@@ -1,0 +1,104 @@
+"""Audit every strategy of the best known results again, and rewrite docs/best-known.md.
+
+python benchmarks/best_known.py
+"""
+
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from timing import row, table
+
+import privgym
+from privgym.baselines import bounds, least_leak
+from privgym.baselines.optimum import most_queries
+from privgym.baselines.reference import HELD_OUT, REFERENCE, refined
+
+NAMES = ("planned", "pretrained", "two-phase", "replicated-bisection")
+SMALL = [
+    (8, "1/4", 2), (12, "1/4", 2), (12, "1/6", 3), (16, "1/4", 2), (16, "1/4", 3), (16, "1/8", 2),
+    (16, "1/8", 3), (16, "1/8", 4), (18, "1/6", 3), (20, "1/5", 2), (20, "1/10", 3), (24, "1/6", 2),
+    (24, "1/12", 3), (32, "1/8", 2), (32, "1/16", 3), (7, "1/2", 2),
+]  # fmt: skip
+
+
+def queries(name, problem):
+    """The queries of a strategy that the audit passes."""
+    try:
+        found = privgym.audit(name, problem, samples=1)
+    except privgym.StrategyError:
+        return "fails"
+    return found.queries if found.passed else "fails"
+
+
+def cells(problem, names=NAMES):
+    counts = {name: queries(name, problem) for name in names}
+    return [
+        f"**{count}**" if count != "fails" and count < counts["two-phase"] else count
+        for count in counts.values()
+    ]
+
+
+def grid_optimum(problem):
+    most = most_queries(int(1 / problem.epsilon))
+    for count in range(problem.bisections, most + 1):
+        if privgym.audit(least_leak(problem, count).strategy).passed:
+            return count
+    return f"over {most}"
+
+
+def page():
+    print("# Best known results\n")
+    print(
+        "`python benchmarks/best_known.py` writes this page. Each count is the queries of a strategy that "
+        "the audit"
+    )
+    print(
+        "found accurate and private, and bold ones beat two-phase, the best published strategy. "
+        "`pretrained` learned"
+    )
+    print(
+        "from the reward alone, and never saw the problems marked †. The [bounds](theory.md#bounds) and the"
+    )
+    print("[planner and agent](public.md) have pages of their own.\n\n## The reference problems")
+    table("ε", "δ", "L", "XXY lower", "sharper lower", *NAMES)
+    for problem in REFERENCE:
+        lower = f"{bounds.xxy_lower(problem):.3g}", bounds.sharper_lower(problem)
+        row(
+            f"{problem.epsilon}{' †' * (problem in HELD_OUT)}",
+            problem.delta,
+            problem.level,
+            *lower,
+            *cells(problem),
+        )
+
+    print("\n## The same δ and L at ε = 2⁻³²")
+    table("δ", "L", "best lower bound", *NAMES)
+    for problem in dict.fromkeys(map(refined, REFERENCE)):
+        mark = " †" * (problem in map(refined, HELD_OUT))
+        row(f"{problem.delta}{mark}", problem.level, bounds.least_queries(problem), *cells(problem))
+
+    print("\n## Small grids\n")
+    print(
+        "The grid optimum is exact, by `least_leak`, over deterministic strategies that ask multiples of ε. "
+        "It is no"
+    )
+    print("lower bound: in the last row, cuts off the grid do better.")
+    table("ε", "δ", "L", "best lower bound", "grid optimum", *NAMES[:3])
+    for size, delta, level in SMALL:
+        problem = privgym.Problem(f"1/{size}", delta, level)
+        row(
+            problem.epsilon,
+            delta,
+            level,
+            bounds.least_queries(problem),
+            grid_optimum(problem),
+            *cells(problem, NAMES[:3]),
+        )
+
+
+if __name__ == "__main__":
+    with (
+        (Path(__file__).parent.parent / "docs" / "best-known.md").open("w", encoding="utf-8") as file,
+        redirect_stdout(file),
+    ):
+        page()

@@ -1,0 +1,214 @@
+import copy
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode
+
+import privgym
+from privgym import PrivgymError
+from privgym.envs.vector import NativeVectorEnv
+
+IDS = [name for name in gym.registry if name.startswith("privgym/")]
+every_id = pytest.mark.parametrize("env_id", IDS)
+COPIES = 5
+
+
+def secrets_of(env, random):
+    return {name: random.random(COPIES) for name in env.unwrapped.batch.secrets}
+
+
+def singles(env_id, secrets, **arguments):
+    envs = [gym.make(env_id, **arguments).unwrapped for _ in range(COPIES)]
+    return envs, [
+        env.reset(options={name: each[at] for name, each in secrets.items()}) for at, env in enumerate(envs)
+    ]
+
+
+def info_of(infos, at):
+    return {key: value[at] for key, value in infos.items() if not key.startswith(("_", "final_"))}
+
+
+@every_id
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_the_vector_environment_gives_the_single_ones_episodes(env_id, mode):
+    vector = gym.make_vec(env_id, COPIES, autoreset_mode=mode)
+    assert isinstance(vector, NativeVectorEnv) and vector.metadata["autoreset_mode"] is mode
+    vector.action_space.seed(0)
+    observations, infos = vector.reset(
+        seed=0, options=(secrets := secrets_of(vector, np.random.default_rng(0)))
+    )
+    envs, starts = singles(env_id, secrets)
+    assert all(
+        (observations[at] == seen).all() and info_of(infos, at) == info
+        for at, (seen, info) in enumerate(starts)
+    )
+    playing, waiting, same = set(range(COPIES)), set(), mode is AutoresetMode.SAME_STEP
+    while playing | waiting:
+        if hasattr(envs[0], "action_masks"):
+            assert all((vector.call("action_masks")[at] == envs[at].action_masks()).all() for at in playing)
+        observations, rewards, terminated, truncated, infos = vector.step(
+            actions := vector.action_space.sample()
+        )
+        assert vector.observation_space.contains(observations) and not truncated.any()
+        assert all(rewards[at] == 0 and not terminated[at] for at in waiting)
+        assert all(
+            info_of(infos, at).get("queries", 0) == info_of(infos, at).get("question", 0) == 0
+            for at in waiting
+        )
+        waiting = set()
+        for at in list(playing):
+            seen, reward, over, _, info = envs[at].step(actions[at])
+            assert (reward, over) == (rewards[at], terminated[at])
+            if over and same:
+                assert infos["_final_obs"][at] and (infos["final_obs"][at] == seen).all()
+                assert info_of(infos["final_info"], at) == info and (observations[at] != seen).any()
+            else:
+                assert (observations[at] == seen).all() and info_of(infos, at) == info
+            if over:
+                playing.remove(at)
+                waiting |= set() if same else {at}
+
+
+@every_id
+def test_the_stable_baselines_adapter_gives_them_too(env_id):
+    from privgym.agents import NativeVecEnv
+
+    vector, random = NativeVecEnv(env_id, COPIES, seed=0), np.random.default_rng(0)
+    vector.batch.restart(np.ones(COPIES, bool), random, secrets := secrets_of(vector, random))
+    envs, playing, totals = singles(env_id, secrets)[0], set(range(COPIES)), np.zeros(COPIES)
+    vector.action_space.seed(0)
+    while playing:
+        actions = np.array([vector.action_space.sample() for _ in range(COPIES)])
+        observations, rewards, ended, infos = vector.step(actions)
+        for at in list(playing):
+            seen, reward, over, _, info = envs[at].step(actions[at])
+            totals[at] += reward
+            assert over == ended[at] and reward == pytest.approx(rewards[at], abs=1e-5)
+            assert (seen == (infos[at]["terminal_observation"] if over else observations[at])).all()
+            if over:
+                assert infos[at].items() >= info.items() and infos[at]["episode"]["r"] == pytest.approx(
+                    totals[at]
+                )
+                playing.remove(at)
+
+
+@every_id
+def test_seeds_repeat_and_copies_go_on_alike(env_id):
+    def rewards(env):
+        env.action_space.seed(0)
+        return np.array([env.step(env.action_space.sample())[1] for _ in range(150)])
+
+    first, second, other = (gym.make_vec(env_id, 16) for _ in range(3))
+    for env, seed in ((first, 1), (second, 1), (other, 2)):
+        env.reset(seed=seed)
+    twins = [copy.deepcopy(first), pickle.loads(pickle.dumps(first)), second]
+    expected = rewards(first)
+    assert all((rewards(twin) == expected).all() for twin in twins) and (rewards(other) != expected).any()
+
+
+@every_id
+def test_gymnasiums_own_wrapper_counts_the_episodes(env_id):
+    env = gym.wrappers.vector.RecordEpisodeStatistics(gym.make_vec(env_id, 3))
+    env.reset(seed=0)
+    ended = sum(env.step(env.action_space.sample())[2].sum() for _ in range(400))
+    assert 0 < ended == env.episode_count
+
+
+@every_id
+def test_bad_actions_never_reach_the_kernels(env_id):
+    env = gym.make_vec(env_id, 4)
+    before, good = env.reset(seed=0)[0], env.action_space.sample()
+    bad = [
+        good[:3],
+        np.tile(good, 2),
+        np.full(good.shape, np.nan),
+        np.full(good.shape, "1"),
+        None,
+        0,
+        good.reshape(2, 2),
+    ]
+    if good.dtype.kind == "i":
+        bad += [
+            good * 0 - 1,
+            good * 0 + env.single_action_space.n,
+            np.full(4, 2**64 - 1, np.uint64),
+            good + 0.5,
+        ]
+    for actions in bad:
+        with pytest.raises(PrivgymError, match="action is a|one number for each"):
+            env.step(actions)
+    assert (env.batch.observe() == before).all()
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: gym.make_vec(IDS[0], 2, autoreset_mode="Disabled"), "autoreset_mode"),
+        (lambda: gym.make_vec(IDS[0], 0), "num_envs"),
+        (lambda: gym.make_vec(IDS[0], 2, render_mode="ansi"), "does not render"),
+        (lambda: gym.make_vec(IDS[0], 2).reset(options={"target": [0.1, 0.2, 0.3]}), "or 2 of them"),
+        (lambda: gym.make_vec(IDS[0], 2).reset(options={"target": [0.1, np.nan]}), "target must be"),
+        (
+            lambda: gym.make_vec(IDS[0], 2).reset(options={"reset_mask": np.array([True, False])}),
+            "reset_mask",
+        ),
+    ],
+)
+def test_what_a_vector_environment_cannot_do_is_named(call, cause):
+    with pytest.raises(PrivgymError, match=cause):
+        call()
+
+
+def test_importing_and_help_neither_compile_nor_load_torch():
+    code = (
+        "import sys, contextlib, privgym.cli\n"
+        "with contextlib.suppress(SystemExit): privgym.cli.main()\n"
+        "sys.exit(bool({'torch', 'numba', 'scipy', 'matplotlib', 'duckdb'} & set(sys.modules)))"
+    )
+    assert b"Usage" in subprocess.check_output([sys.executable, "-c", code, "--help"])
+
+
+def test_kernels_run_where_no_cache_can_be_written(tmp_path):
+    package = shutil.copytree(
+        Path(privgym.__file__).parent, tmp_path / "privgym", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for folder in [package, *(each for each in package.iterdir() if each.is_dir())]:
+        (folder / "__pycache__").touch()  # A file in the folder's place stops even root.
+    (tmp_path / "home").touch()
+    code = (
+        "import privgym, gymnasium as g; g.make('privgym/DiscreteSearch-v0').reset(); print(privgym.__file__)"
+    )
+    places = {
+        "PYTHONPATH": str(tmp_path),
+        "HOME": str(tmp_path / "home"),
+        "XDG_CACHE_HOME": str(tmp_path / "home"),
+    }
+    assert str(package) in subprocess.check_output(
+        [sys.executable, "-c", code], env=os.environ | places, text=True
+    )
+
+
+def test_the_lean_policy_has_the_stock_policys_probabilities():
+    import torch
+    from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
+
+    from privgym.agents.lean_policy import LeanPolicy
+
+    spaces = gym.spaces.Box(0, 1, (3,)), gym.spaces.Discrete(4), lambda _: 0.0
+    torch.manual_seed(0)
+    stock, lean = MaskableActorCriticPolicy(*spaces), LeanPolicy(*spaces)
+    stock.action_net.weight.data *= 100
+    lean.load_state_dict(stock.state_dict())
+    seen, masks = torch.ones(20_000, 3), np.tile([False, True, True, True], (20_000, 1))
+    actions = lean(seen, action_masks=masks)[0]
+    ours, theirs = (each.evaluate_actions(seen, actions, torch.as_tensor(masks)) for each in (lean, stock))
+    assert all(torch.allclose(*pair, atol=1e-6) for pair in zip(ours, theirs, strict=True))
+    expected = stock.get_distribution(seen[:1], masks[:1]).distribution.probs[0].detach().numpy()
+    assert np.bincount(actions) / 20_000 == pytest.approx(expected, abs=0.015) and actions.min() == 1
