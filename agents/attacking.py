@@ -43,7 +43,7 @@ def _runs(strategy: Strategy, purpose: str, seed: int | None) -> Iterator[tuple[
         if at and target < known[at - 1][1]:
             yield known[at - 1][2], target
             continue
-        run = run_on(strategy, target, tape := Tape(coins))
+        run = run_on(strategy, [target], tape := Tape(coins))
         if not tape.draws:
             known.insert(at, (*run.bracket, run))
         yield run, target

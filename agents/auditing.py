@@ -18,7 +18,9 @@ from privgym.core.walk import TooLarge
 def quick_audit(strategy: Strategy) -> Audit:
     """The audit of a greedy policy, without the replays unless it is about to pass."""
     with suppress(TooLarge):
-        leaves = strategy.leaves(EFFORT) if isinstance(strategy, Agent) else None
+        leaves = (
+            strategy.leaves(EFFORT) if isinstance(strategy, Agent) and strategy.problem.watched == 1 else None
+        )
         if leaves is not None and not (found := exact_audit(leaves, strategy.problem)).passed:
             return found
     return audit(strategy)

@@ -1,11 +1,12 @@
 """The adversary that knows the policy, for training."""
 
-from typing import Any
+from typing import Any, cast
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
 from privgym.agents.actor import Actor, is_readable
+from privgym.agents.model_adversaries import Boxes, Crowd
 from privgym.agents.policies import why_unreadable
 from privgym.agents.wrappers import Wrappers
 from privgym.core.adversary import Adversary, Guess, read_sharpness
@@ -13,6 +14,8 @@ from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats
 from privgym.core.posterior import Posterior
 from privgym.core.problem import Problem
+from privgym.core.rules import GridRules
+from privgym.envs.noisy import NoisySearch
 
 
 class ExactAdversary(Adversary):
@@ -26,7 +29,7 @@ class ExactAdversary(Adversary):
 
     def __init__(self, sharpness: float = 10.0) -> None:
         self.sharpness = read_sharpness(sharpness)
-        self._posterior: Posterior | None = None
+        self._reader: Any = None
 
     def callback(self) -> BaseCallback:
         """The callback that shows this adversary the policy, again after each update."""
@@ -40,14 +43,31 @@ class ExactAdversary(Adversary):
             reason = why_unreadable(model.policy, wrappers)
             raise PrivgymError(f"the exact adversary cannot read this policy: {reason}")
         exploration = getattr(model, "exploration_rate", 0.0)
-        self._posterior = Posterior(Actor(model.policy, rules, exploration, wrappers.normalizer))
+        actor, problem = Actor(model.policy, rules, exploration, wrappers.normalizer), rules.problem
+        if isinstance(wrappers.base, NoisySearch) or not (problem.is_basic or isinstance(rules, GridRules)):
+            raise PrivgymError(
+                "the exact adversary does not train under noise, where the public view needs none, or on "
+                "real queries that are partly watched: use a scripted one"
+            )
+        if problem.watched < 1:
+            self._reader = Crowd(actor, cast(GridRules, rules))
+        else:
+            self._reader = Posterior(actor) if problem.is_basic else Boxes(actor)
 
-    def guess(self, transcripts: Floats, problem: Problem) -> Guess:
-        if self._posterior is None:
+    def _read(self) -> Any:
+        if self._reader is None:
             raise PrivgymError(
                 "the exact adversary has seen no policy: pass callback=adversary.callback() to learn()"
             )
-        return Guess.against(*self._posterior(transcripts), problem, self.sharpness)
+        return self._reader
+
+    def guess(self, transcripts: Floats, problem: Problem) -> Guess:
+        edges, density = self._read()(transcripts)
+        return Guess.against(edges, density, problem, self.sharpness)
+
+    def box_success(self, transcripts: Floats, low: Floats, high: Floats, problem: Problem) -> Floats:
+        chances: Floats = self._read().success(transcripts, low, high, self.sharpness)
+        return chances
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ExactAdversary":
         """Copies of an environment share the adversary, so that one callback serves them all."""

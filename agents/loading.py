@@ -5,7 +5,7 @@ from typing import Any
 
 from privgym.agents import runs, storage
 from privgym.agents.actor import Actor
-from privgym.agents.policies import Agent
+from privgym.agents.policies import Agent, as_strategy
 from privgym.agents.public_agents import fewest_queries, public_agent
 from privgym.agents.settings import Settings
 from privgym.agents.trainer import rebuild_policy
@@ -13,6 +13,7 @@ from privgym.core.errors import PrivgymError, StorageError
 from privgym.core.problem import Problem
 from privgym.core.strategy import Strategy
 from privgym.envs import SearchEnv, make_bare
+from privgym.envs.noisy import NoisySearch
 
 PRETRAINED = Path(__file__).parent / "pretrained"
 """Holds a run folder for each environment that has a shipped agent."""
@@ -35,6 +36,8 @@ def load_agent(source: str | Path, sample: bool = False, problem: Problem | None
         raise PrivgymError(f"{source} holds a budget agent, which is no search strategy: use --env budget")
     env = settings.make_env()
     policy = rebuild_policy(settings, env, weights)
+    if isinstance(env, NoisySearch):
+        return as_strategy(policy, env, sample, str(source))
     if isinstance(env, SearchEnv):
         return Agent(str(source), Actor(policy, env.rules), sample)
     if sample:

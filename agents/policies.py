@@ -8,21 +8,27 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
 from privgym.agents.actor import Actor, is_readable
-from privgym.agents.public_agents import PUBLIC, public_agent, takes_masks
+from privgym.agents.public_agents import PUBLIC, greedy_mode, public_agent, takes_masks
 from privgym.agents.wrappers import Wrappers, snapshot
 from privgym.core.coins import Coins
 from privgym.core.errors import PrivgymError
+from privgym.core.noisy_game import NoisyAgent
 from privgym.core.numbers import Floats
 from privgym.core.posterior import Posterior
-from privgym.core.rules import GridRules, Rules, narrow
-from privgym.core.strategy import Ask, Strategy
+from privgym.core.rules import GridRules, Rules
+from privgym.core.strategy import Ask, Point, Strategy
 from privgym.core.walk import Leaf, TooLarge
 from privgym.core.windows import Piece
 from privgym.envs import SearchEnv
+from privgym.envs.noisy import NoisySearch
 from privgym.envs.public import PublicSearch
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
 _NODES, _NODE_COST = 2048, 10  # The nodes in one batch of a walk, and the work of each.
+
+
+def _points(rows: Floats) -> list[Point]:
+    return list(map(tuple, rows.tolist())) if rows.ndim > 1 else rows.tolist()
 
 
 def _describe(rules: Rules, policy: Callable[..., Any], sample: bool = False, own_masks: bool = False) -> str:
@@ -43,37 +49,39 @@ class Agent(Strategy):
         self.actor, self.sample, self.planned_queries = actor, sample, actor.rules.queries
         self._posterior = Posterior(actor)
 
-    def play(self, ask: Ask, coins: Coins) -> float:
-        transcript, low, high = np.zeros((1, 0)), np.zeros(1), np.ones(1)
-        for _ in range(self.actor.rules.queries):
+    def play(self, ask: Ask, coins: Coins) -> Point:
+        rules = self.actor.rules
+        transcript, (low, high) = np.zeros((1, 0)), rules.start(1)
+        for _ in range(rules.queries):
             if self.sample:
                 uniform = np.array([(coins.randrange(2**52) + 0.5) / 2**52])
                 query = self.actor.sample(transcript, low, high, uniform)
             else:
                 query = self.actor.greedy(transcript, low, high)
-            low, high = narrow(low, high, query, np.array([ask(float(query[0]))]))
+            axis = int(query[0]) if self.problem.dimensions > 1 else 0
+            low, high = rules.narrow(low, high, query, np.array([ask(float(query[0]) - axis, axis)]))
             transcript = np.hstack([transcript, query[:, None]])
-        return float(low[0] + high[0]) / 2
+        return _points((low + high) / 2)[0]
 
     def leaves(self, effort: int) -> list[Leaf] | None:
         if self.sample:
             return None
         leaves: list[Leaf] = []
         shared: dict[bytes, bytes] = {}
-        stack: list[tuple[Floats, ...]] = [(np.zeros((1, 0)), np.zeros(1), np.ones(1))]
+        stack: list[tuple[Floats, ...]] = [(np.zeros((1, 0)), *self.actor.rules.start(1))]
         while stack:
             transcripts, low, high = stack.pop()
             if transcripts.shape[1] == self.actor.rules.queries:
-                for row, start, end in zip(
-                    map(np.ndarray.tobytes, transcripts), low.tolist(), high.tolist(), strict=True
+                boxes = zip(_points(low), _points(high), _points((low + high) / 2), strict=True)
+                for row, (start, end, middle) in zip(
+                    map(np.ndarray.tobytes, transcripts), boxes, strict=True
                 ):
-                    leaves.append(Leaf(shared.setdefault(row, row), start, end, 1.0, (start + end) / 2))
+                    leaves.append(Leaf(shared.setdefault(row, row), start, end, 1.0, middle))
                 continue
             if (effort := effort - _NODE_COST * len(low)) < 0:
                 raise TooLarge
             queries = self.actor.greedy_alike(transcripts, low, high)
-            responses, parents = np.nonzero(np.stack([queries > low, queries < high]))
-            brackets = narrow(low[parents], high[parents], queries[parents], responses == 1)
+            parents, *brackets = self.actor.rules.fork(low, high, queries)
             children = np.hstack([transcripts, queries[:, None]])[parents], *brackets
             stack += [
                 tuple(each[first : first + _NODES] for each in children)
@@ -82,7 +90,7 @@ class Agent(Strategy):
         return leaves
 
     def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
-        if not self.sample:
+        if not self.sample or self.problem.dimensions > 1:
             return None
         edges, density = (row[0].tolist() for row in self._posterior(np.array([queries])))
         return [Piece(*piece) for piece in zip(edges[:-1], edges[1:], density, strict=True) if piece[2]]
@@ -103,7 +111,7 @@ class WrappedAgent(Strategy):
             self.planned_queries = base.rules.queries
         self._rig = wrappers.frozen()
 
-    def play(self, ask: Ask, coins: Coins) -> float:
+    def play(self, ask: Ask, coins: Coins) -> Point:
         state, first = None, True
 
         def act(observation: Any) -> Any:
@@ -135,11 +143,19 @@ def as_strategy(model: Any, env: Any = None, sample: bool = False, name: str | N
     if isinstance(policy, BasePolicy):
         policy = snapshot(policy)
     name = name or str(getattr(model, "__name__", type(model).__name__))
+    is_memoryless = is_readable(policy) or not hasattr(policy, "predict")
     if isinstance(base := wrappers.base, PublicSearch):
         if sample or len(base.problems) > 1:
             raise PrivgymError("on the public environment, a strategy is the greedy mode on one problem")
-        if not wrappers.opaque and (is_readable(policy) or not hasattr(policy, "predict")):
+        if not wrappers.opaque and is_memoryless:
             return public_agent(policy, base.problem, base.budgets[0], name, snapshot(wrappers.normalizer))
+    elif isinstance(base, NoisySearch):
+        if sample:
+            raise PrivgymError("on the noisy environment, a strategy is the greedy mode")
+        if base.view == "public" and not wrappers.opaque and is_memoryless:
+            return NoisyAgent(
+                name, base.problem, base.rules.queries, greedy_mode(policy, snapshot(wrappers.normalizer))
+            )
     elif is_readable(policy) and not wrappers.opaque:
         exploration = getattr(model, "exploration_rate", 0.0)
         return Agent(name, Actor(policy, base.rules, exploration, snapshot(wrappers.normalizer)), sample)

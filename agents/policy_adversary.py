@@ -13,8 +13,8 @@ from privgym.core.adversary import PastEpisode
 from privgym.core.batch import Observations
 from privgym.core.numbers import Floats
 from privgym.core.posterior import Posterior
-from privgym.core.problem import Problem
-from privgym.core.rules import MOST_CELLS, GridRules, cut
+from privgym.core.problem import MOST_CELLS, Problem
+from privgym.core.rules import GridRules, cut
 
 _WIDTH = 128
 _STEPS = 64  # Later steps look alike to the network.

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from privgym.baselines import bounds
 from privgym.baselines.strategies import TwoPhase
 from privgym.core.batch import Masks, Observations
@@ -12,6 +14,7 @@ from privgym.core.certificate import Certificate, certify
 from privgym.core.errors import StrategyError
 from privgym.core.problem import Problem
 from privgym.core.public_game import PublicAgent
+from privgym.core.streams import stream
 
 PUBLIC = "greedy, public moves"
 _MOST_STATES = 3000
@@ -32,6 +35,18 @@ def greedy_mode(policy: Any, normalizer: Any = None) -> Callable[[Observations, 
         return chosen if act is policy else chosen[0]
 
     return choose
+
+
+def greedy_endings(policy: Any, batch: Any) -> Any:
+    """The last `info` of a batch that the greedy policy plays from a fixed start, and then its returns."""
+    batch.restart(np.ones_like(batch.over), stream("validation", 0))
+    returns = np.zeros(len(batch.over))
+    while not batch.over.all():
+        playing, actions = ~batch.over, np.zeros(len(returns), np.int64)
+        seen, masks = batch.observe()[playing], batch.masks()[playing]
+        actions[playing] = policy.predict(seen, deterministic=True, action_masks=masks)[0]
+        returns += batch.step(actions)
+    return [*batch.info(), returns]
 
 
 def public_agent(

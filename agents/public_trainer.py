@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from privgym.agents.history import Progress, QueriesProgress, best_of
-from privgym.agents.public_agents import attempt
+from privgym.agents.public_agents import attempt, greedy_endings
 from privgym.agents.settings import Settings
 from privgym.agents.trainer import Trainer
 from privgym.baselines import bounds
@@ -39,7 +39,9 @@ class PublicTrainer(Trainer[QueriesProgress]):
             self.env.batch = env.batch(self.env.num_envs)
 
     def _judge(self, history: list[QueriesProgress], steps: int) -> QueriesProgress:
-        accuracy, leak = (float(each.mean()) for each in _greedy(self.model.policy, self.env.batch)[1:3])
+        accuracy, leak = (
+            float(each.mean()) for each in greedy_endings(self.model.policy, self.env.batch)[1:3]
+        )
         proof = attempt(self.model.policy, self._problem, self._budget) if accuracy == 1 else None
         if proof is not None:
             accuracy, leak = float(proof.accuracy), float(proof.leak)
@@ -49,18 +51,6 @@ class PublicTrainer(Trainer[QueriesProgress]):
     def finished(self, history: list[QueriesProgress]) -> bool:
         best, patience = best_of(history), self._settings.hyperparameters["patience"]
         return best.passed and (best.queries <= self._least or history[-1].steps >= best.steps + patience)
-
-
-def _greedy(policy: Any, batch: Any) -> Any:
-    """The last `info` of a batch that the greedy policy plays from a fixed start, and then its returns."""
-    batch.restart(np.ones_like(batch.over), stream("validation", 0))
-    returns = np.zeros(len(batch.over))
-    while not batch.over.all():
-        playing, actions = ~batch.over, np.zeros(len(returns), np.int64)
-        seen, masks = batch.observe()[playing], batch.masks()[playing]
-        actions[playing] = policy.predict(seen, deterministic=True, action_masks=masks)[0]
-        returns += batch.step(actions)
-    return [*batch.info(), returns]
 
 
 def random_problems(purpose: str, seed: int, count: int) -> list[dict[str, Any]]:
@@ -105,6 +95,6 @@ class GeneralTrainer(Trainer[Progress]):
         self._easy = np.array(env.budgets) >= [TwoPhase(each).planned_queries for each in env.problems]
 
     def _judge(self, history: list[Progress], steps: int) -> Progress:
-        perfect = _greedy(self.model.policy, self._validation)[-1] > 0.5
+        perfect = greedy_endings(self.model.policy, self._validation)[-1] > 0.5
         easy = self._easy[(self._validation.latest_secrets[1] * len(self._easy)).astype(np.int64)]
         return Progress(steps, 0, float(np.mean(perfect - 100 * (easy & ~perfect))), False)

@@ -7,9 +7,11 @@ from typing import Any
 
 from privgym.agents.opponents import LEARNED, NAMES, fixed_adversary
 from privgym.agents.policy_adversary import PolicyAdversary
+from privgym.baselines import load_adversary
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Number, read_whole
 from privgym.core.problem import Problem
+from privgym.core.public_game import setting
 from privgym.core.rules import GridRules, RealRules
 from privgym.envs import IDS, make_bare, make_search
 from privgym.envs.single import BatchEnv
@@ -39,7 +41,7 @@ class Settings:
         env: str = "discrete",
         *,
         queries: int | None = None,
-        adversary: str = "exact",
+        adversary: str | None = None,
         seed: int = 0,
         mask: str | None = None,
         resolution: Number | None = None,
@@ -49,25 +51,60 @@ class Settings:
         """Check the choices and fill in the defaults. A `resolution` of 0 leaves queries unrounded."""
         if env not in IDS:
             raise PrivgymError(f"unknown environment {env!r}: choose from {', '.join(IDS)}")
-        if mask is not None and env != "discrete":
-            raise PrivgymError("a mask applies only to the discrete environment")
+        if (problem.noise and env != "noisy") or (problem.dimensions > 1 and env != "multi"):
+            raise PrivgymError(f"the {env} environment cannot play {problem}: use noisy or multi")
+        if env == "noisy":
+            return cls._noisy(
+                problem,
+                adversary,
+                seed,
+                hyperparameters,
+                queries,
+                penalty,
+                resolution if mask is None else mask,
+            )
+        adversary = adversary or "exact"
+        if mask is not None and env not in ("discrete", "multi"):
+            raise PrivgymError("a mask applies only to the discrete and multi environments")
         if resolution is not None and env != "continuous":
             raise PrivgymError("a resolution applies only to the continuous environment")
         adversary = PolicyAdversary.name if adversary == "learned" else adversary
         if adversary not in NAMES:
             fixed_adversary(adversary, problem)
 
+        if not problem.is_basic and (adversary in LEARNED or (env, adversary) == ("continuous", "exact")):
+            raise PrivgymError(
+                f"the {adversary} adversary cannot train on the {env} environment with {problem}"
+            )
+        own = problem.to_json() | ({"dimensions": problem.dimensions} if env == "multi" else {})
         given = {"queries": queries, "mask": mask, "resolution": resolution, "penalty": penalty}
-        made = make_search(env, **problem.to_json(), **{k: v for k, v in given.items() if v is not None})
+        made = make_search(env, **own, **{k: v for k, v in given.items() if v is not None})
         rules = made.rules
         if rules.queries > MOST_TRAINED_QUERIES:
             raise PrivgymError(f"training takes at most {MOST_TRAINED_QUERIES} queries, not {rules.queries}")
-        arguments = {**problem.to_json(), "queries": rules.queries, "penalty": float(made.game.penalty)}
+        arguments = {**own, "queries": rules.queries, "penalty": float(made.game.penalty)}
         if isinstance(rules, GridRules):
             arguments["mask"] = rules.mask
         if isinstance(rules, RealRules):
             arguments["resolution"] = str(rules.resolution or 0)
         return cls._of(env, arguments, adversary, seed, hyperparameters)
+
+    @classmethod
+    def _noisy(
+        cls, problem: Problem, adversary: str | None, seed: int, chosen: dict[str, Any] | None, *given: Any
+    ) -> "Settings":
+        """The public view, or with a scripted adversary, the learner's own."""
+        queries, penalty, unfit = given
+        if unfit is not None or adversary in NAMES:
+            raise PrivgymError(
+                "the noisy environment takes no mask or resolution, and only a scripted adversary"
+            )
+        if adversary:
+            load_adversary(adversary)
+        arguments = {"noise": 0, **problem.to_json(), "view": "own" if adversary else "public"}
+        made = make_search("noisy", queries=queries, penalty=penalty, **arguments)
+        arguments |= {"queries": made.rules.queries, "penalty": float(made.game.penalty)}
+        return cls._of("noisy", arguments, adversary, seed, chosen)
 
     @classmethod
     def for_public(
@@ -78,7 +115,9 @@ class Settings:
         **arguments: Any,
     ) -> "Settings":
         """A run on the public environment, made with `arguments`. With no problem, it trains across many."""
-        arguments |= problem.to_json() if problem else {}
+        if problem:
+            setting(problem, problem.bisections)  # It names the models that this environment lacks.
+            arguments |= problem.to_json()
         make_bare("public", **arguments)
         return cls._of("public", arguments, None, seed, hyperparameters)
 

@@ -9,6 +9,7 @@ from typing import Any
 from privgym.agents import runs
 from privgym.agents.allocating import BudgetTrainer
 from privgym.agents.history import Progress, best_of
+from privgym.agents.noisy_trainer import NoisyTrainer
 from privgym.agents.public_trainer import GeneralTrainer, PublicTrainer
 from privgym.agents.search_trainer import SearchTrainer
 from privgym.agents.settings import Settings
@@ -19,6 +20,7 @@ from privgym.core.numbers import read_whole
 _TRAINERS: dict[str, type[Trainer[Any]]] = {
     "public": PublicTrainer,
     "general": GeneralTrainer,
+    "noisy": NoisyTrainer,
     "budget": BudgetTrainer,
 }
 _CHECKPOINT_SECONDS = 2.0

@@ -14,9 +14,9 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from privgym.agents.vec_env import OneEnvVecEnv
 from privgym.core.adversary import Adversary, FunctionAdversary
 from privgym.core.errors import PrivgymError
-from privgym.core.strategy import Ask
+from privgym.core.strategy import Ask, Point, as_point
 from privgym.envs.public import PublicSearch
-from privgym.envs.search import ContinuousSearch, DiscreteSearch, SearchEnv
+from privgym.envs.search import DiscreteSearch, SearchEnv
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ class Wrappers:
     @property
     def opaque(self) -> list[str]:
         """The names of the layers whose effect on the policy only running them can tell."""
-        base = [] if _acts_as(self.base, DiscreteSearch, ContinuousSearch, PublicSearch) else [self.base]
+        base = [] if _acts_as(self.base, DiscreteSearch, SearchEnv, PublicSearch) else [self.base]
         inner = [
             each for each in self.inner if not _acts_as(each, gym.RewardWrapper, gym.wrappers.NormalizeReward)
         ]
@@ -144,14 +144,14 @@ class _Socket(gym.Wrapper[Any, Any, Any, Any]):
     """Plugs an oracle in beneath the user's wrappers, which need not pass reset options on."""
 
     oracle: Ask
-    estimate: float
+    estimate: Point
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         return self.env.reset(options={"oracle": self.oracle})
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        self.estimate = result[-1]["estimate"]
+        self.estimate = as_point([value for key, value in result[-1].items() if key.startswith("estimate")])
         return result
 
 
@@ -179,7 +179,7 @@ class Rig:
     def __init__(self, socket: _Socket, env: gym.Env[Any, Any], vector: sb3.VecEnv) -> None:
         self._socket, self.env, self._vector = socket, env, vector
 
-    def search(self, ask: Ask, act: Callable[[Any], Any]) -> float:
+    def search(self, ask: Ask, act: Callable[[Any], Any]) -> Point:
         """Play one episode with `act`, a function of the observation, and return the estimate."""
         self._socket.oracle = ask
         inside = self._vector.unwrapped

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from privgym.core.adversary import Adversary, FunctionAdversary, Guess, query_cell, query_cells
+from privgym.core.adversary import HIDDEN, Adversary, FunctionAdversary, Guess, query_cell, query_cells
 from privgym.core.compiling import compiled
 from privgym.core.errors import PrivgymError
 from privgym.core.importing import import_function
@@ -28,9 +28,8 @@ class LastQuery(Adversary):
     name = "last-query"
 
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
-        if not transcripts.shape[1]:
-            return Prior().guess(transcripts, problem)
-        return Guess.at(transcripts[:, -1], problem)
+        latest = np.hstack([transcripts[:, ::-1], np.full((len(transcripts), 1), 0.5)])
+        return Guess.at(latest[np.arange(len(latest)), (latest != HIDDEN).argmax(axis=1)], problem)
 
 
 @compiled
@@ -86,12 +85,12 @@ def _densest(transcripts: Floats, ordered: Floats, width: float, out: Floats) ->
         for first in range(len(row)):
             while end < len(row) and row[end] < row[first] + width:
                 end += 1
-            if end - first >= most:
+            if end - first >= most and row[first] != HIDDEN:
                 step = len(row) - 1
                 while not row[first] <= transcripts[at, step] <= row[first] + width:
                     step -= 1
                 most, latest = end - first, step if end - first > most else max(latest, step)
-        out[at] = transcripts[at, latest]
+        out[at] = transcripts[at, latest] if most else 0.5
 
 
 class DensestWindow(Adversary):
@@ -100,8 +99,6 @@ class DensestWindow(Adversary):
     name = "densest-window"
 
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
-        if not transcripts.shape[1]:
-            return Prior().guess(transcripts, problem)
         points, rows = np.empty(len(transcripts)), np.array(transcripts, order="C")
         _densest(rows, np.sort(rows), problem.window - SLACK, points)
         return Guess.at(points, problem)

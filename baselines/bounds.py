@@ -11,7 +11,7 @@ from itertools import count
 from typing import NamedTuple
 
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import ceil_log2, floor_log2, read_whole
+from privgym.core.numbers import ceil_log2, floor_log2
 from privgym.core.problem import Problem
 
 
@@ -56,7 +56,7 @@ def xu_lower(problem: Problem) -> float | None:
 
 def xu_localized(problem: Problem, error_rate: float = 0.0) -> float | None:
     """Xu's Lemma 5.4: a lower bound on the mean number of queries in the target's own δ-cell."""
-    if not _has_nested_cells(problem) or _ratio(problem) == 1:
+    if not (problem.is_basic and _has_nested_cells(problem)) or _ratio(problem) == 1:
         return None
     return (1 - error_rate) * math.log2(_ratio(problem)) - binary_entropy(error_rate)
 
@@ -67,9 +67,9 @@ def xu_discrete(problem: Problem, error_rate: float = 0.0) -> float | None:
     return None if localized is None or problem.delta * problem.level == 1 else problem.level * localized
 
 
-def xxy_lower(problem: Problem, dimensions: int = 1) -> float | None:
+def xxy_lower(problem: Problem) -> float | None:
     """XXY's lower bound. In several dimensions it is for learners that treat the axes separately."""
-    whole = _axis_level(problem, dimensions)
+    whole, dimensions = problem.axis_level, problem.dimensions
     if _ratio(problem) < 2:
         return None
     level = whole if whole**dimensions == problem.level else problem.level ** (1 / dimensions)
@@ -77,20 +77,13 @@ def xxy_lower(problem: Problem, dimensions: int = 1) -> float | None:
     return dimensions * (open_rounds + level * (math.log2(_ratio(problem)) - 2) - 1)
 
 
-def xxy_upper(problem: Problem, dimensions: int = 1) -> float | None:
+def xxy_upper(problem: Problem) -> float | None:
     """XXY's upper bound."""
-    level = _axis_level(problem, dimensions)
     if _ratio(problem) < 2:
         return None
-    open_rounds = floor_log2(1 / (level * problem.delta))
-    return dimensions * (open_rounds + level * (ceil_log2(_ratio(problem)) + 2) - 1)
-
-
-def _axis_level(problem: Problem, dimensions: int) -> int:
-    """⌈L^(1/d)⌉, exactly."""
-    read_whole("dimensions", dimensions, least=1)
-    nearest: int = round(problem.level ** (1 / dimensions))
-    return nearest if nearest**dimensions >= problem.level else nearest + 1
+    return problem.dimensions * (
+        problem.open_rounds + problem.axis_level * (ceil_log2(_ratio(problem)) + 2) - 1
+    )
 
 
 def sharper_lower(problem: Problem) -> int | None:
@@ -104,31 +97,36 @@ def sharper_lower(problem: Problem) -> int | None:
     )
 
 
-def xxy_noisy(problem: Problem, noise: float) -> tuple[float, float] | None:
-    """XXY's lower and upper bounds on the mean number of queries, under their own accuracy criterion.
-
-    `noise` is the chance of a wrong response.
-    """
-    if not 0 < noise < 0.5:
-        raise PrivgymError(f"noise must be above 0 and below 1/2, not {noise!r}")
+def xxy_noisy_lower(problem: Problem) -> float | None:
+    """XXY's lower bound on the mean number of queries under noise, for their own accuracy criterion."""
     if _ratio(problem) < 2:
         return None
-    bits, level, ratio = math.log2(1 / problem.epsilon), problem.level, _ratio(problem)
-    c2 = 1 - binary_entropy(noise)
-    c3 = (0.5 - noise) ** 2 * math.log2(math.e)
-    c4 = -math.log2(4 * noise * (1 - noise)) / 2
-    lower = max(level * math.log2(ratio / 16), bits - 3) / (2 * c2)
-    return lower, (14 / c3 + 7 / c4) * (bits + level * math.log2(64 * ratio))
+    needed = max(problem.level * math.log2(_ratio(problem) / 16), math.log2(1 / problem.epsilon) - 3)
+    return needed / (2 * (1 - binary_entropy(float(problem.noise))))
 
 
-def watched_lower(problem: Problem, watched: float) -> int | None:
-    """Our own lower bound, not refereed, when the adversary sees each query with probability `watched`."""
-    if not 0 <= watched <= 1:
-        raise PrivgymError(f"watched must be between 0 and 1, not {watched!r}")
+def xxy_noisy_upper(problem: Problem) -> float | None:
+    """XXY's upper bound, likewise."""
+    if _ratio(problem) < 2 or not (noise := float(problem.noise)):
+        return None
+    c3, c4 = (0.5 - noise) ** 2 * math.log2(math.e), -math.log2(4 * noise * (1 - noise)) / 2
+    return (14 / c3 + 7 / c4) * (
+        math.log2(1 / problem.epsilon) + problem.level * math.log2(64 * _ratio(problem))
+    )
+
+
+def fano_lower(problem: Problem) -> float:
+    """Fano's inequality over the capacity of a noisy response. It holds with or without privacy."""
+    bits = float(problem.accuracy) * math.log2(1 / problem.epsilon) - binary_entropy(float(problem.accuracy))
+    return bits / (1 - binary_entropy(float(problem.noise)))
+
+
+def watched_lower(problem: Problem) -> int | None:
+    """Our own lower bound under partial watching, not refereed."""
     if not _has_nested_cells(problem):
         return None
     needed = problem.level * math.log2(_ratio(problem))
-    return next(n for n in count(1) if n >= needed * (1 - (1 - watched) ** n))
+    return next(n for n in count(1) if n >= needed * (1 - float(1 - problem.watched) ** n))
 
 
 class Bound(NamedTuple):
@@ -148,14 +146,55 @@ BOUNDS = {
     "xu_upper": Bound("Xu upper", "upper", _XU, xu_upper),
     "leading_term": Bound("L·log(1/ε)", "asymptote", "", leading_term),
 }
+_BISECTIONS = Bound("d·⌈log(1/ε)⌉", "lower", "", lambda problem: problem.bisections)
+_NOISY = {
+    "fano_lower": Bound("Fano lower", "lower", "", fano_lower),
+    "xxy_noisy_lower": Bound("XXY lower *", "other", _XXY, xxy_noisy_lower),
+    "xxy_noisy_upper": Bound("XXY upper *", "upper", _XXY, xxy_noisy_upper),
+}
+_WATCHED = {
+    "bisections": _BISECTIONS._replace(title="⌈log(1/ε)⌉"),
+    "watched_lower": Bound("watched lower", "lower", _NESTED, watched_lower),
+}
+_MULTI = {
+    "bisections": _BISECTIONS,
+    "xxy_lower": Bound("XXY lower *", "other", _XXY, xxy_lower),
+    "xxy_upper": BOUNDS["xxy_upper"],
+}
+
+
+def bounds_for(problem: Problem) -> dict[str, Bound]:
+    """The bounds of the problem's model. Those of the kind "other" are for another criterion."""
+    return (
+        _NOISY
+        if problem.noise
+        else _WATCHED
+        if problem.watched < 1
+        else BOUNDS
+        if problem.is_basic
+        else _MULTI
+    )
+
+
+def caveat(problem: Problem) -> str:
+    """What the star in a bound's title means."""
+    if problem.is_basic:
+        return "L·log(1/ε) is the asymptote as ε → 0, and no bound at this ε."
+    if problem.noise:
+        return "* XXY bound the mean number of queries, for an accuracy criterion that is not this one."
+    return (
+        "* For learners that treat the axes separately."
+        if problem.dimensions > 1
+        else "The watched model is our own."
+    )
 
 
 def bounds(problem: Problem) -> dict[str, float | None]:
-    """Every bound on the queries of the basic model, by name."""
-    return {name: bound.value(problem) for name, bound in BOUNDS.items()}
+    """Every bound on the queries, by name."""
+    return {name: bound.value(problem) for name, bound in bounds_for(problem).items()}
 
 
 def least_queries(problem: Problem) -> int:
-    """The best of the lower bounds, and of ⌈log(1/ε)⌉."""
-    lower = [bound.value(problem) or 0 for bound in BOUNDS.values() if bound.kind == "lower"]
-    return math.ceil(max(problem.bisections, *lower))
+    """The best of the lower bounds."""
+    lower = [bound.value(problem) or 0 for bound in bounds_for(problem).values() if bound.kind == "lower"]
+    return math.ceil(max(0 if problem.noise else problem.bisections, *lower))

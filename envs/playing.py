@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 
 from privgym.core.errors import PrivgymError
-from privgym.core.strategy import Run, Strategy
+from privgym.core.strategy import Point, Run, Strategy
 from privgym.envs.search import SearchEnv
 
 
@@ -20,12 +20,12 @@ class Playthrough:
 
 
 def play(
-    strategy: Strategy, env: gym.Env[Any, Any], seed: int | None = None, target: float | None = None
+    strategy: Strategy, env: gym.Env[Any, Any], seed: int | None = None, target: Point | None = None
 ) -> Playthrough:
     """Reset `env` and play one episode. A strategy that finishes early repeats its last query."""
     base = env.unwrapped
-    if not isinstance(base, SearchEnv):
-        raise PrivgymError(f"{env} is not one of privgym's search environments")
+    if not isinstance(base, SearchEnv) or getattr(base, "view", "") == "public":
+        raise PrivgymError(f"{env} is not a search environment whose actions are queries")
     if strategy.problem != base.problem:
         raise PrivgymError(
             f"{strategy.name} is for {strategy.problem}, but the environment has {base.problem}"
@@ -33,19 +33,19 @@ def play(
     _, info = env.reset(seed=seed, options={} if target is None else {"target": target})
     rewards: list[float] = []
 
-    def step(query: float) -> bool:
+    def step(query: float, axis: int = 0) -> bool:
         nonlocal info
         if len(rewards) == base.rules.queries:
             needed = strategy.planned_queries or "more"
             raise PrivgymError(
                 f"too few queries: the environment allows {len(rewards)}, and {strategy.name} needs {needed}"
             )
-        action = base.rules.action_for(query)
+        action = base.rules.action_for(axis + query)
         _, reward, _, _, info = env.step(action if action.dtype.kind == "i" else action.reshape(1))
         rewards.append(float(reward))
         return bool(base.episode.responses[-1][0])
 
     run = strategy.run(step, seed)
     while len(rewards) < base.rules.queries:
-        step(run.queries[-1] if run.queries else 0.0)
+        step(run.transcript[-1] if run.queries else 0.0)
     return Playthrough(run, tuple(rewards), info)

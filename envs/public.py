@@ -43,8 +43,9 @@ class PublicSearch(ReplayedEnv[PublicEpisodes]):
 
     ## Arguments
     `epsilon`, `delta`, `level`: the problem. `queries`: by default, as many as two-phase needs. `penalty`:
-    see Rewards. `problems`: a list of dictionaries of the first four, from which each episode draws one.
-    `reset(options={"target": x})` fixes the target, and `options={"oracle": f}` takes the responses from f.
+    see Rewards. `watched`: it changes the audit, and not the game. `problems`: a list of dictionaries of the
+    first four, from which each episode draws one. `reset(options={"target": x})` fixes the target, and
+    `options={"oracle": f}` takes the responses from f.
     """
 
     moves = MOVES
@@ -56,6 +57,7 @@ class PublicSearch(ReplayedEnv[PublicEpisodes]):
         level: int = 4,
         queries: int | None = None,
         penalty: float = 2.0,
+        watched: Number = 1,
         problems: Sequence[Mapping[str, Any]] | None = None,
         render_mode: str | None = None,
     ) -> None:
@@ -64,7 +66,7 @@ class PublicSearch(ReplayedEnv[PublicEpisodes]):
         if not chosen or not all(isinstance(each, Mapping) and each.keys() <= own.keys() for each in chosen):
             raise PrivgymError(f"problems must be a list of dictionaries with keys among {', '.join(own)}")
         rows = [own | dict(each) for each in chosen]
-        self.problems = [Problem(row["epsilon"], row["delta"], row["level"]) for row in rows]
+        self.problems = [Problem(row["epsilon"], row["delta"], row["level"], watched=watched) for row in rows]
         self.budgets = [
             default_queries(each, row["queries"]) for each, row in zip(self.problems, rows, strict=True)
         ]

@@ -12,6 +12,8 @@ _CLASSES = {
     "discrete": "search:DiscreteSearch",
     "continuous": "search:ContinuousSearch",
     "public": "public:PublicSearch",
+    "noisy": "noisy:NoisySearch",
+    "multi": "search:MultiSearch",
     "budget": "budget:BudgetAllocation",
 }
 IDS = {name: f"privgym/{place.partition(':')[2]}-v0" for name, place in _CLASSES.items()}
@@ -34,5 +36,7 @@ def make_search(env: str, **arguments: Any) -> SearchEnv:
     """The same, for an environment that has an adversary."""
     made = make_bare(env, **arguments)
     if not isinstance(made, SearchEnv):
-        raise PrivgymError(f"the environment {env!r} has no adversary: choose discrete or continuous")
+        raise PrivgymError(
+            f"the environment {env!r} has no adversary: choose discrete, continuous, noisy or multi"
+        )
     return made

@@ -50,19 +50,23 @@ class Scene(View):
     target: float | None
     adversary: str
     guess: Guess | None
+    missed: tuple[bool, ...] = ()
+    """Whether the adversary missed each query, under partial watching."""
 
     def _brackets(self) -> list[tuple[float, float]]:
-        """The learner's bracket after each query."""
-        steps = range(1, len(self.queries) + 1)
-        return [Run(self.queries[:step], self.responses[:step], 0.0).bracket for step in steps]
+        """The learner's bracket after each query. Under noise it holds the middle 95% of the posterior."""
+        steps, noise = range(1, len(self.queries) + 1), float(self.problem.noise)
+        if not noise:
+            return [Run(self.queries[:step], self.responses[:step], 0.0).bracket for step in steps]
+        edges = np.unique(np.clip([0, 1, *self.queries], 0, 1))
+        agrees = (edges[:-1] >= np.array(self.queries)[:, None]) == np.array(self.responses, bool)[:, None]
+        logs = np.cumsum(agrees, axis=0) * np.log((1 - noise) / noise)
+        masses = np.cumsum(np.exp(logs - logs.max(axis=1, keepdims=True)) * np.diff(edges), axis=1)
+        ends = (np.interp([0.025, 0.975], [0, *row / row[-1]], edges) for row in masses)
+        return [(low, high) for low, high in ends]
 
     def _windows(self) -> list[tuple[float, float]]:
-        """The left end and the chance of each window that the adversary may name, the likeliest first."""
-        if self.guess is None:
-            return []
-        starts, index = np.unique(self.guess.starts[0], return_inverse=True)
-        chances = np.bincount(index, self.guess.weights[0])
-        return [(starts[i], chances[i]) for i in np.argsort(-chances, kind="stable") if chances[i] > 0]
+        return [] if self.guess is None else self.guess.likeliest()
 
     def text(self) -> str:
         """A line for each query (|) with the bracket that it leaves (=), then the target and the guess."""
@@ -80,6 +84,7 @@ class Scene(View):
         lines = [f"{self.problem}; {len(self.queries)} of {self.length} queries"]
         for step, bracket in enumerate(self._brackets()):
             note = f"X {'≥' if self.responses[step] else '<'} {self.queries[step]:.6g}"
+            note += ", unseen" * any(self.missed[step : step + 1])
             lines.append(line(str(step + 1), bracket, "=", self.queries[step], note))
         if self.target is not None:
             lines.append(line("target", (0, 0), "", self.target, f"X = {self.target:.6g}"))
@@ -99,7 +104,7 @@ class Scene(View):
         low, high = np.array([(0.0, 1.0), *self._brackets()]).T
         axes.stairs(
             high, np.arange(len(high) + 1) - 0.5, baseline=low, fill=True, color="#bcd6ec",
-            label="learner's bracket",
+            label="learner's 95% interval" if self.problem.noise else "learner's bracket",
         )  # fmt: skip
         windows, width = self._windows(), self.problem.window
         for rank, (start, chance) in enumerate(windows[:_COLUMNS]):
@@ -109,10 +114,20 @@ class Scene(View):
             axes.axhline(self.target, color="#c0392b", lw=1.2, label=f"target {self.target:.4g}")
         above, queries = np.array(self.responses, bool), np.array(self.queries)
         for chosen, marker, label in (
-            (above, "^", "query, target above"),
-            (~above, "v", "query, target below"),
+            (above, "^", "query, answered above"),
+            (~above, "v", "query, answered below"),
         ):
-            axes.plot(steps[chosen], queries[chosen], marker, color="#1b2a41", ms=6, label=label)
+            axes.plot(
+                steps[chosen],
+                queries[chosen],
+                marker,
+                color="#1b2a41",
+                ms=6 if self.length < 60 else 3,
+                label=label,
+            )
+        if any(self.missed):
+            unseen = np.array(self.missed)
+            axes.plot(steps[unseen], queries[unseen], "o", color="#999999", mfc="none", ms=12, label="unseen")
         axes.set(xlim=(-0.5, self.length + 0.5), ylim=(-0.02, 1.02), xlabel="step", ylabel="position")
         axes.locator_params(axis="x", integer=True)
         axes.set_title(f"{title}\n{self.problem}".strip(), parse_math=False)

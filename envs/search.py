@@ -6,13 +6,16 @@ import gymnasium as gym
 import numpy as np
 
 from privgym.baselines.adversaries import STRONGEST, load_adversary
-from privgym.baselines.strategies import TwoPhase
-from privgym.core.adversary import PastEpisode
+from privgym.baselines.catalogue import two_phase_queries
+from privgym.core.adversary import HIDDEN, PastEpisode
+from privgym.core.boxes import BoxEpisodes, BoxRules
 from privgym.core.game import Episodes, Game
 from privgym.core.numbers import Number
 from privgym.core.problem import Problem
 from privgym.core.rules import GridRules, RealRules, Rules
-from privgym.envs.rendering import Scene
+from privgym.core.strategy import Run
+from privgym.envs.plane import Plane
+from privgym.envs.rendering import Scene, View
 from privgym.envs.single import BatchEnv, MaskedEnv
 
 
@@ -34,6 +37,7 @@ class SearchEnv(BatchEnv[Episodes]):
     ## Arguments
     `epsilon`, `delta`, `level`: the problem. `queries`: by default, as many as two-phase needs.
     `adversary`: a name, an object, a function or "module:function". `penalty`, `shaped`: see Rewards.
+    `watched`: the chance that the adversary sees each query.
     `reset(options={"target": x})` fixes the target, and `options={"oracle": f}` takes the responses from f.
     """
 
@@ -57,22 +61,29 @@ class SearchEnv(BatchEnv[Episodes]):
         """The queries and the target of the latest episode that ended."""
         return self.episode.last_episode(0)
 
-    def scene(self) -> Scene:
-        episode, adversary = self.episode, self.game.adversary
+    def scene(self) -> View:
+        episode, adversary, problem = self.episode, self.game.adversary, self.problem
+        queries, responses = (
+            episode.transcripts[0].tolist(),
+            tuple(bool(each[0]) for each in episode.responses),
+        )
+        target = None if episode.oracle else episode.targets[0].tolist()
+        if problem.dimensions > 1:
+            axes = tuple(map(int, queries))
+            run = Run(tuple(query % 1 for query in queries), responses, (0.5,) * problem.dimensions, axes)
+            return Plane(
+                problem, run, target, adversary if adversary.name != "exact" else load_adversary(STRONGEST)
+            )
+        guess = adversary.guess(episode.shown, problem) if responses else None
+        missed = tuple((episode.shown[0] == HIDDEN).tolist())
         return Scene(
-            problem=self.problem,
-            length=self.rules.queries,
-            queries=tuple(episode.transcripts[0].tolist()),
-            responses=tuple(bool(each[0]) for each in episode.responses),
-            target=None if episode.oracle else float(episode.targets[0]),
-            adversary=adversary.name,
-            guess=adversary.guess(episode.transcripts, self.problem) if episode.responses else None,
+            problem, self.rules.queries, tuple(queries), responses, target, adversary.name, guess, missed
         )
 
 
 def default_queries(problem: Problem, queries: int | None) -> int:
     """The queries that were asked for, or else as many as two-phase needs."""
-    return TwoPhase(problem).planned_queries if queries is None else queries
+    return two_phase_queries(problem) if queries is None else queries
 
 
 class DiscreteSearch(SearchEnv, MaskedEnv[Episodes]):
@@ -101,9 +112,10 @@ class DiscreteSearch(SearchEnv, MaskedEnv[Episodes]):
         mask: str = "midpoints",
         penalty: float | None = None,
         shaped: bool = True,
+        watched: Number = 1,
         render_mode: str | None = None,
     ) -> None:
-        problem = Problem(epsilon, delta, level)
+        problem = Problem(epsilon, delta, level, watched=watched)
         rules = GridRules(problem, default_queries(problem, queries), mask)
         super().__init__(rules, adversary, penalty, shaped, render_mode)
         self.action_space = gym.spaces.Discrete(rules.cells)
@@ -134,9 +146,53 @@ class ContinuousSearch(SearchEnv):
         resolution: Number | None = "auto",
         penalty: float | None = None,
         shaped: bool = True,
+        watched: Number = 1,
         render_mode: str | None = None,
     ) -> None:
-        problem = Problem(epsilon, delta, level)
+        problem = Problem(epsilon, delta, level, watched=watched)
         rules = RealRules(problem, default_queries(problem, queries), resolution)
         super().__init__(rules, adversary, penalty, shaped, render_mode)
         self.action_space = gym.spaces.Box(-1, 1, (1,), np.float32)
+
+
+class MultiSearch(SearchEnv, MaskedEnv[Episodes]):
+    """Private search in several dimensions, on a grid of N = ⌈1/ε⌉ cells along each axis.
+
+    SearchEnv has the description, rewards and end. The bits of all the axes count.
+
+    ## Actions
+    Discrete(d·N): action a asks (a mod N)/N on the axis ⌊a/N⌋. The masks are DiscreteSearch's, for each axis.
+
+    ## Observations
+    DiscreteSearch's, for each axis in turn.
+
+    ## Arguments
+    DiscreteSearch's, and `dimensions`, from 1 to 4. A target has a number for each axis, and an oracle takes
+    a query and an axis.
+    """
+
+    rules: GridRules
+
+    def __init__(
+        self,
+        epsilon: Number = "1/16",
+        delta: Number = "1/8",
+        level: int = 4,
+        dimensions: int = 2,
+        queries: int | None = None,
+        adversary: object = STRONGEST,
+        mask: str = "midpoints",
+        penalty: float | None = None,
+        shaped: bool = True,
+        watched: Number = 1,
+        render_mode: str | None = None,
+    ) -> None:
+        problem = Problem(epsilon, delta, level, watched=watched, dimensions=dimensions)
+        rules = (BoxRules if problem.dimensions > 1 else GridRules)(
+            problem, default_queries(problem, queries), mask
+        )
+        super().__init__(rules, adversary, penalty, shaped, render_mode)
+        self.action_space = gym.spaces.Discrete(rules.choices)
+
+    def batch(self, count: int) -> Episodes:
+        return (BoxEpisodes if self.problem.dimensions > 1 else Episodes)(self.game, count)

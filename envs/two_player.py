@@ -11,6 +11,7 @@ from pettingzoo.utils.conversions import parallel_to_aec
 from privgym.core.adversary import Adversary, Guess
 from privgym.core.batch import Observations
 from privgym.core.errors import PrivgymError
+from privgym.core.game import Episodes
 from privgym.core.numbers import Floats
 from privgym.core.problem import Problem
 from privgym.envs import make_search
@@ -68,6 +69,8 @@ class SearchGame(ParallelEnv[str, Observations, Any]):  # type: ignore[misc]
             raise PrivgymError("the adversary is a player in this game, so it takes no `adversary` argument")
         self._seat = _Seat()
         self._env = make_search(env, adversary=self._seat, **arguments)
+        if not self._env.problem.is_basic or type(self._env.episode) is not Episodes:
+            raise PrivgymError(f"the two-player game is for the basic model, not for {self._env.problem}")
         self.rules, self.render_mode = self._env.rules, self._env.render_mode
         self.possible_agents = [LEARNER, ADVERSARY]
         self.agents: list[str] = []

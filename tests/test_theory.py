@@ -1,6 +1,7 @@
 """Published and independently derived figures, as oracles."""
 
 import math
+from dataclasses import replace
 from fractions import Fraction
 
 import pytest
@@ -67,10 +68,12 @@ def test_xu_bounds_by_hand():
 
 
 def test_bounds_of_the_harder_models_by_hand():
-    assert (bounds.xxy_lower(FINE, dimensions=2), bounds.xxy_upper(FINE, dimensions=2)) == (12, 28)
-    assert bounds.xxy_upper(Problem(1 / 256, 1 / 32, 27), dimensions=3) == 3 * (3 + 3 * 5 - 1)
-    assert bounds.xxy_noisy(FINE, 0.1) == pytest.approx((5 / 1.062009, (60.6504 + 9.49841) * 48), rel=1e-5)
-    assert [bounds.watched_lower(FINE, watched) for watched in (0, 0.1, 1)] == [1, 11, 16]
+    plane, noisy = replace(FINE, dimensions=2), replace(FINE, noise=0.1, accuracy=None)
+    assert (bounds.xxy_lower(plane), bounds.xxy_upper(plane)) == (12, 28)
+    assert bounds.xxy_upper(Problem(1 / 256, 1 / 32, 27, dimensions=3)) == 3 * (3 + 3 * 5 - 1)
+    by_hand = (0.95 * 8 - 0.286397) / 0.531004, 5 / 1.062009, (60.6504 + 9.49841) * 48
+    assert tuple(bounds.bounds(noisy).values()) == pytest.approx(by_hand, rel=1e-5)
+    assert [bounds.watched_lower(replace(FINE, watched=watched)) for watched in (0, 0.1, 1)] == [1, 11, 16]
 
 
 @pytest.mark.parametrize(

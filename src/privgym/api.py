@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from privgym.baselines import ADVERSARIES, STRATEGIES, bounds, load_adversary
+from privgym.baselines import ADVERSARIES, bounds, catalogue, load_adversary
 from privgym.core import audit as core
 from privgym.core.adversary import Adversary
 from privgym.core.errors import PrivgymError
@@ -17,8 +17,8 @@ from privgym.core.problem import Problem
 from privgym.core.strategy import Strategy
 from privgym.core.verdict import Audit
 
-StrategyLike = Strategy | Callable[..., float] | str | os.PathLike[str]
-NAMES = (*STRATEGIES, "pretrained")
+StrategyLike = Strategy | Callable[..., Any] | str | os.PathLike[str]
+NAMES = (*catalogue.NAMES, "pretrained")
 
 
 def is_run_folder(source: object) -> bool:
@@ -50,7 +50,7 @@ def load_strategy(
         return source
     if hasattr(source, "predict"):
         raise PrivgymError("a model becomes a strategy through privgym.from_policy(model, env)")
-    if not (callable(source) or (isinstance(source, str) and (source in STRATEGIES or ":" in source))):
+    if not (callable(source) or (isinstance(source, str) and (source in NAMES or ":" in source))):
         raise PrivgymError(
             f"unknown strategy {source!r}: choose from {', '.join(NAMES)}, or give a run folder "
             "or 'file.py:function'"
@@ -59,8 +59,10 @@ def load_strategy(
         raise PrivgymError(f"the strategy {source!r} needs a problem: pass a privgym.Problem")
     if callable(source):
         return FunctionStrategy(source, problem, timeout=timeout)
-    if source in STRATEGIES:
-        return STRATEGIES[source](problem)
+    if source in (fitting := catalogue.strategies_for(problem)):
+        return fitting[source](problem)
+    if source in NAMES:
+        raise PrivgymError(f"{source} has no form for {problem}: choose from {', '.join(fitting)}")
     return FunctionStrategy(import_function(source), problem, source, timeout)
 
 

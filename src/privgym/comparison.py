@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from privgym.api import StrategyLike, audit, is_run_folder, load_adversaries, load_strategy
-from privgym.baselines import STRATEGIES, bounds
+from privgym.baselines import bounds, strategies_for
+from privgym.core.errors import PrivgymError
 from privgym.core.functions import MOST_QUERIES_A_RUN
 from privgym.core.problem import Problem
 from privgym.core.strategy import Strategy
@@ -58,7 +59,7 @@ class Comparison:
         }
 
 
-def own_problem(sources: Sequence[StrategyLike]) -> Problem:
+def own_problem(sources: Sequence[StrategyLike], default: Problem | None = None) -> Problem:
     """The problem of the first source that has one of its own, or else the default problem."""
     for source in sources:
         if isinstance(source, Strategy):
@@ -68,7 +69,7 @@ def own_problem(sources: Sequence[StrategyLike]) -> Problem:
 
             if problem := RunFolder(Path(source)).settings.problem:
                 return problem
-    return Problem()
+    return default or Problem()
 
 
 def compare(
@@ -83,10 +84,13 @@ def compare(
     With `attacker`, a new adversary of that kind is also trained on each strategy, and scored on fresh runs.
     """
     problem, scored = problem or own_problem(sources), load_adversaries(adversaries)
+    if attacker and not problem.is_basic:
+        raise PrivgymError(f"learned adversaries are for the basic model, not for {problem}")
     given = [load_strategy(source, problem) for source in dict.fromkeys(sources)]
+    baselines = [make(problem) for name, make in strategies_for(problem).items() if name not in sources]
     rows = [Row(each, audit(each, adversaries=scored, seed=seed)) for each in given]
     limit = min([MOST_QUERIES_A_RUN, *(each.most_queries for each in scored)])
-    for baseline in (make(problem) for name, make in STRATEGIES.items() if name not in sources):
+    for baseline in baselines:
         fits = (baseline.planned_queries or 0) <= limit
         rows.append(Row(baseline, audit(baseline, adversaries=scored, seed=seed) if fits else None))
     if attacker:

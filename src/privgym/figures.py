@@ -2,24 +2,25 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from privgym.baselines import STRATEGIES, bounds
+from privgym.baselines import bounds, strategies_for
 from privgym.baselines.adversaries import STRONGEST, load_adversary
 from privgym.comparison import Comparison
-from privgym.core.adversary import Adversary, Guess
-from privgym.core.coins import RandomCoins
+from privgym.core.adversary import HIDDEN, Adversary, Guess
+from privgym.core.noise import WithNoise
 from privgym.core.numbers import floor_log2
-from privgym.core.problem import FINEST_EPSILON, Problem
+from privgym.core.problem import FINEST_EPSILON, MOST_CELLS, Problem
 from privgym.core.sampling import Sampler
 from privgym.core.strategy import Strategy
 from privgym.core.streams import stream
-from privgym.core.walk import run_on
 from privgym.core.windows import best_guess
+from privgym.envs.plane import Plane
 from privgym.envs.rendering import Scene, add_legend
 
 if TYPE_CHECKING:
@@ -27,37 +28,41 @@ if TYPE_CHECKING:
 
 _STRATEGY_COLOURS = ("#999999", "#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#332288")
 _BOUND_COLOURS = ("#d55e00", "#e69f00", "#8c564b", "#7b3294", "#666600", "#1b2a41", "#000000")
-_BOUND_LINES = {"lower": "--", "upper": ":", "asymptote": "-."}
+_BOUND_LINES = {"lower": "--", "other": "--", "upper": ":", "asymptote": "-."}
 _MARKERS = "*DPXsv"
 
 
 def queries_figure(comparison: Comparison) -> Figure:
     """Queries against log(1/ε) at the comparison's δ and L. Lines are formulas, and marks are audits."""
     problem = comparison.problem
-    halvings = range(-floor_log2(problem.delta / problem.epsilon), 7)
+    halvings = range(-floor_log2(problem.delta / problem.epsilon), 2 if problem.noise else 7)
     epsilons = [problem.epsilon / Fraction(2) ** count for count in halvings]
-    problems = [
-        Problem(each, problem.delta, problem.level) for each in epsilons if FINEST_EPSILON <= each < 1
-    ]
+    finest = Fraction(1, MOST_CELLS) if problem.noise else FINEST_EPSILON
+    problems = [replace(problem, epsilon=each) for each in epsilons if finest <= each < 1]
     bits, here = [math.log2(1 / each.epsilon) for each in problems], math.log2(1 / problem.epsilon)
+    scripted, known = strategies_for(problem), bounds.bounds_for(problem)
     least = [bounds.least_queries(each) for each in problems]
 
     figure = Figure(figsize=(9, 5.2), dpi=110, layout="constrained")
     axes = figure.subplots()
-    for (name, make), colour in zip(STRATEGIES.items(), _STRATEGY_COLOURS, strict=True):
+    for (name, make), colour in zip(scripted.items(), _STRATEGY_COLOURS, strict=False):
         found = next(row.audit for row in reversed(comparison.rows) if row.strategy.name == name)
         counts = np.array([make(each).planned_queries for each in problems], float)
         leaks = (found and found.private is False) or (counts < least).any()
         label = f"{name} (not private)" if leaks else name
         axes.plot(bits, counts, ".-", color=colour, label=label)
-    for bound, colour in zip(bounds.BOUNDS.values(), _BOUND_COLOURS, strict=True):
+    for bound, colour in zip(known.values(), _BOUND_COLOURS, strict=False):
         values = np.array([bound.value(each) for each in problems], float)
         if not np.isnan(values).all():
             label = bound.title + ("" if np.nanmax(values) > 0 else " (not positive here)")
             axes.plot(bits, values, _BOUND_LINES[bound.kind], color=colour, lw=1.2, label=label)
 
-    top = 1.1 * max(bounds.leading_term(problems[-1]), bounds.xxy_upper(problems[-1]) or 0)
-    given = [(row.strategy.name, row.audit) for row in comparison.rows if row.strategy.name not in STRATEGIES]
+    top = 1.1 * max(
+        scripted["replicated-bisection"](problems[-1]).planned_queries or 0,
+        *(bound.value(problems[-1]) or 0 for bound in known.values() if not problem.noise),
+        0,
+    )
+    given = [(row.strategy.name, row.audit) for row in comparison.rows if row.strategy.name not in scripted]
     for index, (name, found) in enumerate(given):
         assert found is not None
         top = max(top, 1.1 * found.queries)
@@ -67,25 +72,34 @@ def queries_figure(comparison: Comparison) -> Figure:
         )  # fmt: skip
     axes.axvline(here, color="#dddddd", zorder=0)
     axes.set(xlabel="log₂(1/ε)", ylabel="queries", ylim=(0, top))
-    axes.set_title(f"Queries at δ = {problem.delta}, L = {problem.level}")
+    axes.set_title(f"Queries at {str(problem).partition(', ')[2]}")
     add_legend(figure, loc="outside right center")
     return figure
 
 
 def episode_figure(strategy: Strategy, adversary: Adversary | None = None, seed: int = 0) -> Figure:
     """One run on a random target, with the exact adversary's guess unless another is given."""
-    problem, target = strategy.problem, stream("picture", seed).random()
-    run = run_on(strategy, target, RandomCoins(seed))
-    if adversary is None and (pieces := Sampler(strategy, seed).posterior(run.queries)):
-        name, guess = (
-            "exact",
-            Guess.from_start(best_guess(pieces, problem.window).window_start, problem),
-        )
+    problem, random, title = strategy.problem, stream("picture", seed), _shorten(strategy.name)
+    target = random.random(problem.dimensions).tolist()
+    run = strategy.run(
+        lambda query, axis=0: (target[axis] >= query) != (random.random() < problem.noise), seed
+    )
+    if problem.dimensions > 1:
+        return Plane(problem, run, tuple(target), adversary or load_adversary(STRONGEST)).figure(title)
+    missed = random.random(len(run.queries)) >= float(problem.watched)
+    sampler = Sampler(WithNoise(strategy) if problem.noise else strategy, seed)
+    if adversary is None and problem.watched == 1 and (pieces := sampler.posterior(run.queries)):
+        name, guess = "exact", Guess.from_start(best_guess(pieces, problem.window).window_start, problem)
     else:
         adversary = adversary or load_adversary(STRONGEST)
-        name, guess = _shorten(adversary.name), adversary.guess(np.array([run.queries]), problem)
-    scene = Scene(problem, len(run.queries), run.queries, run.responses, target, name, guess)
-    return scene.figure(_shorten(strategy.name))
+        name, guess = (
+            _shorten(adversary.name),
+            adversary.guess(np.where(missed, HIDDEN, [run.queries]), problem),
+        )
+    scene = Scene(
+        problem, len(run.queries), run.queries, run.responses, target[0], name, guess, tuple(missed)
+    )
+    return scene.figure(title)
 
 
 def training_figure(
@@ -134,7 +148,9 @@ def learning_figure(history: Sequence["Progress"], label: str) -> Figure:
 def comparison_figures(comparison: Comparison, adversary: Adversary | None, seed: int) -> dict[str, Figure]:
     """Both pictures. The episode is the first row's, or two-phase's if there are only baselines."""
     names = [row.strategy.name for row in comparison.rows]
-    shown = comparison.rows[names.index("two-phase") if names == list(STRATEGIES) else 0]
+    shown = comparison.rows[
+        names.index("two-phase") if names == list(strategies_for(comparison.problem)) else 0
+    ]
     adversary = shown.attack.adversary if shown.attack else adversary
     return {"queries": queries_figure(comparison), "episode": episode_figure(shown.strategy, adversary, seed)}
 

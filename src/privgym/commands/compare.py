@@ -28,6 +28,10 @@ def compare(
     epsilon: options.Epsilon = None,
     delta: options.Delta = None,
     level: options.Level = None,
+    noise: options.Noise = None,
+    accuracy: options.Accuracy = None,
+    watched: options.Watched = None,
+    dimensions: options.Dimensions = None,
     adversary: Annotated[
         str | None,
         typer.Option(
@@ -54,7 +58,18 @@ def compare(
         from privgym.commands.showing import show
         from privgym.figures import comparison_figures
 
-        sources, chosen = strategies or [], given(epsilon=epsilon, delta=delta, level=level)
+        sources, chosen = (
+            strategies or [],
+            given(
+                epsilon=epsilon,
+                delta=delta,
+                level=level,
+                noise=noise,
+                accuracy=accuracy,
+                watched=watched,
+                dimensions=dimensions,
+            ),
+        )
         market = given(demand=demand, public_table=public_table, episodes=episodes)
         if env not in (None, *IDS):
             raise PrivgymError(f"unknown environment {env!r}: choose from {', '.join(IDS)}")
@@ -65,7 +80,7 @@ def compare(
             result |= show(found, {}, out, console)
             return
         refuse("a search: add --env budget", market)
-        problem = options.read_problem(comparison.own_problem(sources), chosen)
+        problem = options.read_problem(comparison.own_problem(sources, options.default_problem(env)), chosen)
         fixed, attacker = _read_adversary(adversary or "exact", problem)
         with console.status("Auditing, and training attackers" if attacker else "Auditing"):
             audited = comparison.compare(

@@ -4,13 +4,13 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from privgym.core.errors import PrivgymError
 from privgym.core.problem import Problem
+from privgym.envs import make_search
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -30,6 +30,12 @@ Epsilon = Annotated[
 ]
 Delta = Annotated[str | None, option("Width of the adversary's window.", "1/16")]
 Level = Annotated[int | None, option("L: private means leak ≤ 1/L.", "4")]
+Noise = Annotated[str | None, option("The chance of a wrong response.", "0")]
+Accuracy = Annotated[
+    str | None, option("Under noise, the chance of being right that counts as accurate.", "0.95")
+]
+Watched = Annotated[str | None, option("The chance that the adversary sees a query.", "1")]
+Dimensions = Annotated[int | None, option("The axes of the target, at most 4.", "1")]
 Demand = Annotated[
     str | None, option("Budget: steady, shifting, or mixed for either.", "steady; mixed in training")
 ]
@@ -51,8 +57,16 @@ def refuse(env: str, options: dict[str, Any]) -> None:
         raise PrivgymError(f"{names} cannot be used with {env}")
 
 
+def default_problem(env: str | None) -> Problem:
+    """That of the environment when it is made with no arguments."""
+    return make_search(env).problem if env in ("noisy", "multi") else Problem()
+
+
 def read_problem(default: Problem, options: dict[str, Any]) -> Problem:
-    return Problem(**asdict(default) | options)
+    kept = {
+        name: value for name, value in default.to_json().items() if (name, value) != ("accuracy", "19/20")
+    }
+    return Problem(**kept | options)
 
 
 @contextmanager

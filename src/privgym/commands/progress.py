@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from privgym import figures
 from privgym.agents import Settings, runs, training, use_one_thread
-from privgym.agents.history import best_of
+from privgym.agents.history import AuditProgress, best_of
 from privgym.allocation import compare_allocators
 from privgym.baselines import bounds
 from privgym.commands.showing import show
@@ -44,8 +44,8 @@ def train_and_compare(settings: Settings, out: Path | None, steps: int, console:
         console.print(f"{error}. Raise --steps to go on.", style="bold")
         return result | {"passed": False}
     drawn = figures.comparison_figures(audited, None, settings.seed)
-    if settings.adversary:
-        drawn["training"] = figures.training_figure(history, audited.problem, settings.adversary)
+    if isinstance(history[0], AuditProgress):
+        drawn["training"] = figures.training_figure(history, audited.problem, str(settings.adversary))
     else:
         drawn["training"] = figures.learning_figure(history, "score of the greedy policy")
     result = show(audited, drawn, folder, console) | result
@@ -95,7 +95,7 @@ def _conclusion(comparison: Comparison, steps: int) -> str:
     if not agent.passed:
         return (
             f"No accurate and private policy was found in {steps:,} steps. The best one kept has {found}, "
-            f"where the aim is accuracy 1 and a leak of at most 1/{problem.level}. "
+            f"where the aim is accuracy {float(problem.accuracy):g} and a leak of at most 1/{problem.level}. "
             "Raise --steps to go on, or try another --seed or more --queries."
         )
     needs = {row.strategy.name: row.strategy.planned_queries for row in comparison.rows}

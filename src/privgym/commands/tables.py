@@ -42,7 +42,7 @@ def comparison_table(comparison: Comparison) -> Group:
         table.add_row(*(Text(cell, style) for cell in _cells(row, attacked=attack is not None)))
     table.add_section()
     notes = []
-    for bound in bounds.BOUNDS.values():
+    for bound in bounds.bounds_for(problem).values():
         value = bound.value(problem)
         table.add_row(bound.title, "–" if value is None else f"{value:.4g}")
         if value is None:
@@ -57,7 +57,7 @@ def comparison_table(comparison: Comparison) -> Group:
             f"acc. = accuracy. leak = the best possible adversary's success, private if ≤ 1/{problem.level}."
         ),
         Text(f"Success of weaker adversaries: {key}."),
-        Text("L·log(1/ε) is the asymptote as ε → 0, and no bound at this ε."),
+        Text(bounds.caveat(problem)),
         *map(Text, notes),
         *(Text(note) for row in rows if (note := _note(row))),
     )

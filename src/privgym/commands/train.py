@@ -7,15 +7,20 @@ import typer
 
 from privgym.commands import options
 from privgym.commands.options import given, refuse
-from privgym.core.problem import Problem
 from privgym.envs import IDS
 
 
 def train(
-    env: Annotated[str, typer.Option(help=f"One of {', '.join(IDS)}.")] = "discrete",
+    env: Annotated[
+        str | None, options.option(f"One of {', '.join(IDS)}.", "the one that fits the problem")
+    ] = None,
     epsilon: options.Epsilon = None,
     delta: options.Delta = None,
     level: options.Level = None,
+    noise: options.Noise = None,
+    accuracy: options.Accuracy = None,
+    watched: options.Watched = None,
+    dimensions: options.Dimensions = None,
     queries: Annotated[
         int | None,
         typer.Option(help="Queries an episode.", show_default="two-phase's; public searches for the least"),
@@ -52,7 +57,15 @@ def train(
     """
     with options.output(as_json) as (console, result):
         chosen, rules = (
-            given(epsilon=epsilon, delta=delta, level=level),
+            given(
+                epsilon=epsilon,
+                delta=delta,
+                level=level,
+                noise=noise,
+                accuracy=accuracy,
+                watched=watched,
+                dimensions=dimensions,
+            ),
             given(queries=queries, penalty=penalty),
         )
         private = given(adversary=adversary, mask=mask, resolution=resolution)
@@ -60,10 +73,11 @@ def train(
             given(demand=demand, public_table=public_table),
             given(across_problems=across_problems),
         )
+        env = env or ("noisy" if noise else "multi" if dimensions else "discrete")
         unfit = {"budget": chosen | rules | private | across, "public": private | market}
         refuse(f"--env {env}", unfit.get(env, market | across))
         refuse("--across-problems", chosen | given(queries=queries) if across else {})
-        problem = options.read_problem(Problem(), chosen)
+        problem = options.read_problem(options.default_problem(env), chosen)
         from privgym.agents import Settings
         from privgym.commands.progress import train_and_compare
 

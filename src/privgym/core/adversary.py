@@ -16,6 +16,28 @@ from privgym.core.numbers import SLACK, Floats, is_finite
 from privgym.core.problem import Problem
 from privgym.core.windows import overlap
 
+HIDDEN = -1.0
+"""Stands in a transcript for a query that the adversary does not see."""
+
+
+@compiled
+def _sort_by_axis(transcripts: Floats, out: Floats, counts: Any) -> None:
+    for at in range(len(transcripts)):
+        for step in range(transcripts.shape[1]):
+            axis = int(transcripts[at, step])
+            out[axis, counts[at, axis], at] = transcripts[at, step] - axis
+            counts[at, axis] += 1
+
+
+def each_axis(transcripts: Floats, dimensions: int) -> list[Floats]:
+    """The queries on each axis, in their order, filled up with HIDDEN."""
+    if dimensions == 1:
+        return [transcripts]
+    counts = np.zeros((len(transcripts), dimensions), np.int64)
+    split = np.full((dimensions, transcripts.shape[1], len(transcripts)), HIDDEN)
+    _sort_by_axis(transcripts, split, counts)
+    return [each.T for each in split]
+
 
 @compiled
 def _window_masses(edges: Floats, density: Floats, width: float, starts: Floats, masses: Floats) -> None:
@@ -73,6 +95,12 @@ class Guess:
         """The guesses for the chosen transcripts."""
         return Guess(self.starts[index], self.weights[index], self.width)
 
+    def likeliest(self) -> list[tuple[float, float]]:
+        """The left end and the chance of each window for the first transcript, the likeliest first."""
+        starts, index = np.unique(self.starts[0], return_inverse=True)
+        chances = np.bincount(index, self.weights[0])
+        return [(starts[i], chances[i]) for i in np.argsort(-chances, kind="stable") if chances[i] > 0]
+
     def success(self, low: Floats, high: Floats) -> Floats:
         """The chance that the named window holds a target that is uniform on [low, high)."""
         inside = overlap(self.starts, self.width, low[:, None], high[:, None])
@@ -114,6 +142,12 @@ class Adversary(ABC):
         transcripts.flags.writeable = False
         return self.guess(transcripts, problem).success(low, high)
 
+    def box_success(self, transcripts: Floats, low: Floats, high: Floats, problem: Problem) -> Floats:
+        """The same in several dimensions, with a column an axis. It guesses each from its own queries."""
+        sides = zip(each_axis(transcripts, problem.dimensions), low.T.copy(), high.T.copy(), strict=True)
+        chances: Floats = np.prod([self.success(*side, problem) for side in sides], axis=0)
+        return chances
+
 
 class PastEpisode(NamedTuple):
     """A search that is over, with its target revealed: what a learned adversary trains on."""
@@ -129,14 +163,16 @@ def read_sharpness(sharpness: float) -> float:
 
 
 class FunctionAdversary(Adversary):
-    """A user's function, which takes one transcript as a tuple of floats and returns a point."""
+    """A user's function, which takes the seen queries as a tuple of floats and returns a point."""
 
     def __init__(self, function: Callable[[tuple[float, ...]], float], name: str) -> None:
         self.function = function
         self.name = name
 
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
-        return Guess.at(np.array([self._point(tuple(row)) for row in transcripts.tolist()]), problem)
+        return Guess.at(
+            np.array([self._point(tuple(row[row != HIDDEN].tolist())) for row in transcripts]), problem
+        )
 
     def _point(self, queries: tuple[float, ...]) -> float:
         try:

@@ -2,22 +2,27 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 
 from privgym.core.adversary import Adversary, query_cells
+from privgym.core.axes import Product
 from privgym.core.certificate import Certificate, certify
 from privgym.core.errors import PrivgymError
 from privgym.core.functions import MOST_QUERIES_A_RUN
-from privgym.core.numbers import SLACK, Floats, read_whole, tidy
+from privgym.core.noise import WithNoise
+from privgym.core.numbers import Floats, read_whole, tidy
 from privgym.core.problem import Problem
 from privgym.core.public import STATE_COST, PublicStrategy, Remembered
 from privgym.core.sampling import Sampler, sampled_audit
 from privgym.core.strategy import Strategy
-from privgym.core.tally import best_guesses, misses, successes
+from privgym.core.tally import best_guesses, misses, rounding_slack, successes
 from privgym.core.verdict import Audit
 from privgym.core.walk import Leaf, TooLarge, Walk, replay_all, run_cost
+from privgym.core.watching import partly_watched
 
 EFFORT = 10_000_000
 """The work that a walk may take by default, in queries of a plain function."""
@@ -46,29 +51,51 @@ def audit(
             f"{strategy.name} makes {strategy.planned_queries:,} queries a run, and the audit's limit is "
             f"{MOST_QUERIES_A_RUN:,}"
         )
+    problem = strategy.problem
+    strategy = WithNoise(strategy) if problem.noise else strategy
     quick = Remembered(strategy) if isinstance(strategy, PublicStrategy) else strategy
-    sampler = Sampler(quick, seed)
-    if isinstance(quick, Remembered):
-        proof = certify(quick, effort // (STATE_COST * strategy.query_cost))
+    sampler, leaves = Sampler(quick, seed), None
+    proof = _certificate(quick, effort // (STATE_COST * strategy.query_cost))
+    if quick is not strategy:
         replay_all(strategy, [sampler.draw().leaf for _ in range(_SPOT_CHECKS)])
-        if proof is None:
-            return sampled_audit(sampler, adversaries, samples)
-        if certificate and proof.leaves > _SMALL_TREE:
-            return _certified(proof, sampled_audit(sampler, adversaries, samples or _SCORED_SAMPLES))
-    try:
-        if (leaves := quick.leaves(effort)) is not None:
-            replay_all(strategy, leaves[:: math.ceil(len(leaves) / _SPOT_CHECKS)])
-        else:
-            leaves = _walk(strategy, sampler, effort)
-    except TooLarge:
-        return sampled_audit(sampler, adversaries, samples)
-    return exact_audit(leaves, strategy.problem, adversaries)
+    certified = proof if certificate and proof and proof.leaves > _SMALL_TREE else None
+    if not certified and (proof or quick is strategy):
+        with suppress(TooLarge):
+            if (leaves := quick.leaves(effort)) is None:
+                leaves = _walk(strategy, sampler, effort)
+            elif not problem.noise:
+                replay_all(strategy, leaves[:: math.ceil(len(leaves) / _SPOT_CHECKS)])
+    if leaves is not None:
+        found = exact_audit(leaves, problem, adversaries)
+    elif certified:
+        found = _certified(certified, sampled_audit(sampler, adversaries, samples, _SCORED_SAMPLES))
+    else:
+        found = sampled_audit(sampler, adversaries, samples)
+    return (
+        found
+        if problem.watched == 1
+        else partly_watched(found, leaves, sampler, adversaries, effort // 25, seed)
+    )
+
+
+def _certificate(strategy: Strategy, most_states: int) -> Certificate | None:
+    if isinstance(strategy, Remembered):
+        return certify(strategy, most_states)
+    if not isinstance(strategy, Product):
+        return None
+    proofs = [proof for factor in strategy.factors if (proof := certify(Remembered(factor), most_states))]
+    if len(proofs) < len(strategy.factors):
+        return None
+    queries, accuracies, leaks, _, leaves, states = zip(*proofs, strict=True)
+    accuracy, leak = Fraction(math.prod(accuracies)), Fraction(math.prod(leaks))
+    passed = accuracy == 1 and leak * strategy.problem.level <= 1
+    return Certificate(sum(queries), accuracy, leak, passed, math.prod(leaves), sum(states))
 
 
 def _walk(strategy: Strategy, sampler: Sampler, effort: int) -> list[Leaf]:
     # In a tree that `effort` can walk, a random run ends in so small a leaf at most half of the time.
     def hopeless(leaf: Leaf) -> bool:
-        return run_cost(strategy, leaf.queries) > 2 * effort * leaf.chance * (leaf.high - leaf.low)
+        return run_cost(strategy, leaf.queries) > 2 * effort * leaf.mass
 
     if all(hopeless(sampler.draw().leaf) for _ in range(_PROBES)):
         raise TooLarge
@@ -97,8 +124,8 @@ def _certified(proof: Certificate, sampled: Audit) -> Audit:
 
 def exact_audit(leaves: Sequence[Leaf], problem: Problem, adversaries: Sequence[Adversary] = ()) -> Audit:
     """The audit of a whole tree, given its leaves."""
-    masses = np.array([leaf.chance * (leaf.high - leaf.low) for leaf in leaves])
-    slack = 2 * SLACK * math.fsum(leaf.chance for leaf in leaves)  # A few ulps for each end of each piece.
+    masses = np.array([leaf.mass for leaf in leaves])
+    slack = rounding_slack(leaves)
 
     def mean(values: Floats) -> float:
         return tidy(math.fsum(masses * values), slack)
@@ -108,17 +135,18 @@ def exact_audit(leaves: Sequence[Leaf], problem: Problem, adversaries: Sequence[
     private = leak <= 1 / problem.level + slack
     leak = min(tidy(leak, slack), 1 / problem.level if private else 1.0)
     missed = misses(leaves, problem)
+    accuracy = min(mean(1 - missed), math.nextafter(1, 0)) if missed.any() else 1.0
     return Audit(
         problem=problem,
         queries=max(leaf.queries for leaf in leaves),
-        accuracy=min(mean(1 - missed), math.nextafter(1, 0)) if missed.any() else 1.0,
-        accurate=not missed.any(),
+        accuracy=accuracy,
+        accurate=accuracy >= float(problem.accuracy),
         leak=leak,
         leak_interval=(leak, leak),
         private=private,
         exact=True,
         method=f"exact walk of {len(leaves):,} leaves",
         cell_leak=tidy(math.fsum(guess.cell_mass for guess in guesses), slack),
-        cell_queries=mean(successes(leaves, query_cells, problem)),
+        cell_queries=mean(successes(leaves, query_cells, problem, np.sum)),
         adversaries={each.name: mean(successes(leaves, each.guess, problem)) for each in adversaries},
     )

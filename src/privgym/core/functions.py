@@ -8,7 +8,7 @@ from privgym.core.errors import PrivgymError, StrategyError
 from privgym.core.guards import TIMEOUT, Guard, Runaway
 from privgym.core.numbers import is_finite
 from privgym.core.problem import Problem
-from privgym.core.strategy import Ask, Strategy
+from privgym.core.strategy import Ask, Point, Strategy
 
 MOST_QUERIES_A_RUN = 20_000
 MOST_DRAWS_A_RUN = 100_000
@@ -53,18 +53,18 @@ class FunctionStrategy(Strategy):
         )
         self._names_coins = any(each.name == "coins" for each in parameters[1:])
 
-    def play(self, ask: Ask, coins: Coins) -> float:
+    def play(self, ask: Ask, coins: Coins) -> Point:
         guard, asked = Guard(self._timeout), 0
         oracle_error: Exception | None = None
 
-        def guarded(query: float) -> bool:
+        def guarded(query: float, axis: int = 0) -> bool:
             nonlocal asked, oracle_error
             asked += 1
             if asked > MOST_QUERIES_A_RUN:
                 guard.stop(f"it made more than {MOST_QUERIES_A_RUN:,} queries in one run")
             guard.paused = True
             try:
-                return ask(query)
+                return ask(query, axis)
             except Exception as error:
                 oracle_error = error
                 raise

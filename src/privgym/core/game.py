@@ -2,17 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from privgym.core.adversary import Adversary, PastEpisode
+from privgym.core.adversary import HIDDEN, Adversary, PastEpisode
 from privgym.core.batch import Actions, Batch, Masks, Observations
-from privgym.core.compiling import compiled
+from privgym.core.compiling import compiled, shared
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import SLACK, Floats, is_finite
-from privgym.core.rules import Rules, narrow
+from privgym.core.rules import Rules
 from privgym.core.strategy import Ask
+from privgym.core.streams import keyed_uniform
 
 
 def read_penalty(penalty: float) -> float:
@@ -42,26 +44,34 @@ class Game:
 
 
 @compiled
-def _pay(
-    low: Floats, high: Floats, success: Floats, epsilon: float, penalty: float, paid: Floats, out: Floats
-) -> None:
+def _earn(low: Floats, high: Floats, success: Floats, epsilon: float, penalty: float, out: Floats) -> None:
     for at in range(len(out)):
-        earned = -math.log2(max(high[at] - low[at], epsilon)) - penalty * success[at]
-        out[at], paid[at] = earned - paid[at], earned
+        out[at] = -math.log2(max(high[at] - low[at], epsilon)) - penalty * success[at]
+
+
+@shared
+def hit_chance(width: Any, epsilon: float) -> Any:
+    """The chance that the middle of a bracket is within ε/2 of the target."""
+    return np.minimum(np.maximum(epsilon / width, 1.0 * (width <= epsilon + 2 * SLACK)), 1.0)
 
 
 @compiled
 def _describe(low: Floats, high: Floats, success: Floats, epsilon: float, out: Floats) -> None:
     for at in range(len(low)):
-        width = high[at] - low[at]
         out[0, at], out[1, at], out[2, at] = low[at], high[at], (low[at] + high[at]) / 2
-        out[3, at], out[4, at] = 1.0 if width <= epsilon + 2 * SLACK else epsilon / width, success[at]
+        out[3, at], out[4, at] = hit_chance(high[at] - low[at], epsilon), success[at]
+
+
+@compiled
+def _hide(queries: Floats, secrets: Floats, step: int, watched: float, out: Floats) -> None:
+    for at in range(len(out)):
+        out[at] = queries[at] if keyed_uniform(secrets[at], step, 0) < watched else HIDDEN
 
 
 class Episodes(Batch):
     """Searches that move in step. Whatever they show follows from the responses, never from the targets."""
 
-    figures = ("low", "high", "estimate", "accuracy", "adversary_success")
+    figures: tuple[str, ...] = ("low", "high", "estimate", "accuracy", "adversary_success")
 
     oracle: Ask | None = None
     """Answers the queries of a lone episode, in place of its target."""
@@ -70,35 +80,66 @@ class Episodes(Batch):
         self.game, self.over = game, np.ones(count, np.bool_)
         self._epsilon, self._penalty = float(game.rules.problem.epsilon), float(game.penalty)
         self._ended: tuple[Floats, Floats] | None = None
+        self._watched = float(game.rules.problem.watched)
+        if self._watched < 1:
+            self.secrets = ("target", "watching")
 
     def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None:
         count, rules = len(self.over), self.game.rules
-        self.targets = secrets[0]
+        self.targets, self._luck = secrets[0], secrets[-1]
         self._asked = np.empty((rules.queries, count))  # A step is a row, so that kernels sweep along it.
-        self.transcripts: Floats = self._asked[:0].T
+        self._shown = self._asked if self._watched == 1 else np.empty_like(self._asked)
         self.responses: list[Masks] = []
-        self.low, self.high, self._paid = np.zeros(count), np.ones(count), np.zeros(count)
-        self.success: Floats = np.full(count, rules.problem.window)
+        (self.low, self.high), self._paid = rules.start(count), np.zeros(count)
+        self.success: Floats = np.full(count, rules.problem.window**rules.problem.dimensions)
         self.over[:] = False
 
+    @property
+    def transcripts(self) -> Floats:
+        return self._asked[: len(self.responses)].T
+
+    @property
+    def shown(self) -> Floats:
+        """The transcripts as the adversary sees them."""
+        return self._shown[: len(self.responses)].T
+
     def step(self, actions: Actions) -> Floats:
-        game, rules, step = self.game, self.game.rules, len(self.responses)
-        queries, rewards = rules.to_queries(actions, len(self.over)), np.zeros(len(self.over))
-        if step == rules.queries:
-            return rewards
-        responses = self._consult(self.oracle, queries) if self.oracle else self.targets >= queries
+        queries, step, length = self._read(actions), len(self.responses), self.game.rules.queries
+        if step == length:
+            return np.zeros(len(queries))
+        responses = self._consult(self.oracle, queries) if self.oracle else self._respond(queries)
         self._asked[step] = queries
-        transcripts = self._asked[: step + 1].T
-        low, high = narrow(self.low, self.high, queries, responses)
-        self.success = game.adversary.success(transcripts, low, high, rules.problem)
-        self.transcripts, self.low, self.high = transcripts, low, high
+        if self._watched < 1:
+            _hide(queries, self._luck, step, self._watched, self._shown[step])
+        self._learn(self._shown[: step + 1].T, queries, responses)
         self.responses.append(responses)
-        if last := step + 1 == rules.queries:
+        if step + 1 == length:
             self.over[:] = True
-            self._ended = None if self.oracle else (transcripts, self.targets)
-        if last or game.shaped:
-            _pay(low, high, self.success, self._epsilon, self._penalty, self._paid, rewards)
-        return rewards
+            self._ended = None if self.oracle else (self.transcripts, self.targets)
+        elif not self.game.shaped:
+            return np.zeros(len(queries))
+        paid, self._paid = self._paid, self._earned()
+        return self._paid - paid
+
+    def _read(self, actions: Actions) -> Floats:
+        return self.game.rules.to_queries(actions, len(self.over))
+
+    def _respond(self, queries: Floats) -> Masks:
+        responses: Masks = self.targets >= queries
+        return responses
+
+    def _learn(self, shown: Floats, queries: Floats, responses: Masks) -> None:
+        """Bring the learner's state and the adversary's success up to date."""
+        rules = self.game.rules
+        low, high = rules.narrow(self.low, self.high, queries, responses)
+        self.success = self.game.adversary.success(shown, low, high, rules.problem)
+        self.low, self.high = low, high
+
+    def _earned(self) -> Floats:
+        """The return so far."""
+        earned = np.empty(len(self.over))
+        _earn(self.low, self.high, self.success, self._epsilon, self._penalty, earned)
+        return earned
 
     def _consult(self, oracle: Ask, queries: Floats) -> Masks:
         response = bool(oracle(query := float(queries[0])))
@@ -122,4 +163,4 @@ class Episodes(Batch):
         if self._ended is None:
             return None
         transcripts, targets = self._ended
-        return PastEpisode(tuple(transcripts[index].tolist()), float(targets[index]))
+        return PastEpisode(tuple(transcripts[index].tolist()), targets[index].tolist())

@@ -80,12 +80,13 @@ class PublicStrategy(Strategy):
                     low, high = (point, high) if above else (low, point)
             pieces, memory = branch.after(pieces), branch.memory
 
-    def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
+    def posterior(self, queries: tuple[float, ...], axis: int = 0) -> list[Piece] | None:
+        """On an `axis` beyond the first, queries are rounded as that axis's are."""
         pieces: Pieces = ((0, self.units),)
         memory, asked = self.first_memory, 0
         while asked < len(queries):
             for branch in self.branches(self.shape(pieces), memory):
-                wanted = tuple(point / self.units for point in branch.points(pieces))
+                wanted = tuple(axis + point / self.units - axis for point in branch.points(pieces))
                 if wanted and wanted == queries[asked : asked + len(wanted)]:
                     pieces, memory, asked = branch.after(pieces), branch.memory, asked + len(wanted)
                     break

@@ -22,6 +22,8 @@ _MOST_UNITS = 2**53  # So that floats hold every position.
 
 def setting(problem: Problem, queries: int) -> tuple[int, ...]:
     """A problem on the finest lattice that floats hold. Off it, ε is rounded down and δ up."""
+    if problem.noise or problem.dimensions > 1:
+        raise PrivgymError(f"the public environment has one dimension and no noise, unlike {problem}")
     if problem.level > MOST_LEVEL:
         raise PrivgymError(
             f"the public environment serves a level of at most {MOST_LEVEL}, not {problem.level}"

@@ -15,9 +15,8 @@ from privgym.core.batch import Actions, Masks, Observations, read_choices, read_
 from privgym.core.compiling import compiled
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import SLACK, Floats, Number, read_fraction, read_whole
-from privgym.core.problem import Problem
+from privgym.core.problem import MOST_CELLS, Problem
 
-MOST_CELLS = 1024
 MOST_QUERIES = 1024
 MASKS = ("midpoints", "all")
 
@@ -27,13 +26,6 @@ def _narrow(low: Floats, high: Floats, queries: Floats, responses: Masks, out: F
     for at in range(len(low)):
         out[0, at] = max(low[at], queries[at] if responses[at] else 0.0)
         out[1, at] = min(high[at], 1.0 if responses[at] else queries[at])
-
-
-def narrow(low: Floats, high: Floats, queries: Floats, responses: Masks) -> tuple[Floats, Floats]:
-    """The brackets after one more response each."""
-    brackets = np.empty((2, len(low)))
-    _narrow(low, high, queries, responses, brackets)
-    return brackets[0], brackets[1]
 
 
 def read_queries(problem: Problem, queries: int) -> int:
@@ -57,6 +49,26 @@ class Rules(ABC):
     @abstractmethod
     def observe(self, transcripts: Floats, low: Floats, high: Floats) -> Observations:
         """One observation, with entries in [0, 1], for each transcript and bracket."""
+
+    def start(self, count: int) -> tuple[Floats, Floats]:
+        """The brackets before any query."""
+        return np.zeros(count), np.ones(count)
+
+    def locate(self, queries: Floats) -> tuple[Any, Floats]:
+        """An index to the side of the brackets that each query asks about, and the point that it asks."""
+        return slice(None), queries
+
+    def narrow(self, low: Floats, high: Floats, queries: Floats, responses: Masks) -> tuple[Floats, Floats]:
+        """The brackets after one more response each."""
+        brackets = np.empty((2, len(low)))
+        _narrow(low, high, queries, responses, brackets)
+        return brackets[0], brackets[1]
+
+    def fork(self, low: Floats, high: Floats, queries: Floats) -> tuple[Any, Floats, Floats]:
+        """The brackets that each response can leave, after the index of the bracket that each came from."""
+        where, points = self.locate(queries)
+        parents, responses = np.nonzero(np.stack([points > low[where], points < high[where]], axis=1))
+        return parents, *self.narrow(low[parents], high[parents], queries[parents], responses == 1)
 
     def masks(self, transcripts: Floats) -> Masks | None:
         """The actions on offer after each transcript, where there are masks."""
@@ -133,7 +145,7 @@ class GridRules(Rules):
         if mask not in MASKS:
             raise PrivgymError(f"unknown mask {mask!r}: choose from {', '.join(MASKS)}")
         super().__init__(problem, queries)
-        self.mask = mask
+        self.mask, self.choices = mask, self.cells
         self._points = np.arange(self.cells) / self.cells
         self.period = max(1, round(problem.delta * self.cells))
         self.observation_size = 2 * self.cells + self.period + self.queries + 1
@@ -141,8 +153,11 @@ class GridRules(Rules):
 
     def observe(self, transcripts: Floats, low: Floats, high: Floats) -> Observations:
         observations = np.zeros((len(transcripts), self.observation_size), np.float32)
-        _observe_grid(transcripts, low, high, self.cells, self.period, observations)
+        self.fill(transcripts, low, high, observations)
         return observations
+
+    def fill(self, transcripts: Floats, low: Floats, high: Floats, zeros: Observations) -> None:
+        _observe_grid(transcripts, low, high, self.cells, self.period, zeros)
 
     def masks(self, transcripts: Floats) -> Masks:
         masks = np.full((len(transcripts), self.cells), self.mask == "all")
@@ -151,7 +166,7 @@ class GridRules(Rules):
         return masks
 
     def to_queries(self, actions: Actions, count: int) -> Floats:
-        return self._points[read_choices(actions, count, self.cells)]
+        return self._points[read_choices(actions, count, self.choices)]
 
     def to_actions(self, queries: Floats) -> Actions:
         return np.rint(np.minimum(np.maximum(queries * self.cells, 0), self.cells - 1)).astype(np.int64)

@@ -8,6 +8,7 @@ import numpy as np
 
 from privgym.core.adversary import Adversary, query_cells
 from privgym.core.coins import RandomCoins
+from privgym.core.numbers import Floats
 from privgym.core.strategy import Strategy
 from privgym.core.streams import stream
 from privgym.core.tally import misses, pieces_of, successes
@@ -41,11 +42,11 @@ class Sampler:
     def draw(self) -> Sample:
         coin_seed = int(self._random.integers(2**63))
         coins = Tape(RandomCoins(coin_seed))
-        run = run_on(self.strategy, self._random.random(), coins)
+        run = run_on(self.strategy, self._random.random(self.strategy.problem.dimensions).tolist(), coins)
         leaf = Leaf.of(run, coins)
         replay(self.strategy, leaf)
         self.work += 2 * run_cost(self.strategy, leaf.queries)
-        return Sample(leaf, run.queries, coin_seed)
+        return Sample(leaf, run.transcript, coin_seed)
 
     def posterior(self, queries: tuple[float, ...], coin_seed: int | None = None) -> list[Piece] | None:
         """The posterior given a transcript, and the coins if their seed is told. None if out of reach."""
@@ -62,7 +63,9 @@ class Sampler:
         return pieces if any(piece.density for piece in pieces) else None
 
 
-def sampled_audit(sampler: Sampler, adversaries: Sequence[Adversary], samples: int | None) -> Audit:
+def sampled_audit(
+    sampler: Sampler, adversaries: Sequence[Adversary], samples: int | None, most: int = _MOST_SAMPLES
+) -> Audit:
     """Bound the leak from samples. Only the upper bound can say "private".
 
     Where the coins are too many to sum over, the upper bound is the success of an adversary who is also told
@@ -81,7 +84,7 @@ def sampled_audit(sampler: Sampler, adversaries: Sequence[Adversary], samples: i
     for _ in range(_PILOTS):
         sampler.draw()
     affordable = _SAMPLING_EFFORT * _PILOTS // sampler.work
-    count = samples or min(max(affordable, _FEWEST_SAMPLES), _MOST_SAMPLES)
+    count = samples or min(max(affordable, _FEWEST_SAMPLES), most)
 
     drawn = [sampler.draw() for _ in range(count)]
     at_least, at_most, cell = np.zeros(count), np.ones(count), np.ones(count)
@@ -93,32 +96,58 @@ def sampled_audit(sampler: Sampler, adversaries: Sequence[Adversary], samples: i
 
     leaves = [sample.leaf for sample in drawn]
     scores = {each.name: float(successes(leaves, each.guess, problem).mean()) for each in adversaries}
-    attack = max([float(at_least.mean()), *scores.values()])
     leak = min(float(at_most.mean()), 1.0)
-    low = max(delta, lower_bound(attack, count, RISK / (1 + len(scores))))
-    high = upper_bound(leak, count, RISK)
+    risk = RISK / (1 + len(scores))
+    attack = lower_bound(max(scores.values(), default=0.0), count, risk)
+    low = max(delta**problem.dimensions, attack, 1 - betting_bound(1 - at_least, risk))
+    high = betting_bound(at_most, RISK)
     missed = misses(leaves, problem)
+    accuracy, accurate = 1 - float(missed.mean()), False if missed.any() else None
+    if problem.noise:
+        sure, refuted = (
+            lower_bound(accuracy, count, RISK) >= problem.accuracy,
+            upper_bound(accuracy, count, RISK) < problem.accuracy,
+        )
+        accurate = True if sure else False if refuted else None
     method = {
         False: "each with its exact posterior",
-        True: "with too many coins to sum over, so the leak is an upper bound that tells the adversary them",
+        True: "with too many coins or errors to sum over, so the leak is an upper bound that reveals them",
         None: "whose posteriors are out of reach, so the leak is the trivial upper bound",
     }[told]
     return Audit(
         problem=problem,
         queries=max(len(sample.queries) for sample in drawn),
-        accuracy=1 - float(missed.mean()),
-        accurate=False if missed.any() else None,
+        accuracy=accuracy,
+        accurate=accurate,
         leak=leak,
         leak_interval=(low, high),
         private=True if high <= 1 / problem.level else False if low > 1 / problem.level else None,
         exact=False,
         method=f"statistical: {count:,} sampled transcripts, {method}",
         cell_leak=float(cell.mean()),
-        cell_queries=float(successes(leaves, query_cells, problem).mean()),
+        cell_queries=float(successes(leaves, query_cells, problem, np.sum).mean()),
         adversaries=scores,
         leak_is_bound=told is not False,
         scores_sampled=True,
     )
+
+
+def betting_bound(values: Floats, risk: float) -> float:
+    """An upper bound on the mean of samples in [0, 1], which is tight where they vary little.
+
+    If the mean were m, a gambler who stakes a fixed share on each sample being below m would not expect to
+    gain. By Markov's inequality, a mix of such gamblers multiplies its stake by 1/risk with at most that
+    chance.
+    """
+    shares = np.array([0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 0.99])[:, None]
+    low, high = min(float(values.mean()), 1.0), 1.0
+    while high - low > 1e-9:
+        middle = (low + high) / 2
+        gains = np.log1p(shares * (middle - values.clip(0, 1)) / (1 - middle)).sum(axis=1)
+        low, high = (
+            (middle, high) if np.logaddexp.reduce(gains) < math.log(len(shares) / risk) else (low, middle)
+        )
+    return high
 
 
 def lower_bound(mean: float, count: int, risk: float) -> float:

@@ -1,9 +1,13 @@
 """A strategy: the one kind of thing that is run, audited, compared and drawn."""
 
+import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from itertools import repeat
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from privgym.core.coins import Coins, RandomCoins
 from privgym.core.errors import PrivgymError, StrategyError
@@ -14,25 +18,48 @@ from privgym.core.windows import Piece
 if TYPE_CHECKING:
     from privgym.core.walk import Leaf
 
-Ask = Callable[[float], bool]
-"""Takes a query q and says whether the target is at least q."""
+Ask = Callable[..., bool]
+"""Takes a query q, and in several dimensions an axis, and says whether the target is at least q."""
+
+Point = Any
+"""A float, or in several dimensions a tuple with a float for each axis."""
+
+_LAST = 1 - 2.0**-51
 
 
 @dataclass(frozen=True)
 class Run:
-    """One search. An adversary sees `queries` and nothing else."""
+    """One search. An adversary sees `queries` and `axes`, and nothing else."""
 
     queries: tuple[float, ...]
     responses: tuple[bool, ...]
-    estimate: float
+    estimate: Point
+    axes: tuple[int, ...] = ()
+    """In several dimensions, the axis of each query."""
 
     @property
-    def bracket(self) -> tuple[float, float]:
-        """The interval [low, high) of the targets that give these responses."""
-        answered = list(zip(self.queries, self.responses, strict=True))
-        low = max([0.0, *(query for query, above in answered if above)])
-        high = min([1.0, *(query for query, above in answered if not above)])
-        return low, high
+    def transcript(self) -> tuple[float, ...]:
+        """The queries. In several dimensions, q on axis a stands as a + q, which is exact."""
+        return tuple(map(operator.add, self.axes, self.queries)) if self.axes else self.queries
+
+    @property
+    def bracket(self) -> tuple[Point, Point]:
+        """The interval or box [low, high) of the targets that give these responses."""
+        several = isinstance(self.estimate, tuple)
+        low, high = (
+            [0.0] * (len(self.estimate) if several else 1),
+            [1.0] * (len(self.estimate) if several else 1),
+        )
+        for query, above, axis in zip(self.queries, self.responses, self.axes or repeat(0), strict=False):
+            if above:
+                low[axis] = max(low[axis], query)
+            else:
+                high[axis] = min(high[axis], query)
+        return as_point(low), as_point(high)
+
+
+def as_point(coordinates: Sequence[float]) -> Point:
+    return tuple(coordinates) if len(coordinates) > 1 else coordinates[0]
 
 
 class Strategy(ABC):
@@ -50,7 +77,7 @@ class Strategy(ABC):
         self.description = description
 
     @abstractmethod
-    def play(self, ask: Ask, coins: Coins) -> float:
+    def play(self, ask: Ask, coins: Coins) -> Point:
         """Search with `ask` and return the estimate. All randomness must come from `coins`."""
 
     def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
@@ -69,11 +96,22 @@ class Strategy(ABC):
             )
         queries: list[float] = []
         responses: list[bool] = []
+        axes: list[int] = []
+        dimensions = self.problem.dimensions
 
-        def ask(query: float) -> bool:
+        def ask(query: float, axis: int = 0) -> bool:
             if type(query) is not float or query - query:  # Anything but a finite float.
                 query = self._finite(query, "asked")
-            response = oracle(query)
+            if axis not in range(dimensions):
+                raise StrategyError(
+                    f"{self.name} asked about the axis {axis!r}, and there are {dimensions} from 0"
+                )
+            if dimensions == 1:
+                response = oracle(query)
+            else:
+                axes.append(axis := int(axis))
+                query = axis + min(max(query, 0.0), _LAST) - axis  # So that the transcript holds it exactly.
+                response = oracle(query, axis)
             if response not in (True, False):
                 raise PrivgymError(f"the oracle must answer True or False, not {response!r} (query {query})")
             queries.append(query)
@@ -81,7 +119,15 @@ class Strategy(ABC):
             return responses[-1]
 
         estimate = self.play(ask, coins or RandomCoins(seed))
-        return Run(tuple(queries), tuple(responses), self._finite(estimate, "returned the estimate"))
+        if dimensions > 1 and np.shape(estimate) != (dimensions,):
+            raise StrategyError(
+                f"{self.name} returned {estimate!r}, and not one number for each of {dimensions} axes"
+            )
+        point = [
+            self._finite(each, "returned the estimate")
+            for each in (estimate if dimensions > 1 else [estimate])
+        ]
+        return Run(tuple(queries), tuple(responses), as_point(point), tuple(axes))
 
     def _finite(self, value: float, verb: str) -> float:
         if not is_finite(value):

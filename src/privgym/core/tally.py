@@ -1,49 +1,82 @@
 """Adding up leaves: accuracy, the best adversary's success, and given adversaries' success."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
-from privgym.core.adversary import Guess
+from privgym.core.adversary import Guess, each_axis
 from privgym.core.numbers import SLACK, Floats
 from privgym.core.problem import Problem
+from privgym.core.strategy import Point
 from privgym.core.walk import Leaf
 from privgym.core.windows import Best, Piece, best_guess
 
-_BATCH = 2**20  # Queries in one batch of transcripts.
+_BATCH = 2**18  # Queries in one batch of transcripts.
 
 
 def pieces_of(leaves: Iterable[Leaf]) -> list[Piece]:
     return [Piece(leaf.low, leaf.high, leaf.chance) for leaf in leaves]
 
 
-def best_guesses(leaves: Iterable[Leaf], problem: Problem) -> list[Best]:
-    """The best guess against each transcript, with masses as probabilities of the whole game."""
+def rounding_slack(leaves: Iterable[Leaf]) -> float:
+    """How much probability rounding may have moved: a few ulps for each face of each piece."""
+
+    def faces(leaf: Leaf) -> float:
+        if not isinstance(leaf.low, tuple):
+            return leaf.chance
+        return sum(leaf.mass / (high - low) for low, high in zip(leaf.low, leaf.high, strict=True))
+
+    return 2 * SLACK * math.fsum(map(faces, leaves))
+
+
+def by_transcript(leaves: Iterable[Leaf]) -> dict[bytes, list[Leaf]]:
     groups: dict[bytes, list[Leaf]] = defaultdict(list)
     for leaf in leaves:
         groups[leaf.transcript].append(leaf)
-    delta = problem.window
-    return [best_guess(pieces_of(group), delta) for group in groups.values()]
+    return groups
+
+
+def best_guesses(leaves: Iterable[Leaf], problem: Problem) -> list[Best]:
+    """The best guess against each transcript, with masses as probabilities of the whole game."""
+    return [best_guess(pieces_of(group), problem.window) for group in by_transcript(leaves).values()]
+
+
+def _columns(points: Iterable[Point], problem: Problem) -> Floats:
+    """A row for each axis."""
+    return np.array(list(points)).reshape(-1, problem.dimensions).T
 
 
 def misses(leaves: Sequence[Leaf], problem: Problem) -> Floats:
     """The share of each leaf's targets that lie more than ε/2 from its estimate, beyond rounding."""
-    low, high, estimate = np.array([(leaf.low, leaf.high, leaf.estimate) for leaf in leaves]).T
+    low, high, estimate = (
+        _columns(map(attrgetter(name), leaves), problem) for name in ("low", "high", "estimate")
+    )
     radius = float(problem.epsilon) / 2
     below, above = estimate - radius - low, high - estimate - radius
     missed = np.where(below > SLACK, below, 0.0) + np.where(above > SLACK, above, 0.0)
-    shares: Floats = np.minimum(missed, high - low) / (high - low)
+    shares: Floats = reduce(
+        lambda some, more: some + more * (1 - some), np.minimum(missed, high - low) / (high - low)
+    )
     return shares
 
 
-def successes(leaves: Sequence[Leaf], guess: Callable[[Floats, Problem], Guess], problem: Problem) -> Floats:
-    """The mean success of `guess` over each leaf's targets."""
+def successes(
+    leaves: Sequence[Leaf],
+    guess: Callable[[Floats, Problem], Guess],
+    problem: Problem,
+    combine: Any = np.prod,
+) -> Floats:
+    """The mean success of `guess` over each leaf's targets. It guesses each axis from that axis's queries."""
     by_length: dict[int, list[int]] = defaultdict(list)
     for index, leaf in enumerate(leaves):
         by_length[leaf.queries].append(index)
-    low, high = np.array([(leaf.low, leaf.high) for leaf in leaves]).T
-    result = np.empty(len(leaves))
+    low, high = (_columns(map(attrgetter(name), leaves), problem) for name in ("low", "high"))
+    result = np.empty_like(low)
     for length, indices in by_length.items():
         size = max(1, _BATCH // (length + 1))
         for first in range(0, len(indices), size):
@@ -51,5 +84,9 @@ def successes(leaves: Sequence[Leaf], guess: Callable[[Floats, Problem], Guess],
             distinct: dict[bytes, int] = {}
             rows = np.array([distinct.setdefault(leaves[i].transcript, len(distinct)) for i in batch])
             transcripts = np.frombuffer(b"".join(distinct)).reshape(len(distinct), length)
-            result[batch] = guess(transcripts, problem).rows(rows).success(low[batch], high[batch])
-    return result
+            for axis, own in enumerate(each_axis(transcripts, problem.dimensions)):
+                result[axis, batch] = (
+                    guess(own, problem).rows(rows).success(low[axis, batch], high[axis, batch])
+                )
+    combined: Floats = combine(result, axis=0)
+    return combined

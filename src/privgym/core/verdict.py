@@ -16,7 +16,7 @@ class Audit:
     accuracy: float
     """The chance that the estimate is within ε/2 of the target."""
     accurate: bool | None
-    """Whether it always is. Samples can only refute that."""
+    """Whether it always is, which samples can only refute. Under noise, whether it is often enough."""
     leak: float
     """The best possible adversary's chance of getting within δ/2 of the target."""
     leak_interval: tuple[float, float]
@@ -51,9 +51,10 @@ class Audit:
     @property
     def verdict(self) -> str:
         """The findings in a few words."""
-        accuracy = {True: "accurate", False: "not accurate", None: "no miss seen"}[self.accurate]
+        unsure = "accuracy undecided" if self.problem.noise else "no miss seen"
+        accuracy = {True: "accurate", False: "not accurate", None: unsure}[self.accurate]
         privacy = {True: "private", False: "not private", None: "privacy undecided"}[self.private]
-        return f"{accuracy}, {privacy}" + ("" if self.exact else " (statistical)")
+        return f"{accuracy}, {privacy}" + ("" if self.exact else f" ({self.method.partition(':')[0]})")
 
     @property
     def localization(self) -> str:

@@ -1,5 +1,7 @@
 """Walking a strategy's tree of responses and coins, by running it once for each leaf."""
 
+import math
+import operator
 import pickle
 import random
 import sys
@@ -11,7 +13,7 @@ import numpy as np
 
 from privgym.core.coins import Coins, RandomCoins
 from privgym.core.errors import StrategyError
-from privgym.core.strategy import Run, Strategy
+from privgym.core.strategy import Point, Run, Strategy, as_point
 
 _START_COST = 25
 
@@ -26,21 +28,29 @@ class Leaf(NamedTuple):
 
     transcript: bytes
     """The queries as doubles, so that equal transcripts are equal bit for bit."""
-    low: float
-    high: float
+    low: Point
+    high: Point
     chance: float
-    estimate: float
+    estimate: Point
     draws: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, run: Run, coins: "Tape | None" = None) -> "Leaf":
         """The leaf in which a run ended, with its coins if they were recorded."""
         chance, draws = (coins.chance, tuple(coins.draws)) if coins else (1.0, ())
-        return cls(pack(run.queries), *run.bracket, chance, run.estimate, draws)
+        return cls(pack(run.transcript), *run.bracket, chance, run.estimate, draws)
 
     @property
     def queries(self) -> int:
         return len(self.transcript) // 8
+
+    @property
+    def mass(self) -> float:
+        """The chance that a run ends here."""
+        sides = (
+            map(operator.sub, self.high, self.low) if isinstance(self.low, tuple) else [self.high - self.low]
+        )
+        return math.prod(sides, start=self.chance)
 
 
 class TooLarge(Exception):
@@ -75,11 +85,11 @@ class Tape(Coins):
 class _Path(Coins):
     """The oracle and the coins of one run. It follows `choices` at the forks, then takes first branches."""
 
-    def __init__(self, choices: list[int], wanted: tuple[float, ...] | None) -> None:
+    def __init__(self, choices: list[int], wanted: tuple[float, ...] | None, dimensions: int) -> None:
         self.choices, self._wanted = choices, wanted
         self.forks: list[tuple[int, int, float | None]] = []  # Queries so far, branches, a coin's bias.
         self.queries: list[float] = []
-        self.low, self.high = 0.0, 1.0
+        self.low, self.high = [0.0] * dimensions, [1.0] * dimensions
 
     def draw(self, outcomes: int, bias: float | None) -> int:
         if len(self.forks) == len(self.choices):
@@ -87,17 +97,14 @@ class _Path(Coins):
         self.forks.append((len(self.queries), outcomes, bias))
         return self.choices[len(self.forks) - 1] % outcomes
 
-    def answer(self, query: float) -> bool:
-        self.queries.append(query)
+    def answer(self, query: float, axis: int = 0) -> bool:
+        self.queries.append(axis + query if axis else query)
         wanted, asked = self._wanted, len(self.queries)
-        if wanted is not None and (asked > len(wanted) or query != wanted[asked - 1]):
+        if wanted is not None and (asked > len(wanted) or self.queries[-1] != wanted[asked - 1]):
             raise _Strayed
-        if self.low < query < self.high:
-            if self.draw(2, None):
-                self.low = query
-            else:
-                self.high = query
-        return query <= self.low
+        if self.low[axis] < query < self.high[axis]:
+            (self.low if self.draw(2, None) else self.high)[axis] = query
+        return query <= self.low[axis]
 
 
 class Walk:
@@ -124,7 +131,7 @@ class Walk:
         choices: list[int] = []
         previous = None
         while previous is None or choices:
-            path = _Path(choices.copy(), self._transcript)
+            path = _Path(choices.copy(), self._transcript, self._strategy.problem.dimensions)
             coins = Tape(path if self._coin_seed is None else RandomCoins(self._coin_seed))
             try:
                 run = self._strategy.run(path.answer, coins=coins)
@@ -138,7 +145,8 @@ class Walk:
             transcript = pack(path.queries)
             if run is not None and wanted in (None, transcript):
                 transcript = shared.setdefault(transcript, transcript)
-                yield Leaf(transcript, path.low, path.high, coins.chance, run.estimate, tuple(coins.draws))
+                box = as_point(path.low), as_point(path.high)
+                yield Leaf(transcript, *box, coins.chance, run.estimate, tuple(coins.draws))
 
             choices, previous = path.choices, path
             while choices and choices[-1] + 1 == path.forks[len(choices) - 1][1]:
@@ -152,15 +160,18 @@ class Walk:
             raise _unrepeatable(self._strategy)
 
 
-def run_on(strategy: Strategy, target: float, coins: Coins) -> Run:
-    return strategy.run(lambda query: target >= query, coins=coins)
+def run_on(strategy: Strategy, target: Sequence[float], coins: Coins) -> Run:
+    """Run against a target, which has a coordinate for each axis."""
+    return strategy.run(lambda query, axis=0: target[axis] >= query, coins=coins)
 
 
 def replay(strategy: Strategy, leaf: Leaf) -> None:
     """Run the strategy on a real target of the leaf, and fail unless it does exactly the same again."""
-    middle = (leaf.low + leaf.high) / 2
+    sides = zip(leaf.low, leaf.high, strict=True) if isinstance(leaf.low, tuple) else [(leaf.low, leaf.high)]
     coins = Tape(RandomCoins(), leaf.draws)
-    run = run_on(strategy, middle if middle < leaf.high else leaf.low, coins)
+    run = run_on(
+        strategy, [(low + high) / 2 if (low + high) / 2 < high else low for low, high in sides], coins
+    )
     if Leaf.of(run, coins) != leaf:
         raise _unrepeatable(strategy)
 

@@ -13,10 +13,10 @@ from privgym.core.numbers import SLACK
 
 
 class Piece(NamedTuple):
-    """A constant density on [low, high). Where pieces overlap, their densities add."""
+    """A constant density on the interval or box [low, high). Where pieces overlap, their densities add."""
 
-    low: float
-    high: float
+    low: Any
+    high: Any
     density: float
 
 
@@ -34,6 +34,9 @@ def best_guess(pieces: Iterable[Piece], delta: float) -> Best:
 
     A window's mass is piecewise linear in its position, so it peaks with one end on an edge of a piece.
     """
+    pieces = list(pieces)
+    if isinstance(pieces[0].low, tuple):
+        return _best_box(pieces, delta)
     steps: dict[float, list[float]] = defaultdict(list)
     for low, high, density in pieces:
         steps[low].append(density)
@@ -46,6 +49,33 @@ def best_guess(pieces: Iterable[Piece], delta: float) -> Best:
     cells = {math.floor(edge / delta) + beside for edge in edges for beside in (0, 1)}
     cell_mass = max(below((cell + 1) * delta) - below(cell * delta) for cell in cells)
     return Best(below(edges[-1]), start, mass, cell_mass)
+
+
+def _best_box(pieces: list[Piece], delta: float) -> Best:
+    """The same in several dimensions, where the mass peaks with an end on an edge along every axis."""
+    low, high, density = (np.array(column) for column in zip(*pieces, strict=True))
+    sides = list(zip(low.T, high.T, strict=True))
+    windows = [np.unique([first, last - delta]) for first, last in sides]
+    cells = [
+        np.unique(np.floor([first / delta, first / delta + 1, last / delta])) * delta for first, last in sides
+    ]
+    window_mass, cell_mass = (
+        _heaviest(
+            density, [overlap(at[:, None], delta, *side) for at, side in zip(starts, sides, strict=True)]
+        )
+        for starts in (windows, cells)
+    )
+    return Best(float(density @ (high - low).prod(axis=1)), math.nan, window_mass, cell_mass)
+
+
+def _heaviest(weights: Any, overlaps: list[Any]) -> float:
+    """The most weight in one box. Each axis has the lengths that its windows share with the pieces."""
+    if len(overlaps) == 2:
+        return float((overlaps[0] * weights @ overlaps[1].T).max())
+    return max(
+        _heaviest((weights * row)[row > 0], [each[:, row > 0] for each in overlaps[1:]])
+        for row in overlaps[0]
+    )
 
 
 def _cumulative(edges: list[float], steps: list[float]) -> Callable[[float], float]:

@@ -1,0 +1,38 @@
+"""Training under noise."""
+
+from privgym.agents.history import QueriesProgress
+from privgym.agents.public_agents import greedy_endings, greedy_mode
+from privgym.agents.settings import Settings
+from privgym.agents.trainer import Trainer
+from privgym.core.audit import audit
+from privgym.core.noisy_game import MARGIN, NoisyAgent
+from privgym.envs.noisy import NoisySearch
+
+_VALIDATION_EPISODES = 1000
+
+
+class NoisyTrainer(Trainer[QueriesProgress]):
+    """The audit is slow here, so it waits for a policy with room to spare in the environment's figures.
+
+    In the learner's own view those figures bound nothing, and training runs to its last step.
+    """
+
+    entry = QueriesProgress
+
+    def __init__(self, settings: Settings) -> None:
+        adversary = {"adversary": settings.adversary} if settings.adversary else {}
+        self._single = NoisySearch(**settings.arguments)
+        self._build(settings, self._single.rules.queries, **adversary)
+        self._validation = self.env.env.unwrapped.batch(_VALIDATION_EPISODES)  # type: ignore[attr-defined]
+
+    def _judge(self, history: list[QueriesProgress], steps: int) -> QueriesProgress:
+        problem, queries = self._single.problem, self._single.rules.queries
+        accuracy, leak = (
+            float(each.mean()) for each in greedy_endings(self.model.policy, self._validation)[1:3]
+        )
+        score, passed = accuracy * min(1, 1 / (problem.level * leak)), False
+        promising = 1 - accuracy <= 0.6 * (1 - problem.accuracy) and problem.level * leak <= (1 + MARGIN) / 2
+        if self._single.view == "public" and promising:
+            found = audit(NoisyAgent("agent", problem, queries, greedy_mode(self.model.policy)))
+            accuracy, leak, passed = found.accuracy, found.leak, found.passed
+        return QueriesProgress(steps, 0, score, passed, accuracy, leak, queries)

@@ -1,0 +1,71 @@
+"""Private search with noisy responses, as a Gymnasium environment."""
+
+import gymnasium as gym
+
+from privgym.baselines.adversaries import STRONGEST
+from privgym.core.errors import PrivgymError
+from privgym.core.game import Episodes
+from privgym.core.noisy_game import MOVES, PUBLIC_SIZE, NoisyEpisodes, PublicNoisyEpisodes
+from privgym.core.numbers import Number
+from privgym.core.problem import Problem
+from privgym.core.rules import GridRules
+from privgym.envs.search import SearchEnv, default_queries
+from privgym.envs.single import MaskedEnv
+
+
+class NoisySearch(SearchEnv, MaskedEnv[Episodes]):
+    """Private search on a grid of N = ⌈1/ε⌉ cells, where each response is wrong with probability `noise`.
+
+    ## Description
+    The estimate is the middle of the likeliest cell. With `view="own"` the agent sees its own posterior, and
+    plays against an adversary. With `view="public"` it sees only the posterior from the responses that it
+    gave away, which bounds the leak of any policy, so there is no adversary.
+
+    ## Actions
+    Own view: Discrete(N), where action a asks a/N. Public view: Discrete(5), the moves that `moves` names.
+
+    ## Observations
+    Own view: the posterior mass of each cell, how often each point was asked, and the share of the queries
+    spent. Public view: 9 numbers, which docs/models.md lists.
+
+    ## Rewards
+    The return is the chance that the estimate is right, minus `penalty` times the adversary's success, or in
+    the public view times the amount by which L times the bound on the leak passes 0.97.
+
+    ## End
+    The episode terminates after `queries` steps, and is never truncated.
+
+    ## Arguments
+    SearchEnv's, with a default `penalty` of 1, and `noise`, `accuracy` and `view`. By default `queries` is as
+    many as two-phase needs with majority votes. `options={"noise": x}`, with x in [0, 1), fixes the errors.
+    """
+
+    moves = MOVES
+
+    def __init__(
+        self,
+        epsilon: Number = "1/64",
+        delta: Number = "1/16",
+        level: int = 4,
+        noise: Number = 0.1,
+        accuracy: Number | None = None,
+        queries: int | None = None,
+        view: str = "own",
+        adversary: object = STRONGEST,
+        penalty: float | None = None,
+        shaped: bool = True,
+        watched: Number = 1,
+        render_mode: str | None = None,
+    ) -> None:
+        problem = Problem(epsilon, delta, level, noise, watched, accuracy=accuracy)
+        if view not in ("own", "public"):
+            raise PrivgymError(f"unknown view {view!r}: choose own or public")
+        if problem.watched < 1 or (view == "public" and adversary != STRONGEST):
+            raise PrivgymError("the noisy environment is fully watched, and its public view has no adversary")
+        rules, self.view = GridRules(problem, default_queries(problem, queries), "all"), view
+        rules.observation_size = 2 * rules.cells + 1 if view == "own" else PUBLIC_SIZE
+        self.action_space = gym.spaces.Discrete(rules.cells if view == "own" else len(MOVES))
+        super().__init__(rules, adversary, 1.0 if penalty is None else penalty, shaped, render_mode)
+
+    def batch(self, count: int) -> Episodes:
+        return (NoisyEpisodes if self.view == "own" else PublicNoisyEpisodes)(self.game, count)

@@ -1,0 +1,32 @@
+"""Strategies in several dimensions that search one axis after another."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
+
+from privgym.core.coins import Coins
+from privgym.core.problem import Problem
+from privgym.core.public import PublicStrategy
+from privgym.core.strategy import Ask, Strategy
+from privgym.core.windows import Piece
+
+
+class Product(Strategy):
+    """One public strategy for each axis, in turn. Its leak and its accuracy are the products of theirs."""
+
+    def __init__(
+        self, name: str, problem: Problem, factors: Sequence[PublicStrategy], description: str = ""
+    ) -> None:
+        super().__init__(name, problem, description)
+        self.factors, self.planned_queries = factors, sum(each.planned_queries or 0 for each in factors)
+
+    def play(self, ask: Ask, coins: Coins) -> tuple[float, ...]:
+        return tuple(each.play(partial(ask, axis=axis), coins) for axis, each in enumerate(self.factors))
+
+    def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
+        sides = []
+        for axis, factor in enumerate(self.factors):
+            own = tuple(query - axis for query in queries if int(query) == axis)
+            sides.append(factor.posterior(own, axis) or [])
+        boxes = (tuple(zip(*pieces, strict=True)) for pieces in product(*sides))
+        return [Piece(low, high, 1.0) for low, high, _ in boxes] or None

@@ -1,0 +1,142 @@
+"""Strategies under noise, as the audit sees them."""
+
+from abc import abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cache, cached_property
+from itertools import pairwise
+from math import comb, prod
+from typing import NamedTuple
+
+import numpy as np
+
+from privgym.core.coins import Coins
+from privgym.core.strategy import Ask, Strategy
+from privgym.core.walk import Leaf, pack
+from privgym.core.windows import Piece
+
+_MOST_MEMORIES = 1000
+
+Evidence = tuple[tuple[float, bool, float], ...]
+"""For each majority: its point, whether it says that the target is above, and its chance of being wrong."""
+
+
+class WithNoise(Strategy):
+    """A strategy together with its noise, which comes from the coins. It is run on a truthful oracle."""
+
+    def __init__(self, strategy: Strategy) -> None:
+        super().__init__(strategy.name, strategy.problem, strategy.description)
+        self._strategy, self.query_cost = strategy, strategy.query_cost
+
+    def play(self, ask: Ask, coins: Coins) -> float:
+        noise = float(self.problem.noise)
+        estimate: float = self._strategy.play(lambda *query: ask(*query) != coins.flip(noise), coins)
+        return estimate
+
+    def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
+        return self._strategy.posterior(queries)
+
+    def leaves(self, effort: int) -> list[Leaf] | None:
+        return self._strategy.leaves(effort)
+
+
+@cache
+def majority_error(noise: float, votes: int) -> float:
+    """The chance that the majority of an odd number of responses is wrong."""
+    return sum(
+        comb(votes, wrong) * noise**wrong * (1 - noise) ** (votes - wrong)
+        for wrong in range(votes // 2 + 1, votes + 1)
+    )
+
+
+def likelihood(evidence: Evidence) -> list[Piece]:
+    """The chance of hearing all this, as a function of the target."""
+    edges = sorted({0.0, 1.0, *(point for point, _, _ in evidence if 0 < point < 1)})
+    return [
+        Piece(
+            low,
+            high,
+            prod(1 - wrong if (low >= point) == above else wrong for point, above, wrong in evidence),
+        )
+        for low, high in pairwise(edges)
+    ]
+
+
+class Probe(NamedTuple):
+    """Some queries, of which the last `votes` before `end` ask one point. Only their majority is acted on."""
+
+    queries: tuple[float, ...]
+    end: int = 0
+    votes: int = 0
+
+
+class Listener(Strategy):
+    """A deterministic strategy that says which responses it acts on.
+
+    The other responses cannot show in the transcript, so the audit need not sum over them.
+    """
+
+    first_memory: Hashable
+
+    @abstractmethod
+    def probe(self, memory: Hashable) -> Probe | None:
+        """What to ask next, or None to stop."""
+
+    @abstractmethod
+    def hear(self, memory: Hashable, above: bool) -> Hashable:
+        """The memory after the probe's majority, which is False where it has no votes."""
+
+    @abstractmethod
+    def estimate(self, memory: Hashable, answered: Sequence[tuple[float, bool]]) -> float:
+        """The estimate, which may use every response."""
+
+    def play(self, ask: Ask, coins: Coins) -> float:
+        memory = self.first_memory
+        answered: list[tuple[float, bool]] = []
+        while probe := self.probe(memory):
+            responses = [ask(query) for query in probe.queries]
+            answered += zip(probe.queries, responses, strict=True)
+            memory = self.hear(memory, 2 * sum(responses[probe.end - probe.votes : probe.end]) > probe.votes)
+        return self.estimate(memory, answered)
+
+    def _forks(self, memory: Hashable, probe: Probe) -> Iterator[tuple[Hashable, Evidence]]:
+        if not probe.votes:
+            yield self.hear(memory, False), ()
+        for above in (False, True) if probe.votes else ():
+            wrong = majority_error(self._noise, probe.votes)
+            yield self.hear(memory, above), ((probe.queries[probe.end - 1], above, wrong),)
+
+    @cached_property
+    def _noise(self) -> float:
+        return float(self.problem.noise)
+
+    def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
+        """Go forward through the memories that fit the transcript, each with its chance on every piece."""
+        edges = np.unique(np.clip([0.0, 1.0, *queries], 0, 1))
+        total, level = np.zeros(len(edges) - 1), {(0, self.first_memory): np.ones(len(edges) - 1)}
+        while level:
+            if len(level) > _MOST_MEMORIES:
+                return None
+            before, level = level, {}
+            for (asked, memory), chances in before.items():
+                if (probe := self.probe(memory)) is None:
+                    total += chances * (asked == len(queries))
+                elif probe.queries == queries[asked : (end := asked + len(probe.queries))]:
+                    for after, heard in self._forks(memory, probe):
+                        both = chances
+                        for point, above, wrong in heard:
+                            both = chances * np.where((edges[:-1] >= point) == above, 1 - wrong, wrong)
+                        level[end, after] = both + level[end, after] if (end, after) in level else both
+        return list(map(Piece, edges[:-1].tolist(), edges[1:].tolist(), (total / total.max()).tolist()))
+
+    def _all_leaves(self) -> list[Leaf]:
+        """For a listener whose estimate follows from its memory alone."""
+        leaves: list[Leaf] = []
+        stack: list[tuple[bytes, Hashable, Evidence]] = [(b"", self.first_memory, ())]
+        while stack:
+            asked, memory, evidence = stack.pop()
+            if probe := self.probe(memory):
+                asked += pack(probe.queries)
+                stack += [(asked, after, evidence + heard) for after, heard in self._forks(memory, probe)]
+            else:
+                leaves += [Leaf(asked, *piece, self.estimate(memory, ())) for piece in likelihood(evidence)]
+        return leaves
