@@ -1,12 +1,12 @@
 """The adversary that knows the policy, for training."""
 
-from typing import Any, cast
+from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
 from privgym.agents.actor import Actor, is_readable
-from privgym.agents.model_adversaries import Boxes, Crowd
+from privgym.agents.box_adversary import Boxes
 from privgym.agents.policies import why_unreadable
 from privgym.agents.wrappers import Wrappers
 from privgym.core.adversary import Adversary, Guess, read_sharpness
@@ -14,7 +14,6 @@ from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats
 from privgym.core.posterior import Posterior
 from privgym.core.problem import Problem
-from privgym.core.rules import GridRules
 from privgym.envs.noisy import NoisySearch
 
 
@@ -26,6 +25,7 @@ class ExactAdversary(Adversary):
     """
 
     name = "exact"
+    catches_up = True
 
     def __init__(self, sharpness: float = 10.0) -> None:
         self.sharpness = read_sharpness(sharpness)
@@ -44,15 +44,11 @@ class ExactAdversary(Adversary):
             raise PrivgymError(f"the exact adversary cannot read this policy: {reason}")
         exploration = getattr(model, "exploration_rate", 0.0)
         actor, problem = Actor(model.policy, rules, exploration, wrappers.normalizer), rules.problem
-        if isinstance(wrappers.base, NoisySearch) or not (problem.is_basic or isinstance(rules, GridRules)):
+        if isinstance(wrappers.base, NoisySearch):
             raise PrivgymError(
-                "the exact adversary does not train under noise, where the public view needs none, or on "
-                "real queries that are partly watched: use a scripted one"
+                "the exact adversary does not train under noise, where the public view needs none"
             )
-        if problem.watched < 1:
-            self._reader = Crowd(actor, cast(GridRules, rules))
-        else:
-            self._reader = Posterior(actor) if problem.is_basic else Boxes(actor)
+        self._reader = Posterior(actor) if problem.dimensions == 1 else Boxes(actor)
 
     def _read(self) -> Any:
         if self._reader is None:

@@ -5,7 +5,7 @@ from privgym.agents.public_agents import greedy_endings, greedy_mode
 from privgym.agents.settings import Settings
 from privgym.agents.trainer import Trainer
 from privgym.core.audit import audit
-from privgym.core.noisy_game import MARGIN, NoisyAgent
+from privgym.core.noisy_game import NoisyAgent
 from privgym.envs.noisy import NoisySearch
 
 _VALIDATION_EPISODES = 1000
@@ -31,7 +31,7 @@ class NoisyTrainer(Trainer[QueriesProgress]):
             float(each.mean()) for each in greedy_endings(self.model.policy, self._validation)[1:3]
         )
         score, passed = accuracy * min(1, 1 / (problem.level * leak)), False
-        promising = 1 - accuracy <= 0.6 * (1 - problem.accuracy) and problem.level * leak <= (1 + MARGIN) / 2
+        promising = 1 - accuracy <= 0.6 * (1 - problem.accuracy) and problem.level * leak <= 0.994
         if self._single.view == "public" and promising:
             found = audit(NoisyAgent("agent", problem, queries, greedy_mode(self.model.policy)))
             accuracy, leak, passed = found.accuracy, found.leak, found.passed

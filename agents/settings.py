@@ -72,10 +72,8 @@ class Settings:
         if adversary not in NAMES:
             fixed_adversary(adversary, problem)
 
-        if not problem.is_basic and (adversary in LEARNED or (env, adversary) == ("continuous", "exact")):
-            raise PrivgymError(
-                f"the {adversary} adversary cannot train on the {env} environment with {problem}"
-            )
+        if not problem.is_basic and adversary in LEARNED:
+            raise PrivgymError(f"learned adversaries are for the basic model, not for {problem}")
         own = problem.to_json() | ({"dimensions": problem.dimensions} if env == "multi" else {})
         given = {"queries": queries, "mask": mask, "resolution": resolution, "penalty": penalty}
         made = make_search(env, **own, **{k: v for k, v in given.items() if v is not None})

@@ -112,7 +112,11 @@ def estimate(
 
 def _read_table(table: Any, statistic: Statistic) -> Any:
     try:
-        rows = np.ma.filled(np.ma.asarray(table, np.float64), math.nan)
+        given = np.ma.asarray(table)
+        if given.dtype.kind in "mMc":
+            raise TypeError
+        kind = given.dtype if given.dtype == np.float32 else np.float64  # Widened, a 0.1 would be above 0.1.
+        rows = np.ma.filled(given.astype(kind, copy=False), math.nan)
     except (TypeError, ValueError):
         raise PrivgymError("the values must be numbers, with NaN or None for an empty cell") from None
     if rows.ndim not in ((1, 2) if statistic.block_rows else (1,)):

@@ -43,7 +43,9 @@ class Statistic(ABC):
     block_rows: int | None = None
 
     def __init__(self, bounds: Sequence[float] | None) -> None:
-        if not (isinstance(bounds, Sequence) and len(bounds) == 2 and all(map(is_finite, bounds))):
+        if not (
+            isinstance(bounds, Sequence | np.ndarray) and len(bounds) == 2 and all(map(is_finite, bounds))
+        ):
             raise PrivgymError(f"bounds must be two finite numbers, a low and a high one, not {bounds!r}")
         self.low, self.high = map(float, bounds)
         if not 0 < self.high - self.low < math.inf:
@@ -53,7 +55,7 @@ class Statistic(ABC):
         self._clipped = f"clipped to [{self.low:g}, {self.high:g}]"
 
     def scaled(self, values: Floats) -> Floats:
-        inside: Floats = values.clip(self.low, self.high)
+        inside: Floats = values.astype(np.float64).clip(self.low, self.high)
         return (inside - self.low) / (self.high - self.low)
 
     @abstractmethod
@@ -159,7 +161,7 @@ class Share(Mean):
         super().__init__((0, 1))
         if (above is None) == (equals is None) or not is_finite(equals if above is None else above):
             raise PrivgymError("a share takes one finite number: either above or equals")
-        self._above, self._equals = above, equals
+        self._above, self._equals = (None if each is None else float(each) for each in (above, equals))
         self._condition = condition or (f"equal {equals:g}" if above is None else f"are above {above:g}")
 
     def covers(self, task: Task) -> str:
@@ -189,7 +191,11 @@ class Quantile(Statistic):
         return max(math.ceil(math.log(2 * task.tolerance, 2 / 3)), 0) + 1
 
     def least_privacy(self, task: Task, sensitivity: float) -> float:
-        return self._steps(task) * math.log(self._steps(task) / task.risk) * sensitivity * 4
+        steps, gap = (
+            self._steps(task),
+            min(self._share, 1 - self._share),
+        )  # No probe can be clearer than this.
+        return steps * math.log(4 * steps / task.risk) * sensitivity / gap
 
     def interval(self, task: Task) -> Interval:
         """Probe two points until it is sure on which side of one the quantile lies. It cannot be at both."""

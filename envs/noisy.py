@@ -12,6 +12,8 @@ from privgym.core.rules import GridRules
 from privgym.envs.search import SearchEnv, default_queries
 from privgym.envs.single import MaskedEnv
 
+_PENALTIES = {"own": 1.0, "public": 0.25}
+
 
 class NoisySearch(SearchEnv, MaskedEnv[Episodes]):
     """Private search on a grid of N = ⌈1/ε⌉ cells, where each response is wrong with probability `noise`.
@@ -26,7 +28,7 @@ class NoisySearch(SearchEnv, MaskedEnv[Episodes]):
 
     ## Observations
     Own view: the posterior mass of each cell, how often each point was asked, and the share of the queries
-    spent. Public view: 9 numbers, which docs/models.md lists.
+    spent. Public view: 10 numbers, which docs/models.md lists.
 
     ## Rewards
     The return is the chance that the estimate is right, minus `penalty` times the adversary's success, or in
@@ -36,8 +38,9 @@ class NoisySearch(SearchEnv, MaskedEnv[Episodes]):
     The episode terminates after `queries` steps, and is never truncated.
 
     ## Arguments
-    SearchEnv's, with a default `penalty` of 1, and `noise`, `accuracy` and `view`. By default `queries` is as
-    many as two-phase needs with majority votes. `options={"noise": x}`, with x in [0, 1), fixes the errors.
+    SearchEnv's, with a default `penalty` of 1, or 0.25 in the public view, and `noise`, `accuracy` and
+    `view`. By default `queries` is as many as two-phase needs with majority votes. `options={"noise": x}`,
+    with x in [0, 1), fixes the errors.
     """
 
     moves = MOVES
@@ -58,14 +61,16 @@ class NoisySearch(SearchEnv, MaskedEnv[Episodes]):
         render_mode: str | None = None,
     ) -> None:
         problem = Problem(epsilon, delta, level, noise, watched, accuracy=accuracy)
-        if view not in ("own", "public"):
+        if view not in _PENALTIES:
             raise PrivgymError(f"unknown view {view!r}: choose own or public")
         if problem.watched < 1 or (view == "public" and adversary != STRONGEST):
             raise PrivgymError("the noisy environment is fully watched, and its public view has no adversary")
         rules, self.view = GridRules(problem, default_queries(problem, queries), "all"), view
         rules.observation_size = 2 * rules.cells + 1 if view == "own" else PUBLIC_SIZE
         self.action_space = gym.spaces.Discrete(rules.cells if view == "own" else len(MOVES))
-        super().__init__(rules, adversary, 1.0 if penalty is None else penalty, shaped, render_mode)
+        super().__init__(
+            rules, adversary, _PENALTIES[view] if penalty is None else penalty, shaped, render_mode
+        )
 
     def batch(self, count: int) -> Episodes:
         return (NoisyEpisodes if self.view == "own" else PublicNoisyEpisodes)(self.game, count)

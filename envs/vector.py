@@ -31,8 +31,10 @@ class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
     ) -> None:
         if autoreset_mode not in _MODES:
             raise PrivgymError(f"autoreset_mode must be 'NextStep' or 'SameStep', not {autoreset_mode!r}")
-        if arguments.get("render_mode"):
-            raise PrivgymError("a native vector environment does not render: pass vectorization_mode='sync'")
+        if arguments.get("render_mode") or arguments.get("max_episode_steps"):
+            raise PrivgymError(
+                "a native vector environment does not render or truncate: pass vectorization_mode='sync'"
+            )
         env = make_bare(env_id, **arguments)
         self.num_envs = read_whole("num_envs", num_envs, least=1)
         self.metadata = {"autoreset_mode": _MODES[autoreset_mode], "render_modes": []}

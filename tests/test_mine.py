@@ -82,6 +82,7 @@ def test_the_budget_lasts_across_folders_names_and_added_rows(cli, table, monkey
     assert other["privacy_left"] == pytest.approx(1 - other["privacy_spent"])
     shown = json.loads(cli("ledger", "--json")[1])
     assert shown["privacy_left"] == second["privacy_left"] and "renamed.csv" in shown["charges"][1]["purpose"]
+    assert shown["other_accounts"] == ["other"]
 
 
 def test_only_the_ledger_command_raises_a_budget(cli, table):
@@ -195,7 +196,9 @@ def test_a_damaged_ledger_is_refused_and_left_alone(damage, table, tmp_path):
         ("\ufeffid;AGE\r\n1;31.5\r\n2;NA\r\n3;7\r\n4;52", {}),
         ("id\t Age \n1\t 31.5\n2\t n/a \n3\t7\n4\t5.2e1\n", {}),
         ('id|age\n"a|\nb"|"31.5"\n2|null\n3|7\n4|52\n', {}),
-        ("Survey of 2024\n\nid,age\n1,31.5\n\n2,NA\n3,7\n4,52\n\n\n", {}),
+        ("Survey of 2024\n\nid,age\n1,31.5\n\n2,NA\n3,7\n4,52\n\n\n", {"skip_rows": 1}),
+        ("\n\nid,age\n1,31.5\n2,NA\n3,7\n4,52\n", {}),
+        ("id;age\n1;31,5\n2;-99\n3;7\n4;52\n", {"decimal_comma": True, "empty": ["-99,0"]}),
         ("id,age\n#1,31.5\n'2,\n3',7\n4,52\n", {}),
         ("age\n31.5\n\n7\n52\n", {}),
         ("Survey,\n,\nid,age\n1,31.5\n2,\n3,7\n4,52\n", {"skip_rows": 2}),
@@ -209,6 +212,38 @@ def test_files_as_people_save_them_read_alike(content, dialect, tmp_path):
     (tmp_path / "t1.csv").write_text("age\n99\n")
     (tmp_path / "t[1].csv").write_text(content, dialect.get("encoding", "utf-8"), newline="")
     np.testing.assert_equal(read_column(tmp_path / "t[1].csv", "age", Dialect(**dialect)), CELLS)
+
+
+@pytest.mark.parametrize(
+    ("cells", "equals", "dialect", "matches"),
+    [
+        (["ΒΟΛΟΣ", "İzmir"], "ΒΟΛΟΣ", {}, [1, 0]),
+        (["ΒΟΛΟΣ", "İzmir"], "İzmir", {}, [0, 1]),
+        (["Zu\u0308rich", "ZÜRICH", "Zurich"], "zürich", {}, [1, 1, 0]),
+        (["1,50", "15"], "1,5", {"decimal_comma": True}, [1, 0]),
+        (["1E5", "100000"], "1E5", {}, [1, 0]),
+        (["9007199254740993", "9007199254740992"], "9007199254740993", {}, [1, 0]),
+    ],
+)
+def test_equals_matches_what_a_reader_would(cells, equals, dialect, matches, tmp_path):
+    (tmp_path / "t.csv").write_text("id;x\n" + "".join(f"1;{cell}\n" for cell in cells), "utf-8")
+    assert read_column(tmp_path / "t.csv", "x", Dialect(**dialect), equals).tolist() == matches
+
+
+def test_single_precision_numbers_compare_as_they_were_written(tmp_path):
+    duckdb.sql("SELECT 0.1::FLOAT AS x FROM range(20000)").write_parquet(file := str(tmp_path / "t.parquet"))
+    for table, column in ((file, "x"), (np.full(20_000, 0.1, np.float32), None)):
+        assert privgym.mine(table, column, "share", equals=0.1, tolerance=0.03).estimate > 0.8
+        assert privgym.mine(table, column, "share", above=0.1, tolerance=0.03).estimate < 0.2
+
+
+def test_an_array_that_would_be_misread_is_refused():
+    for values, options in (
+        (np.array([5, "NaT"], "m8[s]"), {}),
+        (np.ones(9), {"dialect": Dialect(empty=["1"])}),
+    ):
+        with pytest.raises(privgym.PrivgymError, match="must be numbers|no column or dialect"):
+            privgym.mine(values, bounds=(0, 9), tolerance=1, **options)
 
 
 def test_names_and_values_stay_text(tmp_path):
@@ -231,6 +266,15 @@ def test_names_and_values_stay_text(tmp_path):
             "comma",
         ),
         (b"SECRET,\nid,age\n1,2\n", MEAN, "title.*--skip-rows"),
+        (b"SECRET\nid,age\n1,2\n3,4\n", MEAN, "title.*--skip-rows"),
+        (b"Age,,\nid,age,y\n1,2,3\n", MEAN, "title.*--skip-rows"),
+        (
+            b"id,age\n" + b"1,10\n" * 100 + b"id,age,y\n" + b"1,90,SECRET\n" * 300,
+            MEAN,
+            "number of fields|uneven",
+        ),
+        (b"id,age\r\n1,2\r\n3,4\n5,6\r\n", MEAN, "mixed line endings"),
+        (b"age\n" + b"1\n" * 1000, (*MEAN, "--statistic", "quantile", "--quantile", 0.99), "out of reach"),
         (b"age,Age\n1,4242\n", MEAN, "2 columns named"),
         (b"id,age\nSECRET\xe9,2\n1,\xe9\n", MEAN, "encoding"),
         (b"id,age\n", MEAN, "no rows"),

@@ -96,7 +96,7 @@ def test_the_baselines_audits_agree_with_brute_force(name, problem):
 
 def hashed_policy(observation, action_masks):
     offered = np.flatnonzero(action_masks)
-    return offered[zlib.crc32(observation.tobytes()) % len(offered)]
+    return offered[zlib.crc32(observation.tobytes()) % len(offered) * (observation[7] < 0.8)]
 
 
 @pytest.mark.parametrize(
@@ -250,7 +250,8 @@ def test_the_training_adversary_comes_close_to_the_audit(env_id, model):
         ]
     strategy = privgym.from_policy(agent)
     assert sorted(strategy.leaves(10**7)) == sorted(Walk(strategy, 10**7))
-    assert env.endings["adversary_success"].mean() == pytest.approx(privgym.audit(strategy).leak, abs=0.03)
+    excess = env.endings["adversary_success"].mean() - privgym.audit(strategy).leak
+    assert -0.03 < excess < (0.25 if "watched" in model else 0.03)  # Partly watching, it is told more.
 
 
 @pytest.mark.parametrize(
@@ -290,7 +291,7 @@ def test_the_commands_serve_each_model(cli, options):
         (["compare", "--watched", 0.5, "--adversary", "learned"], "basic model"),
         (["train", "--env", "discrete", "--noise", 0.1], "use noisy or multi"),
         (["train", "--env", "public", "--dimensions", 2], "one dimension"),
-        (["train", "--env", "continuous", "--watched", 0.5], "cannot train"),
+        (["train", "--env", "continuous", "--watched", 0.5, "--adversary", "learned"], "basic model"),
         (["train", "--noise", 0.1, "--adversary", "exact"], "only a scripted"),
     ],
 )

@@ -46,8 +46,9 @@ def mine(
     """
     from privgym.core import tables
 
-    if (from_file := isinstance(table, str | os.PathLike)) == (column is None):
-        raise PrivgymError("a file needs the name of a column, and an array takes none")
+    from_file = isinstance(table, str | os.PathLike)
+    if not (isinstance(column, str) if from_file else column is None and dialect is None):
+        raise PrivgymError("a file needs the name of a column, and an array takes no column or dialect")
     matched = str(equals) if from_file and equals is not None else None
     wanted = _statistic(statistic, bounds, above, equals, quantile, block_rows, matched)
     estimators.check_request(wanted, tolerance, confidence, estimator)
@@ -56,7 +57,10 @@ def mine(
     books = Account(ledger, account, budget)
     allowance = int(books.balance.budget * CALL_SHARE) if spend is None else read_privacy("spend", spend)
     if not books.balance.left:
-        raise PrivgymError(f"the budget of the account {books.name!r} in {books.path} is spent")
+        raise PrivgymError(
+            f"the account {books.name!r} in {books.path} has spent {books.balance.spent * UNIT:.6g}, which "
+            f"leaves nothing of a budget of {books.balance.budget * UNIT:.6g}. The ledger is unchanged"
+        )
     values = (
         table if column is None else tables.read_column(table, column, dialect or tables.Dialect(), matched)
     )

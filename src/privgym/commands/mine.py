@@ -50,7 +50,7 @@ def mine(
         option("What marks an empty cell. Repeat it for several.", "NA, N/A, #N/A, NaN, NULL"),
     ] = None,
     separator: Annotated[str | None, option("The separator of a CSV file.", "worked out")] = None,
-    skip_rows: Annotated[int | None, option("The lines above the header.", "worked out")] = None,
+    skip_rows: Annotated[int, option("The lines above the header.")] = 0,
     decimal_comma: Annotated[bool, typer.Option("--decimal-comma", help="Numbers are written 1,5.")] = False,
     encoding: Annotated[str, option("utf-8, utf-16 or latin-1.")] = "utf-8",
     as_json: options.Json = False,
@@ -59,6 +59,7 @@ def mine(
     with options.output(as_json) as (console, result):
         from privgym.core.tables import EMPTY, Dialect
 
+        is_new = not Account(ledger, account).balance.spent
         found = mining.mine(
             table, column, statistic, tolerance=tolerance, bounds=bounds, above=above, equals=equals,
             quantile=quantile, confidence=confidence, estimator=estimator, budget=budget, spend=spend,
@@ -67,6 +68,8 @@ def mine(
         )  # fmt: skip
         result |= found.to_json()
         console.print(str(found))
+        if is_new:
+            console.print(f"This opened the account {account!r}. `privgym ledger` shows it.")
     if not found.met:
         print(
             f"privgym: the allowance ran out before the tolerance of {tolerance:g} was met. The wider "
@@ -102,4 +105,6 @@ def ledger(
             f"Account {books.name!r} in {books.path}: budget {budget:.9g}, spent {spent:.9g}, left {left:.9g}"
         )
         result |= {"ledger": str(books.path), "account": books.name, "budget": budget, "privacy_spent": spent}
-        result |= {"privacy_left": left, "charges": charges}
+        if others := books.others():
+            console.print(f"Other accounts: {', '.join(others)}")
+        result |= {"privacy_left": left, "charges": charges, "other_accounts": others}

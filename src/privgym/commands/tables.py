@@ -71,7 +71,7 @@ def _share(value: float) -> str:
 def _cells(row: Row, attacked: bool) -> list[str]:
     found = row.audit
     if found is None:
-        return [row.strategy.name, f"{row.strategy.planned_queries:.6g}"]
+        return [row.strategy.name, f"{row.strategy.planned_queries:.2g}"]
     about = "" if found.exact else "~"
     scored = "~{:.2f}".format if found.scores_sampled else _share
     successes = [scored(success) for success in found.adversaries.values()]

@@ -127,6 +127,8 @@ class Adversary(ABC):
     """The one problem that it is for, if it does not suit them all."""
     most_queries: float = math.inf
     """The longest transcript that it takes."""
+    catches_up = False
+    """Whether, under partial watching, seeing a query tells it all the earlier ones too."""
 
     def check(self, problem: Problem) -> None:
         if self.problem not in (None, problem):

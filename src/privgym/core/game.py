@@ -81,14 +81,15 @@ class Episodes(Batch):
         self._epsilon, self._penalty = float(game.rules.problem.epsilon), float(game.penalty)
         self._ended: tuple[Floats, Floats] | None = None
         self._watched = float(game.rules.problem.watched)
-        if self._watched < 1:
+        self._hides = self._watched < 1 and not game.adversary.catches_up
+        if self._hides:
             self.secrets = ("target", "watching")
 
     def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None:
         count, rules = len(self.over), self.game.rules
         self.targets, self._luck = secrets[0], secrets[-1]
         self._asked = np.empty((rules.queries, count))  # A step is a row, so that kernels sweep along it.
-        self._shown = self._asked if self._watched == 1 else np.empty_like(self._asked)
+        self._shown = np.empty_like(self._asked) if self._hides else self._asked
         self.responses: list[Masks] = []
         (self.low, self.high), self._paid = rules.start(count), np.zeros(count)
         self.success: Floats = np.full(count, rules.problem.window**rules.problem.dimensions)
@@ -109,7 +110,7 @@ class Episodes(Batch):
             return np.zeros(len(queries))
         responses = self._consult(self.oracle, queries) if self.oracle else self._respond(queries)
         self._asked[step] = queries
-        if self._watched < 1:
+        if self._hides:
             _hide(queries, self._luck, step, self._watched, self._shown[step])
         self._learn(self._shown[: step + 1].T, queries, responses)
         self.responses.append(responses)
@@ -132,8 +133,10 @@ class Episodes(Batch):
         """Bring the learner's state and the adversary's success up to date."""
         rules = self.game.rules
         low, high = rules.narrow(self.low, self.high, queries, responses)
-        self.success = self.game.adversary.success(shown, low, high, rules.problem)
-        self.low, self.high = low, high
+        success = self.game.adversary.success(shown, low, high, rules.problem)
+        if self._watched < 1 and not self._hides:  # It is up to date only if it saw this query.
+            success = self._watched * success + (1 - self._watched) * self.success
+        self.low, self.high, self.success = low, high, success
 
     def _earned(self) -> Floats:
         """The return so far."""

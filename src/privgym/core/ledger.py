@@ -63,7 +63,7 @@ class Account:
         self.path = (
             user_data_path("privgym") / "ledger.sqlite" if ledger is None else Path(ledger).expanduser()
         )
-        self.name = name.strip().casefold()
+        self.name = name.strip().casefold() if isinstance(name, str) else ""
         if not self.name:
             raise PrivgymError("an account needs a name")
         self._asked = None if budget is None else read_privacy("budget", budget)
@@ -119,6 +119,16 @@ class Account:
             )
             runs = [list(run) for _, run in groupby(rows, key=lambda row: row[2])]
         return [(run[0][0], sum(row[1] for row in run), run[0][2]) for run in runs]
+
+    def others(self) -> list[str]:
+        """The names of the ledger's other accounts."""
+        if not os.path.lexists(self.path):
+            return []
+        with self._transaction() as database:
+            return [
+                name
+                for (name,) in database.execute("SELECT name FROM accounts WHERE name != ?", (self.name,))
+            ]
 
     def _store(self, database: sqlite3.Connection, balance: Balance) -> None:
         database.execute(

@@ -20,11 +20,20 @@ from privgym.core.rules import MOST_QUERIES
 from privgym.core.strategy import Ask
 from privgym.core.streams import keyed_uniform
 
-MOVES = ("halve the plateau", "ask its left edge", "ask its right edge", "ask the median", "ask in silence")
+MOVES = (
+    "halve the plateau",
+    "ask its left edge",
+    "ask its right edge",
+    "ask the median",
+    "ask the rest in silence",
+)
 SILENT = len(MOVES) - 1
-PUBLIC_SIZE = 9
+PUBLIC_SIZE = 10
+HUSHED = 9
+"""Where a public observation says that a query was silent, after which every query is."""
 MARGIN = 0.97
 """The public view's penalty starts at this share of 1/L, which leaves a sampled audit room to decide."""
+_SETTLED = 0.001  # An edge with less mass than this beyond it is not asked again.
 
 Counts = NDArray[np.int16]
 
@@ -148,7 +157,7 @@ def _look(
     for at in range(len(misses)):
         row, seen, points = misses[at], out.observations[at], out.points[at]
         total = inside = heaviest = before = through = need = previous = 0.0
-        first, last, neediest = -1, 0, 0
+        first, last, neediest, hushed = -1, 0, 0, False
         for cell in range(cells):
             weight = odds[np.uint16(row[cell])]
             if not row[cell]:
@@ -160,13 +169,20 @@ def _look(
             doubt = min(previous, weight) * doubts[np.uint16(silent[at, cell])]
             if doubt > need:
                 need, neediest = doubt, cell
-            previous = weight
+            previous, hushed = weight, hushed or silent[at, cell] > 0
         median, below = 1, odds[np.uint16(row[0])]
         while median + 1 < cells and below + odds[np.uint16(row[median])] / 2 < total / 2:
             median, below = median + 1, below + odds[np.uint16(row[median])]
         width, leak = last - first, heaviest / total
-        points[0], points[1], points[2] = (first + last) // 2 * (width > 1), first, last % cells
+        points[0] = (first + last) // 2 * (width > 1)
+        points[1], points[2] = (
+            first * (before > _SETTLED * total),
+            last * (total - through > _SETTLED * total),
+        )
         points[3], points[SILENT], out.leak[at] = median, neediest, leak
+        for move in range(SILENT * hushed):
+            points[move] = 0
+        seen[HUSHED] = hushed
         seen[0], seen[1] = width / (width + level * window), width >= 2 * level * window
         seen[2], seen[3] = math.sqrt(before / total), math.sqrt(max(1 - through / total, 0.0))
         seen[4], seen[5] = level * leak / (level * leak + 1), level * leak <= MARGIN
@@ -218,6 +234,7 @@ class PublicNoisyEpisodes(NoisyEpisodes):
 
     def _read(self, actions: Actions) -> Floats:
         moves = read_choices(actions, len(self.over), len(MOVES))
+        moves[self._sight.observations[:, HUSHED] > 0] = SILENT
         self._points, self._open = self._sight.points[np.arange(len(moves)), moves], moves != SILENT
         return self._points / self._cells
 
@@ -265,8 +282,9 @@ class NoisyAgent(Listener):
                 self._moves.clear()
             step, (misses, silent) = self._read(memory)
             sight = self._view.look(misses, silent, step)
-            action = np.asarray(self._policy(sight.observations[0], _offered(sight)[0]))
-            move = read_choices(action, 1, len(MOVES))[0]
+            seen, move = sight.observations[0], SILENT
+            if not seen[HUSHED]:
+                move = read_choices(np.asarray(self._policy(seen, _offered(sight)[0])), 1, len(MOVES))[0]
             self._moves[memory] = int(sight.points[0, move]), bool(move != SILENT)
         return self._moves[memory]
 

@@ -143,7 +143,9 @@ class Problem:
 
     def __str__(self) -> str:
         model = "".join(f", {name} = {float(value):g}" for name, value in self._model().items())
-        return f"ε = {self.epsilon}, δ = {self.delta}, L = {self.level}{model}"
+        bits = ceil_log2(1 / self.epsilon)
+        epsilon = f"2^-{bits}" if bits > 12 and self.epsilon * 2**bits == 1 else self.epsilon
+        return f"ε = {epsilon}, δ = {self.delta}, L = {self.level}{model}"
 
     def __repr__(self) -> str:
         return f"Problem({', '.join(f'{name}={value!r}' for name, value in self.to_json().items())})"

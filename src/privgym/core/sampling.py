@@ -9,12 +9,13 @@ import numpy as np
 from privgym.core.adversary import Adversary, query_cells
 from privgym.core.coins import RandomCoins
 from privgym.core.numbers import Floats
+from privgym.core.problem import Problem
 from privgym.core.strategy import Strategy
 from privgym.core.streams import stream
 from privgym.core.tally import misses, pieces_of, successes
 from privgym.core.verdict import Audit
 from privgym.core.walk import Leaf, Tape, TooLarge, Walk, replay, replay_all, run_cost, run_on
-from privgym.core.windows import Piece, best_guess
+from privgym.core.windows import Best, Piece, best_guess
 
 RISK = 1e-6
 """The chance that one end of a sampled interval is wrong."""
@@ -72,7 +73,6 @@ def sampled_audit(
     the coins, and the lower bound is the best of `adversaries`. Where that is out of reach too, it is 1.
     """
     problem = sampler.strategy.problem
-    delta = problem.window
 
     # Pilot runs settle the method and the number of samples, so that neither depends on the samples.
     pilots = [sampler.draw() for _ in range(_PILOTS)]
@@ -83,32 +83,53 @@ def sampled_audit(
             break
     for _ in range(_PILOTS):
         sampler.draw()
-    affordable = _SAMPLING_EFFORT * _PILOTS // sampler.work
-    count = samples or min(max(affordable, _FEWEST_SAMPLES), most)
+    count = samples or min(max(_SAMPLING_EFFORT * _PILOTS // sampler.work, _FEWEST_SAMPLES), most)
 
-    drawn = [sampler.draw() for _ in range(count)]
-    at_least, at_most, cell = np.zeros(count), np.ones(count), np.ones(count)
-    for index, sample in enumerate(drawn if told is not None else ()):
-        if pieces := sampler.posterior(sample.queries, sample.coin_seed if told else None):
-            best = best_guess(pieces, delta)
-            at_most[index], cell[index] = best.window_mass / best.total, best.cell_mass / best.total
-            at_least[index] = 0.0 if told else at_most[index]
+    # Under noise, good strategies pass by a small margin. More are drawn until that shows, and each look at
+    # them takes a share of the risk.
+    looks = (
+        [count * 2**turn // 4 for turn in range(5)] if problem.noise and not (samples or told) else [count]
+    )
+    leaves: list[Leaf] = []
+    masses: list[
+        tuple[float, float, float]
+    ] = []  # The least and the most of the best window, and the best cell.
+    for look in looks:
+        for sample in (sampler.draw() for _ in range(look - len(leaves))):
+            leaves.append(sample.leaf)
+            pieces = (
+                None
+                if told is None
+                else sampler.posterior(sample.queries, sample.coin_seed if told else None)
+            )
+            best = best_guess(pieces, problem.window) if pieces else Best(1, 0, 1, 1)
+            window = best.window_mass / best.total
+            masses.append((window if pieces and not told else 0.0, window, best.cell_mass / best.total))
+        found = _conclude(problem, leaves, np.array(masses).T, adversaries, told, RISK / len(looks))
+        if None not in (found.private, found.accurate):
+            break
+    return found
 
-    leaves = [sample.leaf for sample in drawn]
+
+def _conclude(
+    problem: Problem,
+    leaves: list[Leaf],
+    masses: Floats,
+    adversaries: Sequence[Adversary],
+    told: bool | None,
+    risk: float,
+) -> Audit:
+    count, (at_least, at_most, cell) = len(leaves), masses
     scores = {each.name: float(successes(leaves, each.guess, problem).mean()) for each in adversaries}
-    leak = min(float(at_most.mean()), 1.0)
-    risk = RISK / (1 + len(scores))
-    attack = lower_bound(max(scores.values(), default=0.0), count, risk)
-    low = max(delta**problem.dimensions, attack, 1 - betting_bound(1 - at_least, risk))
-    high = betting_bound(at_most, RISK)
+    shared = risk / (1 + len(scores))
+    attack = lower_bound(max(scores.values(), default=0.0), count, shared)
+    low = max(problem.window**problem.dimensions, attack, 1 - betting_bound(1 - at_least, shared))
+    high = betting_bound(at_most, risk)
     missed = misses(leaves, problem)
     accuracy, accurate = 1 - float(missed.mean()), False if missed.any() else None
     if problem.noise:
-        sure, refuted = (
-            lower_bound(accuracy, count, RISK) >= problem.accuracy,
-            upper_bound(accuracy, count, RISK) < problem.accuracy,
-        )
-        accurate = True if sure else False if refuted else None
+        sure = lower_bound(accuracy, count, risk) >= problem.accuracy
+        accurate = sure if sure or upper_bound(accuracy, count, risk) < problem.accuracy else None
     method = {
         False: "each with its exact posterior",
         True: "with too many coins or errors to sum over, so the leak is an upper bound that reveals them",
@@ -116,10 +137,10 @@ def sampled_audit(
     }[told]
     return Audit(
         problem=problem,
-        queries=max(len(sample.queries) for sample in drawn),
+        queries=max(leaf.queries for leaf in leaves),
         accuracy=accuracy,
         accurate=accurate,
-        leak=leak,
+        leak=min(float(at_most.mean()), 1.0),
         leak_interval=(low, high),
         private=True if high <= 1 / problem.level else False if low > 1 / problem.level else None,
         exact=False,
@@ -127,7 +148,7 @@ def sampled_audit(
         cell_leak=float(cell.mean()),
         cell_queries=float(successes(leaves, query_cells, problem, np.sum).mean()),
         adversaries=scores,
-        leak_is_bound=told is not False,
+        leak_is_bound=bool((at_least < at_most).any()),
         scores_sampled=True,
     )
 

@@ -5,10 +5,12 @@ import importlib.metadata
 import os
 import re
 import tempfile
+import unicodedata
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -26,25 +28,25 @@ _OFFLINE: dict[str, Any] = {
 }
 # Left to guess these, DuckDB takes some rows for comments or quotations, and some folders for columns.
 _LITERAL = """all_varchar = true, comment = '', quote = '"', hive_partitioning = false"""
-_NAN = "'nan'::DOUBLE"
+_TITLE = "Give the number of lines above the header with --skip-rows, or name the --separator"
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """How a table is written. DuckDB works out a CSV file's separator, and a title above its header."""
+    """How a table is written. DuckDB works out a CSV file's separator."""
 
     empty: Sequence[str] = EMPTY
     """What stands for an empty cell, in any letter case, besides a blank."""
     separator: str | None = None
-    skip_rows: int | None = None
+    skip_rows: int = 0
+    """The lines above the header. They are never guessed, since a wrong guess would drop rows."""
     decimal_comma: bool = False
     encoding: str = "utf-8"
 
     def __post_init__(self) -> None:
-        if isinstance(self.empty, str):
-            raise PrivgymError(f"empty must be a list, such as [{self.empty!r}]")
-        if self.skip_rows is not None:
-            read_whole("skip_rows", self.skip_rows, least=0)
+        if isinstance(self.empty, str) or not all(isinstance(each, str) for each in self.empty):
+            raise PrivgymError(f"empty must be a list of texts, such as ['NA', '-999'], not {self.empty!r}")
+        read_whole("skip_rows", self.skip_rows, least=0)
         if self.encoding.lower() not in ("utf-8", "utf-16", "latin-1"):
             raise PrivgymError(f"encoding must be utf-8, utf-16 or latin-1, not {self.encoding!r}")
 
@@ -55,7 +57,12 @@ def _quoted(text: str, mark: str = "'") -> str:
 
 
 def _fold(name: str) -> str:
-    return name.strip().lower()
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def _folded(text: str) -> str:
+    """The SQL that makes texts comparable. Both sides use it, since Python folds letters otherwise."""
+    return f"lower(nfc_normalize(trim({text}, ' \t\u00a0')))"
 
 
 class _Table:
@@ -70,8 +77,12 @@ class _Table:
             return self._connection.sql(f"FROM read_parquet({name}, hive_partitioning = false)")
         options = f"header = {header}, encoding = {_quoted(dialect.encoding)}, {_LITERAL}"
         options += "" if dialect.separator is None else f", delim = {_quoted(dialect.separator)}"
-        options += "" if dialect.skip_rows is None else f", skip = {int(dialect.skip_rows)}"
-        return self._connection.sql(f"FROM read_csv({name}, {options})")
+        skip = int(dialect.skip_rows)
+        with self._path.open(
+            encoding=dialect.encoding, errors="replace"
+        ) as lines:  # DuckDB counts blank ones.
+            skip += len(list(takewhile(lambda line: not line.strip("\ufeff\n"), islice(lines, skip, None))))
+        return self._connection.sql(f"FROM read_csv({name}, {options}, skip = {skip})")
 
     def find(self, column: str) -> str:
         """The name of the one column that matches, whatever the letter case."""
@@ -80,52 +91,55 @@ class _Table:
         if found and f"{wanted}_1" in map(_fold, names) and not self._is_parquet:  # DuckDB renames a twin.
             header = self._open(header=False).limit(1).fetchall()[0]
             found = [name for name, cell in zip(names, header, strict=True) if _fold(cell or "") == wanted]
-        if len(found) == 1:
-            return found[0]
-        if found:
+        if len(found) > 1:
             raise PrivgymError(f"{self._path} has {len(found)} columns named {column!r}: rename all but one")
-        # Without a header, the names would be cells, so they are not listed.
-        cause = "check its spelling, and that the file has a header"
-        if len(names) == 1 and wanted in map(_fold, re.split(r'[,;|\t"]', names[0])):
-            cause = "its rows do not all have the same number of fields"
-        elif any(_fold(str(cell)) == wanted for row in self.rows.limit(20).fetchall() for cell in row):
-            cause = "a title or other lines stand above its header. Give their number with --skip-rows"
+        unnamed = not self._is_parquet and any(re.fullmatch(r"column\d+", name) for name in names[1:])
+        if found and not (
+            unnamed
+            and wanted in (_fold(cell or "") for row in self.rows.limit(20).fetchall() for cell in row)
+        ):
+            return found[0]
+        cause = "check its spelling"  # Without a header the names would be cells, so they are not listed.
+        if not self._is_parquet:
+            cause += f", and that the first line is the header. {_TITLE}"
+            if unnamed or len(names) == 1:
+                cause = "its first line looks like a title, or its rows do not all have the same number of "
+                cause += f"fields. {_TITLE}"
         raise PrivgymError(f"{self._path} has no column {column!r}: {cause}")
 
     def numbers(self, name: str, equals: str | None = None) -> np.ma.MaskedArray:
         """A column, with NaN for an empty cell and a mask on any that cannot be read."""
         column, dialect = _quoted(name, '"'), self._dialect
-        text = f"{column}::VARCHAR"
-        folded = f"lower(trim({text}, ' \t\u00a0'))"
+        text, stored = f"{column}::VARCHAR", self.rows.types[self.rows.columns.index(name)].id
+        kind = "FLOAT" if stored == "float" else "DOUBLE"  # Widened, a stored 0.1 would be above 0.1.
         with_comma = f"TRY_CAST(replace(replace({text}, '.', 'x'), ',', '.') AS DOUBLE)"
-        is_text = self.rows.types[self.rows.columns.index(name)].id == "varchar"
-        number = with_comma if dialect.decimal_comma and is_text else f"TRY_CAST({column} AS DOUBLE)"
-        words = ", ".join(_quoted(_fold(each)) for each in ("", *dialect.empty))
-        blank = f"{column} ISNULL OR {folded} IN ({words})"
-        if codes := [code for each in dialect.empty if (code := _number(each))]:
+        number = (
+            with_comma if dialect.decimal_comma and stored == "varchar" else f"TRY_CAST({column} AS {kind})"
+        )
+        words = ", ".join(_folded(_quoted(each)) for each in ("", *dialect.empty))
+        blank = f"{column} ISNULL OR {_folded(text)} IN ({words})"
+        if codes := [f"{code}::{kind}" for each in dialect.empty if (code := _number(each, dialect))]:
             blank += f" OR {number} IN ({', '.join(codes)})"
         if equals is None:
             value = number
         elif wanted := _number(
-            equals
-        ):  # A cell with the other decimal mark is refused, not counted as unequal.
-            either = f"coalesce({with_comma}, TRY_CAST({text} AS DOUBLE))"
-            value = f"coalesce(({number} = {wanted})::DOUBLE, CASE WHEN {either} ISNULL THEN 0 END)"
+            equals, dialect
+        ):  # A number in another style is refused, not counted as unequal.
+            other = f"CASE WHEN NOT regexp_full_match(trim({text}), '[-+]?[0-9][0-9., ]*') THEN 0 END"
+            value = f"coalesce(({number} = {wanted}::{kind})::DOUBLE, {other})"
         else:
-            value = f"({folded} = {_quoted(_fold(equals))})::DOUBLE"
+            value = f"({_folded(text)} = {_folded(_quoted(equals))})::DOUBLE"
         if equals is None and not codes:  # The usual case looks for a marker only where there is no number.
-            value = f"coalesce({value}, CASE WHEN {blank} THEN {_NAN} END)"
+            value = f"coalesce({value}, CASE WHEN {blank} THEN 'nan'::{kind} END)"
         else:
-            value = f"CASE WHEN {blank} THEN {_NAN} ELSE {value} END"
+            value = f"CASE WHEN {blank} THEN 'nan'::{kind} ELSE {value} END"
         return np.ma.asarray(self.rows.project(f"{value} AS cell").fetchnumpy()["cell"])
 
 
-def _number(text: str) -> str | None:
-    """The SQL for a finite number, if the text is one."""
-    try:
-        return f"'{float(text)!r}'::DOUBLE" if np.isfinite(float(text)) else None
-    except ValueError:
-        return None
+def _number(text: str, dialect: Dialect) -> str | None:
+    """The SQL for a number, if the text is a plain decimal that a float holds."""
+    plain = text.strip().replace(",", ".") if dialect.decimal_comma else text.strip()
+    return _quoted(plain) if re.fullmatch(r"[-+]?(\d{1,15}(\.\d*)?|\.\d+)", plain, re.ASCII) else None
 
 
 @contextmanager
@@ -139,7 +153,7 @@ def _table(table: str | os.PathLike[str], dialect: Dialect) -> Iterator[_Table]:
         with duckdb.connect(config=_OFFLINE) as connection:
             connection.execute("SET enable_progress_bar = false")
             yield _Table(connection, path, dialect)
-    except (duckdb.Error, UnicodeDecodeError) as error:
+    except (duckdb.Error, UnicodeError) as error:
         raise PrivgymError(
             f"cannot read {path}: {_cause(str(error))}"
         ) from None  # DuckDB's words quote rows.
@@ -148,12 +162,12 @@ def _table(table: str | os.PathLike[str], dialect: Dialect) -> Iterator[_Table]:
 def _cause(message: str) -> str:
     line = "".join(f" at line {number}" for number in re.findall(r"CSV Error on Line: (\d+)", message)[:1])
     causes = {
-        r"(?i)unicode|utf-?8|encod": "it is not in this encoding. Save it as UTF-8, or pass --encoding",
+        r"(?i)invalid unicode|BOM|not \S+ encoded": "its encoding is not the expected one. Save it as UTF-8",
         "Expected Number of Columns": "a row has another number of fields than the header",
         "unterminated quote": "a quotation mark is not closed",
         "(?i)parquet|magic bytes|thrift": "it is damaged, or no Parquet file",
     }
-    usual = "it is no well-formed CSV file. Look for mixed line endings, unclosed quotes or uneven rows"
+    usual = "it is no well-formed CSV file. Look for a title, mixed line endings, open quotes or uneven rows"
     return (
         next(
             (

@@ -1,60 +1,19 @@
-"""How the adversary that knows the policy guesses under partial watching, and in several dimensions.
+"""How the adversary that knows the policy guesses in several dimensions.
 
-These give the learner its gradient. They are close to the best guess, and the audit finds the best.
+It gives the learner a gradient, and tries fewer windows than the audit does.
 """
 
 from itertools import product
 from typing import Any
 
 import numpy as np
-import torch
 
 from privgym.agents.actor import Actor
-from privgym.core.adversary import HIDDEN
 from privgym.core.compiling import compiled
 from privgym.core.numbers import Floats
-from privgym.core.rules import GridRules
 from privgym.core.windows import overlap
 
-_EPISODES = 2048
-_MISMATCH = 0.01  # The weight of an episode, for each seen query in which it differs.
 _NEGLIGIBLE = -14.0  # The log of the relative density below which a box is dropped.
-
-
-@compiled
-def _match(seen: Floats, steps: Floats, out: Any) -> None:
-    for at in range(len(seen)):
-        for step in range(seen.shape[1]):
-            query, weights, asked = seen[at, step], out[at], steps[step]
-            for other in range(len(asked) if query != HIDDEN else 0):
-                weights[other] = weights[other] * (1.0 if asked[other] == query else _MISMATCH)
-
-
-class Crowd:
-    """The posterior given some of the queries, from the simulated episodes that agree with them."""
-
-    def __init__(self, actor: Actor, rules: GridRules) -> None:
-        transcripts, (low, high) = np.zeros((_EPISODES, 0)), rules.start(_EPISODES)
-        targets = (np.arange(_EPISODES) + 0.5) / _EPISODES
-        for _ in range(rules.queries):
-            queries = actor.sample(
-                transcripts, low, high, 1 - torch.rand(_EPISODES, dtype=torch.float64).numpy()
-            )
-            low, high = rules.narrow(low, high, queries, targets >= queries)
-            transcripts = np.hstack([transcripts, queries[:, None]])
-        self._steps, self._edges = transcripts.T.copy(), np.arange(rules.cells + 1) / rules.cells
-        shares = (
-            overlap(self._edges[:-1], 1 / rules.cells, low[:, None], high[:, None]) / (high - low)[:, None]
-        )
-        self._shares = shares.astype(np.float32)
-
-    def __call__(self, transcripts: Floats) -> tuple[Floats, Floats]:
-        distinct, rows = np.unique(transcripts, axis=0, return_inverse=True)
-        weights = np.ones((len(distinct), _EPISODES), np.float32)
-        _match(distinct, self._steps, weights)
-        masses = (np.maximum(weights, 1e-30) @ self._shares).astype(np.float64)
-        density = masses / masses.sum(axis=1, keepdims=True) * masses.shape[1]
-        return np.tile(self._edges, (len(rows), 1)), density[rows]
 
 
 @compiled
