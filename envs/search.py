@@ -29,6 +29,7 @@ class SearchEnv(BatchEnv[Episodes]):
     ## Rewards
     The return is the bits learned, up to log(1/ε), minus `penalty` times the adversary's chance of success.
     The default penalty is L: a much larger one would pay for giving up accuracy to push the leak below 1/L.
+    Under partial watching, where a query moves the leak less, it is 2L.
     With `shaped` it is paid as differences from step to step, and otherwise on the last step.
 
     ## End
@@ -45,9 +46,8 @@ class SearchEnv(BatchEnv[Episodes]):
         self, rules: Rules, adversary: object, penalty: float | None, shaped: bool, render_mode: str | None
     ) -> None:
         self.rules, self.problem = rules, rules.problem
-        self.game = Game(
-            rules, load_adversary(adversary), self.problem.level if penalty is None else penalty, shaped
-        )
+        usual = self.problem.level * (1 if self.problem.watched == 1 else 2)
+        self.game = Game(rules, load_adversary(adversary), usual if penalty is None else penalty, shaped)
         super().__init__(rules.observation_size, render_mode)
 
     def batch(self, count: int) -> Episodes:

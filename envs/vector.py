@@ -1,7 +1,6 @@
 """A batch of episodes as a Gymnasium vector environment: what `gym.make_vec` gives."""
 
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -42,7 +41,8 @@ class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
         self.observation_space = batch_space(env.observation_space, self.num_envs)
         self.action_space = batch_space(env.action_space, self.num_envs)
         self.batch: Batch = env.batch(self.num_envs)
-        self._keys = [prefix + name for prefix in ("", "_") for name in self.batch.figures]
+        self._keys = [(name, f"_{name}") for name in self.batch.figures]
+        self._everyone = np.ones(self.num_envs, np.bool_)
         self._random = stream("targets", None)
         self._same_step = _MODES[autoreset_mode] is AutoresetMode.SAME_STEP
         self.reset()
@@ -55,9 +55,8 @@ class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
         if seed is not None:
             self._random = stream("targets", seed)
         super().reset(seed=None if seed is None else int(seed))
-        everyone = np.ones(self.num_envs, np.bool_)
-        self.batch.restart(everyone, self._random, options)
-        return self.batch.observe(), self._infos(everyone)
+        self.batch.restart(self._everyone, self._random, options)
+        return self.batch.observe(), self._infos()
 
     def step(self, actions: Actions) -> tuple[Observations, Floats, Masks, Masks, dict[str, Any]]:
         batch, final = self.batch, {}
@@ -71,13 +70,15 @@ class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
             final |= {"_final_obs": ended.copy(), "_final_info": ended.copy()}
         if np.count_nonzero(waiting):
             batch.restart(waiting, self._random)
-        return batch.observe(), rewards, ended, np.zeros(self.num_envs, np.bool_), self._infos(True) | final
+        return batch.observe(), rewards, ended, np.zeros(self.num_envs, np.bool_), self._infos() | final
 
-    def _infos(self, present: Masks | bool) -> dict[str, Any]:
+    def _infos(self, present: Masks | None = None) -> dict[str, Any]:
         """Gymnasium's form: an array for each key, and under `_key` the copies for which it holds."""
-        marks = np.empty((len(self.batch.figures), self.num_envs), np.bool_)
-        marks[:] = present
-        return dict(zip(self._keys, chain(self.batch.info(), marks)))  # noqa: B905
+        figures, infos = self.batch.info(), {}
+        present = self._everyone if present is None else present
+        for row, (key, mark) in enumerate(self._keys):
+            infos[key], infos[mark] = figures[row], present.copy()
+        return infos
 
     def action_masks(self) -> Masks:
         """The actions on offer, with a row for each copy."""

@@ -83,7 +83,7 @@ def _all_below(actions: NDArray[np.int64], choices: int) -> bool:
 def read_choices(actions: Actions, count: int, choices: int) -> NDArray[np.int64]:
     """Check one discrete action for each episode, before a kernel indexes with it."""
     flat = _one_each(actions, count)
-    if flat.dtype.kind in "iu" and _all_below(whole := flat.astype(np.int64), choices):
+    if flat.dtype.kind in "iu" and _all_below(whole := flat.astype(np.int64, copy=False), choices):
         return whole
     raise PrivgymError(f"an action is a whole number from 0 to {choices - 1}, not {actions}")
 

@@ -40,7 +40,7 @@ class BoxRules(GridRules):
         return low, high
 
     def observe(self, transcripts: Floats, low: Floats, high: Floats) -> Observations:
-        observations = np.zeros((len(transcripts), self.dimensions, self._axis.observation_size), np.float32)
+        observations = np.empty((len(transcripts), self.dimensions, self._axis.observation_size), np.float32)
         for axis, own in enumerate(each_axis(transcripts, self.dimensions)):
             self._axis.fill(own, low[:, axis], high[:, axis], observations[:, axis])
         return observations.reshape(len(transcripts), -1)

@@ -234,7 +234,7 @@ class PublicNoisyEpisodes(NoisyEpisodes):
 
     def _read(self, actions: Actions) -> Floats:
         moves = read_choices(actions, len(self.over), len(MOVES))
-        moves[self._sight.observations[:, HUSHED] > 0] = SILENT
+        moves = np.where(self._sight.observations[:, HUSHED], SILENT, moves)
         self._points, self._open = self._sight.points[np.arange(len(moves)), moves], moves != SILENT
         return self._points / self._cells
 

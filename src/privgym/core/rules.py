@@ -94,25 +94,32 @@ class Rules(ABC):
 
 
 @compiled
-def _point(query: float, cells: int) -> np.uint64:
-    """The nearest point of the grid."""
-    return np.uint64(min(max(np.int64(query * cells + 0.5), np.int64(0)), np.int64(cells - 1)))
+def _point(query: float, cells: int) -> np.uint32:
+    """The nearest point of the grid. Unsigned indices spare the kernels a check for negative ones."""
+    return np.uint32(min(max(np.int32(query * cells + 0.5), np.int32(0)), np.int32(cells - 1)))
 
 
 @compiled
 def _observe_grid(transcripts: Floats, low: Floats, high: Floats, cells: int, period: int, out: Any) -> None:
+    """Each row is written whole and without branches, which is what makes this fast."""
     asked = transcripts.shape[1]
-    for at in range(len(low)):
-        seen, first, last = out[at], int(low[at] * cells + 0.5), int(high[at] * cells + 0.5)
+    for block in range(
+        0, len(low), 32
+    ):  # So many rows stay in the fastest cache until their cuts are marked.
+        rows = range(np.uint64(block), np.uint64(min(block + 32, len(low))))
+        for at in rows:
+            seen, first, last = out[at], np.int32(low[at] * cells + 0.5), np.int32(high[at] * cells + 0.5)
+            start, width = np.uint32(cells + first), np.uint32(last - first)
+            for entry in range(len(seen)):
+                seen[entry] = np.uint32(np.uint32(entry) - start) < width
+            folded, phase = seen[2 * cells :], np.uint32(first) % np.uint32(period)
+            for point in range(period):
+                folded[phase] = point < width
+                phase = np.uint32((phase + 1) * (phase + 1 < period))
+            folded[np.uint64(period + asked)] = 1
         for step in range(asked):
-            seen[_point(transcripts[at, step], cells)] = 1
-        bracket, folded = seen[cells + first : cells + last], seen[2 * cells :]
-        for point in range(len(bracket)):
-            bracket[point] = 1
-        phase = np.int32(np.uint32(first) % np.uint32(period))
-        for point in range(period):
-            folded[point] = point - phase + period * (point < phase) < last - first
-        folded[np.uint64(period + asked)] = 1
+            for at in rows:
+                out[at, _point(transcripts[at, step], cells)] = 1
 
 
 @compiled
@@ -152,12 +159,12 @@ class GridRules(Rules):
         self.description = f"grid of {self.cells} cells"
 
     def observe(self, transcripts: Floats, low: Floats, high: Floats) -> Observations:
-        observations = np.zeros((len(transcripts), self.observation_size), np.float32)
+        observations = np.empty((len(transcripts), self.observation_size), np.float32)
         self.fill(transcripts, low, high, observations)
         return observations
 
-    def fill(self, transcripts: Floats, low: Floats, high: Floats, zeros: Observations) -> None:
-        _observe_grid(transcripts, low, high, self.cells, self.period, zeros)
+    def fill(self, transcripts: Floats, low: Floats, high: Floats, out: Observations) -> None:
+        _observe_grid(transcripts, low, high, self.cells, self.period, out)
 
     def masks(self, transcripts: Floats) -> Masks:
         masks = np.full((len(transcripts), self.cells), self.mask == "all")
@@ -166,7 +173,7 @@ class GridRules(Rules):
         return masks
 
     def to_queries(self, actions: Actions, count: int) -> Floats:
-        return self._points[read_choices(actions, count, self.choices)]
+        return self._points.take(read_choices(actions, count, self.choices), mode="clip")
 
     def to_actions(self, queries: Floats) -> Actions:
         return np.rint(np.minimum(np.maximum(queries * self.cells, 0), self.cells - 1)).astype(np.int64)
