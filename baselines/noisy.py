@@ -153,6 +153,9 @@ class ProbabilisticBisection(Listener):
         super().__init__(
             name, problem, f"{self._votes} votes on the part, then " * (parts > 1) + f"{self._rounds} rounds"
         )
+        if parts > 1:  # It is told the responses heard, and whether the part is right: see docs/theory.md.
+            wrong = majority_error(self._noise, self._votes)
+            self.told_leak = (1 - wrong) / parts + problem.window * (1 - (1 - wrong) ** (parts - 1) + wrong)
         self.first_memory = (0, 0, np.zeros(self._grid // parts, np.int16).tobytes())
 
     def _read(self, memory: Hashable) -> tuple[int, int, Any]:

@@ -26,6 +26,7 @@ class WithNoise(Strategy):
     def __init__(self, strategy: Strategy) -> None:
         super().__init__(strategy.name, strategy.problem, strategy.description)
         self._strategy, self.query_cost = strategy, strategy.query_cost
+        self.told_leak = strategy.told_leak if isinstance(strategy, Listener) else 1.0
 
     def play(self, ask: Ask, coins: Coins) -> float:
         noise = float(self.problem.noise)
@@ -76,6 +77,9 @@ class Listener(Strategy):
     """
 
     first_memory: Hashable
+
+    told_leak = 1.0
+    """The most that an adversary who is told more can score, where the strategy's symmetry gives that exactly."""
 
     @abstractmethod
     def probe(self, memory: Hashable) -> Probe | None:

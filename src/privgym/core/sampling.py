@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from privgym.core.adversary import Adversary, query_cells
 from privgym.core.coins import RandomCoins
+from privgym.core.noise import WithNoise
 from privgym.core.numbers import Floats
 from privgym.core.problem import Problem
 from privgym.core.strategy import Strategy
@@ -106,6 +108,17 @@ def sampled_audit(
             window = best.window_mass / best.total
             masses.append((window if pieces and not told else 0.0, window, best.cell_mass / best.total))
         found = _conclude(problem, leaves, np.array(masses).T, adversaries, told, RISK / len(looks))
+        if (
+            isinstance(sampler.strategy, WithNoise)
+            and (proven := sampler.strategy.told_leak) < found.leak_interval[1]
+        ):
+            found = replace(
+                found,
+                leak=min(found.leak, proven),
+                leak_interval=(min(found.leak_interval[0], proven), proven),
+                private=proven <= 1 / problem.level or found.private,
+                method=f"{found.method}; the upper end is exact, for an adversary who is told more",
+            )
         if None not in (found.private, found.accurate):
             break
     return found
