@@ -8,7 +8,7 @@ from privgym.agents.actor import Actor
 from privgym.agents.policies import Agent, as_strategy
 from privgym.agents.public_agents import fewest_queries, public_agent
 from privgym.agents.settings import Settings
-from privgym.agents.trainer import rebuild_policy
+from privgym.agents.trainer import fresh_policy
 from privgym.core.errors import PrivgymError, StorageError
 from privgym.core.problem import Problem
 from privgym.core.strategy import Strategy
@@ -26,6 +26,12 @@ def _best(folder: str | Path) -> tuple[Settings, storage.Tensors, dict[str, Any]
     return run.settings, *run.load(runs.POLICY)
 
 
+def _with_weights(settings: Settings, env: Any, weights: storage.Tensors) -> Any:
+    policy = fresh_policy(settings, env)
+    policy.load_state_dict(weights)
+    return policy
+
+
 def load_agent(source: str | Path, sample: bool = False, problem: Problem | None = None) -> Strategy:
     """The best policy of a search run, or the shipped one, as a strategy.
 
@@ -35,7 +41,7 @@ def load_agent(source: str | Path, sample: bool = False, problem: Problem | None
     if settings.kind == "budget":
         raise PrivgymError(f"{source} holds a budget agent, which is no search strategy: use --env budget")
     env = settings.make_env()
-    policy = rebuild_policy(settings, env, weights)
+    policy = _with_weights(settings, env, weights)
     if isinstance(env, NoisySearch):
         return as_strategy(policy, env, sample, str(source))
     if isinstance(env, SearchEnv):
@@ -54,4 +60,4 @@ def load_budget_policy(source: str | Path = "pretrained") -> Any:
     settings, weights, _ = _best(PRETRAINED / "budget" if source == "pretrained" else source)
     if settings.kind != "budget":
         raise PrivgymError(f"{source} holds a search agent, which cannot play the budget environment")
-    return rebuild_policy(settings, make_bare("budget"), weights)
+    return _with_weights(settings, make_bare("budget"), weights)

@@ -1,5 +1,7 @@
 """Training a learner against an adversary."""
 
+import math
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from privgym.agents.learned import LearnedAdversary
 from privgym.agents.opponents import LEARNED, fixed_adversary
 from privgym.agents.policies import Agent
 from privgym.agents.settings import Settings
-from privgym.agents.trainer import Trainer
+from privgym.agents.trainer import Trainer, fresh_policy
 from privgym.core.adversary import Adversary
 from privgym.envs import make_search
 
@@ -40,6 +42,20 @@ class SearchTrainer(Trainer[AuditProgress]):
             adversary = fixed_adversary(str(settings.adversary), rules.problem)
         self._build(settings, rules.queries, adversary=adversary)
         self._agent = Agent("agent", Actor(self.model.policy, rules))
+
+    def _prepare(self, history: list[AuditProgress], steps: int) -> None:
+        """Start again from new weights when an attempt is over, since softening does not close every hole.
+
+        Each attempt is a cycle longer than the last, and all are longer on more than 64 cells.
+        """
+        super()._prepare(history, steps)
+        chosen, problem = self._settings.hyperparameters, self._agent.problem
+        cycle, into = divmod(steps, chosen["cycle_steps"])
+        if chosen.get("attempt_cycles") and into < self.model.n_steps * self.model.n_envs:
+            scale = math.ceil((64 * problem.epsilon**problem.dimensions) ** -3)
+            if cycle in accumulate(scale * (chosen["attempt_cycles"] + attempt) for attempt in range(cycle)):
+                self.model.policy.load_state_dict(fresh_policy(self._settings, self.env.env).state_dict())
+                self.model.policy.optimizer.state.clear()
 
     def _judge(self, history: list[AuditProgress], steps: int) -> AuditProgress:
         success = float(np.mean(self.env.endings["adversary_success"]))

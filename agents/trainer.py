@@ -39,14 +39,11 @@ def _network(settings: Settings) -> dict[str, Any]:
     return {"net_arch": chosen["layers"], "activation_fn": torch.nn.ReLU, **spread}
 
 
-def rebuild_policy(settings: Settings, env: gym.Env[Any, Any], weights: storage.Tensors) -> Any:
-    """A run's policy with the given weights."""
+def fresh_policy(settings: Settings, env: gym.Env[Any, Any]) -> Any:
+    """A policy of the run's shape, with new weights."""
     with torch.random.fork_rng([]):
-        policy = _algorithm(env.action_space)[1](
-            env.observation_space, env.action_space, lambda _: 0.0, **_network(settings)
-        )
-    policy.load_state_dict(weights)
-    return policy
+        make = _algorithm(env.action_space)[1]
+        return make(env.observation_space, env.action_space, lambda _: 0.0, **_network(settings))
 
 
 class Trainer(ABC, Generic[P]):

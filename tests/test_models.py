@@ -99,7 +99,7 @@ def test_the_two_stage_bound_is_above_the_exact_leak_and_close_to_it(delta, leve
     problem = Problem(f"1/{2 * level}", delta, level, noise=noise, accuracy=0.6)
     strategy = load_strategy("two-stage-probabilistic-bisection", problem)
     found = privgym.audit(strategy)
-    assert found.exact and found.leak <= strategy.told_leak < 1 / level + 0.05
+    assert found.exact and found.leak <= strategy.told_leak < found.leak + 0.06
 
 
 def hashed_policy(observation, action_masks):

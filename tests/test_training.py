@@ -3,6 +3,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import privgym
@@ -67,6 +68,18 @@ def test_an_interrupted_run_ends_as_if_it_had_never_stopped(env, adversary, tmp_
     assert [replace(each, seconds=0) for each in resumed] == [replace(each, seconds=0) for each in whole]
     ours, theirs = (storage.load(tmp_path / name / runs.CHECKPOINT)[0] for name in ("whole", "broken"))
     assert all(ours[name].equal(theirs[name]) for name in ours)
+
+
+def test_a_stalled_run_starts_again_from_new_weights_and_still_resumes_exactly(tmp_path):
+    settings = Settings.create(
+        SMALL, queries=4, hyperparameters=QUICK | {"cycle_steps": 2560, "learning_rate": 0.01}
+    )
+    whole = train(settings, tmp_path / "whole", 5400)
+    assert np.mean([each.accuracy for each in whole[37:40]]) > whole[40].accuracy + 0.1
+    train(settings, tmp_path / "broken", 5120)
+    assert [each.score for each in train(settings, tmp_path / "broken", 5400)] == [
+        each.score for each in whole
+    ]
 
 
 def test_a_write_that_dies_leaves_the_old_file(stored, monkeypatch):

@@ -79,7 +79,7 @@ class Listener(Strategy):
     first_memory: Hashable
 
     told_leak = 1.0
-    """The most that an adversary who is told more can score, where the strategy's symmetry gives that exactly."""
+    """The most that an adversary who is told more can score, where the strategy's symmetry gives that."""
 
     @abstractmethod
     def probe(self, memory: Hashable) -> Probe | None:
