@@ -5,7 +5,7 @@ from privgym.agents.public_agents import greedy_endings, greedy_mode
 from privgym.agents.settings import Settings
 from privgym.agents.trainer import Trainer
 from privgym.core.audit import audit
-from privgym.core.noisy_game import NoisyAgent
+from privgym.core.noisy_public import NoisyAgent
 from privgym.envs.noisy import NoisySearch
 
 _VALIDATION_EPISODES = 1000

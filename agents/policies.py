@@ -12,7 +12,7 @@ from privgym.agents.public_agents import PUBLIC, greedy_mode, public_agent, take
 from privgym.agents.wrappers import Wrappers, snapshot
 from privgym.core.coins import Coins
 from privgym.core.errors import PrivgymError
-from privgym.core.noisy_game import NoisyAgent
+from privgym.core.noisy_public import NoisyAgent
 from privgym.core.numbers import Floats
 from privgym.core.posterior import Posterior
 from privgym.core.rules import GridRules, Rules

@@ -3,15 +3,13 @@
 python benchmarks/mining.py [coverage cost sizes speed]
 """
 
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import duckdb
 import numpy as np
 from matplotlib.figure import Figure
-from timing import row, run_parts, seconds, table
+from timing import row, run_parts, seconds, table, with_peak
 
 import privgym
 from privgym.baselines.estimators import ESTIMATORS, simulate
@@ -93,7 +91,6 @@ def sizes():
 PEAK = """
 import sys, privgym
 privgym.mine(sys.argv[1], "delay", bounds=(-60, 180), tolerance=4.8, ledger=sys.argv[2])
-print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])
 """
 
 
@@ -106,7 +103,7 @@ def speed():
             duckdb.sql(
                 f"COPY (SELECT row_number() OVER () AS id, delay, 'JFK' AS origin FROM delays) TO '{file}'"
             )
-            peak = int(subprocess.check_output([sys.executable, "-c", PEAK, file, ledger])) / 1024
+            (peak,) = with_peak(PEAK, file, ledger)
             for statistic in ("mean", "median"):
                 read, mined = np.min([race(file, statistic, ledger) for _ in range(5)], axis=0)
                 row(

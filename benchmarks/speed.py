@@ -13,7 +13,7 @@ import tracemalloc
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import gymnasium as gym
-from timing import row, run_parts, seconds, table
+from timing import row, run_parts, seconds, table, with_peak
 
 import privgym
 
@@ -122,21 +122,20 @@ def share():
 
 
 WALK = """
-import resource, sys, time, privgym
+import sys, time, privgym
 agent = privgym.load_strategy("pretrained", privgym.Problem(sys.argv[1]))
 privgym.audit("two-phase", privgym.Problem())
 started = time.perf_counter()
 found = privgym.audit(agent, certificate=False, effort=10**9)
 assert "walk" in found.method
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+print(time.perf_counter() - started)
 """
 
 
 def walk():
     table("ε", "walk, s", "peak memory of the process, MB", "every cell one by one, s", "ratio")
     for bits in (14, 17, 20):
-        output = subprocess.check_output([sys.executable, "-c", WALK, f"2^-{bits}"])
-        walked, memory, slow = *map(float, output.split()), None
+        (walked, memory), slow = with_peak(WALK, f"2^-{bits}"), None
         if bits == 14:
             agent = privgym.load_strategy("pretrained", privgym.Problem("2^-14"))
             targets = [(cell + 0.5) / 2**14 for cell in range(2**14)]

@@ -1,5 +1,6 @@
 """What the benchmark scripts share: a clock, Markdown tables, and running the parts that were named."""
 
+import subprocess
 import sys
 import time
 
@@ -8,6 +9,12 @@ def seconds(work):
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
+
+
+def with_peak(code, *arguments):
+    """The numbers that code prints in a new process, and then its peak memory in MB. For Linux."""
+    peak = 'print(int(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1]) / 1024)'
+    return [*map(float, subprocess.check_output([sys.executable, "-c", code + peak, *arguments]).split())]
 
 
 def row(*cells):

@@ -5,7 +5,8 @@ import gymnasium as gym
 from privgym.baselines.adversaries import STRONGEST
 from privgym.core.errors import PrivgymError
 from privgym.core.game import Episodes
-from privgym.core.noisy_game import MOVES, PUBLIC_SIZE, NoisyEpisodes, PublicNoisyEpisodes
+from privgym.core.noisy_game import NoisyEpisodes
+from privgym.core.noisy_public import MOVES, PUBLIC_SIZE, PublicNoisyEpisodes
 from privgym.core.numbers import Number
 from privgym.core.problem import Problem
 from privgym.core.rules import GridRules

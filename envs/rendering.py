@@ -114,8 +114,8 @@ class Scene(View):
             axes.axhline(self.target, color="#c0392b", lw=1.2, label=f"target {self.target:.4g}")
         above, queries = np.array(self.responses, bool), np.array(self.queries)
         for chosen, marker, label in (
-            (above, "^", "query, answered above"),
-            (~above, "v", "query, answered below"),
+            (above, "^", "answered above"),
+            (~above, "v", "answered below"),
         ):
             axes.plot(
                 steps[chosen],
