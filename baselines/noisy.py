@@ -50,7 +50,7 @@ class Votes(Listener):
                 break
         else:
             raise _too_noisy(problem)
-        super().__init__(plain.name, problem, f"majority of {self._votes} votes")
+        super().__init__(plain.name, problem, f"majority of {self._votes}")
         self.planned_queries = (plain.planned_queries or 0) * self._votes
 
     def _script(self, memory: Hashable) -> tuple[Probe | None, float]:
@@ -151,7 +151,9 @@ class ProbabilisticBisection(Listener):
             raise _too_noisy(problem)
         self.planned_queries, self._votes, self._rounds = min(options)
         super().__init__(
-            name, problem, f"{self._votes} votes on the part, then " * (parts > 1) + f"{self._rounds} rounds"
+            name,
+            problem,
+            f"majority of {self._votes} on the part, then " * (parts > 1) + f"{self._rounds} rounds",
         )
         if parts > 1:  # It is told the responses heard, and whether the part is right: see docs/theory.md.
             wrong = majority_error(self._noise, self._votes)

@@ -74,7 +74,9 @@ class SearchEnv(BatchEnv[Episodes]):
             return Plane(
                 problem, run, target, adversary if adversary.name != "exact" else load_adversary(STRONGEST)
             )
-        guess = adversary.guess(episode.shown, problem) if responses else None
+        guess = (
+            adversary.guess(episode.shown, problem) if responses and "leak" not in episode.figures else None
+        )
         missed = tuple((episode.shown[0] == HIDDEN).tolist())
         return Scene(
             problem, self.rules.queries, tuple(queries), responses, target, adversary.name, guess, missed

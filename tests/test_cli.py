@@ -78,7 +78,7 @@ def test_a_fine_problem_is_sampled_and_marked_so(monkeypatch):
     console = Console(width=200, record=True)
     console.print(comparison_table(comparison))
     assert "opportunistic: ~ statistical" in (text := console.export_text())
-    assert "two-phase: exact by a certificate" in text
+    assert "two-phase: certificate" in text
 
 
 def test_the_pictures_show_the_tables_numbers():

@@ -188,6 +188,27 @@ def test_an_audit_that_is_out_of_reach_gives_sound_bounds():
     assert low <= privgym.audit(noisy).leak <= high
 
 
+def test_a_noiseless_script_is_audited_with_the_noise_that_it_meets():
+    strategy = privgym.baselines.planned(Problem("1/4", "1/2", 2, noise=0.3))
+    assert privgym.audit(strategy).accuracy == pytest.approx(0.7**2) == brute_force(strategy, 4)[0]
+    assert privgym.audit(strategy, effort=0, samples=200).accurate is False
+
+
+def test_a_random_policy_on_the_public_view_is_refused():
+    env, random = (
+        gym.make(NOISY, epsilon="1/8", delta="1/4", level=2, queries=15, view="public"),
+        np.random.default_rng(1),
+    )
+    for _ in range(5):
+        with pytest.raises(StrategyError, match="does not repeat"):
+            privgym.audit(privgym.from_policy(lambda seen: 4 if random.random() < 0.3 else 3, env), effort=0)
+
+
+def test_an_adversary_who_sees_nothing_can_only_guess():
+    found = privgym.audit("bisection", Problem("2^-13", watched=0))
+    assert (found.exact, found.leak, found.private) == (True, 1 / 16, True)
+
+
 def test_the_product_certificate_agrees_with_the_walk():
     problem = Problem("1/72", "1/9", 6, dimensions=2)
     certified, walked = (privgym.audit("planned", problem, certificate=each) for each in (True, False))
@@ -268,7 +289,7 @@ def test_the_training_adversary_comes_close_to_the_audit(env_id, model):
         ("--noise", 0.02, "--queries", 6),
         ("--noise", 0.02, "--queries", 5, "--adversary", "prior"),
         ("--watched", 0.3),
-        ("--dimensions", 2),
+        ("--dimensions", 2, "--noise", 0),
     ],
 )
 def test_the_commands_serve_each_model(cli, options):

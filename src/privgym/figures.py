@@ -51,17 +51,20 @@ def queries_figure(comparison: Comparison) -> Figure:
         leaks = (found and found.private is False) or (counts < least).any()
         label = f"{name} (not private)" if leaks else name
         axes.plot(bits, counts, ".-", color=colour, label=label)
-    for bound, colour in zip(known.values(), _BOUND_COLOURS, strict=False):
-        values = np.array([bound.value(each) for each in problems], float)
-        if not np.isnan(values).all():
-            label = bound.title + ("" if np.nanmax(values) > 0 else " (not positive here)")
-            axes.plot(bits, values, _BOUND_LINES[bound.kind], color=colour, lw=1.2, label=label)
-
     top = 1.1 * max(
         scripted["replicated-bisection"](problems[-1]).planned_queries or 0,
         *(bound.value(problems[-1]) or 0 for bound in known.values() if not problem.noise),
         0,
     )
+    for bound, colour in zip(known.values(), _BOUND_COLOURS, strict=False):
+        values = np.array([bound.value(each) for each in problems], float)
+        if not np.isnan(values).all():
+            label = bound.title.replace("*", "(other terms)") + " (not positive here)" * bool(
+                np.nanmax(values) <= 0
+            )
+            label += " (off the chart)" * bool(np.nanmin(values) > top)
+            axes.plot(bits, values, _BOUND_LINES[bound.kind], color=colour, lw=1.2, label=label)
+
     given = [(row.strategy.name, row.audit) for row in comparison.rows if row.strategy.name not in scripted]
     for index, (name, found) in enumerate(given):
         assert found is not None

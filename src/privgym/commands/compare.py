@@ -24,7 +24,9 @@ def compare(
         list[str] | None,
         typer.Argument(help="Run folders, names or file.py:function.", metavar="[STRATEGY]..."),
     ] = None,
-    env: Annotated[str | None, typer.Option(help="budget, to compare allocators.")] = None,
+    env: Annotated[
+        str | None, typer.Option(help="budget compares allocators. noisy and multi set the default problem.")
+    ] = None,
     epsilon: options.Epsilon = None,
     delta: options.Delta = None,
     level: options.Level = None,

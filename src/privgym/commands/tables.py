@@ -103,7 +103,7 @@ def _note(row: Row) -> str:
         low, high = found.leak_interval
         parts.append(f"~ {found.method}; leak between {low:.3g} and {high:.3g}")
     elif found.scores_sampled:
-        parts.append(f"exact by a {found.method}; ~ from samples")
+        parts.append(f"{found.method}; ~ from samples")
     return f"{name}: {'; '.join(parts)}." if parts else ""
 
 

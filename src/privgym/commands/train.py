@@ -7,6 +7,7 @@ import typer
 
 from privgym.commands import options
 from privgym.commands.options import given, refuse
+from privgym.core.numbers import read_fraction
 from privgym.envs import IDS
 
 
@@ -73,7 +74,13 @@ def train(
             given(demand=demand, public_table=public_table),
             given(across_problems=across_problems),
         )
-        env = env or ("noisy" if noise else "multi" if dimensions else "discrete")
+        env = env or (
+            "noisy"
+            if read_fraction("noise", noise or 0)
+            else "multi"
+            if (dimensions or 1) > 1
+            else "discrete"
+        )
         unfit = {"budget": chosen | rules | private | across, "public": private | market}
         refuse(f"--env {env}", unfit.get(env, market | across))
         refuse("--across-problems", chosen | given(queries=queries) if across else {})

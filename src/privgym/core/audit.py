@@ -13,7 +13,7 @@ from privgym.core.axes import Product
 from privgym.core.certificate import Certificate, certify
 from privgym.core.errors import PrivgymError
 from privgym.core.functions import MOST_QUERIES_A_RUN
-from privgym.core.noise import WithNoise
+from privgym.core.noise import Listener, WithNoise
 from privgym.core.numbers import Floats, read_whole, tidy
 from privgym.core.problem import Problem
 from privgym.core.public import STATE_COST, PublicStrategy, Remembered
@@ -32,6 +32,7 @@ _REPLAY_EFFORT = 40_000  # A small tree is replayed several times over.
 _SPOT_CHECKS = 32  # The replays of a tree that was not found by running the strategy.
 _SMALL_TREE = 4096  # Up to so many leaves a walk is quick, and it scores the weaker adversaries exactly.
 _SCORED_SAMPLES = 300
+_WATCHED_COST = 150  # The work of a leaf under partial watching.
 
 
 def audit(
@@ -52,13 +53,24 @@ def audit(
             f"{MOST_QUERIES_A_RUN:,}"
         )
     problem = strategy.problem
+    listener = strategy if isinstance(strategy, Listener) else None
     strategy = WithNoise(strategy) if problem.noise else strategy
     quick = Remembered(strategy) if isinstance(strategy, PublicStrategy) else strategy
     sampler, leaves = Sampler(quick, seed), None
     proof = _certificate(quick, effort // (STATE_COST * strategy.query_cost))
-    if quick is not strategy:
-        replay_all(strategy, [sampler.draw().leaf for _ in range(_SPOT_CHECKS)])
+    if quick is not strategy or listener:  # What is remembered must be what the strategy does every time.
+        checks = [sampler.draw().leaf for _ in range(_SPOT_CHECKS)]
+        if listener:
+            listener.forget()
+        replay_all(strategy, checks)
     certified = proof if certificate and proof and proof.leaves > _SMALL_TREE else None
+    if (
+        certified
+        and problem.watched < 1
+        and not certified.passed
+        and _WATCHED_COST * certified.leaves <= effort
+    ):
+        certified = None  # It bounds the leak too loosely, and a walk finds it.
     if not certified and (proof or quick is strategy):
         with suppress(TooLarge):
             if (leaves := quick.leaves(effort)) is None:
@@ -70,7 +82,7 @@ def audit(
     elif certified:
         found = _certified(certified, sampled_audit(sampler, adversaries, samples, _SCORED_SAMPLES))
     else:
-        found = sampled_audit(sampler, adversaries, samples)
+        found = sampled_audit(sampler, adversaries, samples, proven=listener.told_leak if listener else 1.0)
     return (
         found
         if problem.watched == 1

@@ -26,18 +26,21 @@ class WithNoise(Strategy):
     def __init__(self, strategy: Strategy) -> None:
         super().__init__(strategy.name, strategy.problem, strategy.description)
         self._strategy, self.query_cost = strategy, strategy.query_cost
-        self.told_leak = strategy.told_leak if isinstance(strategy, Listener) else 1.0
+        # Any other strategy's shortcuts take its responses for true.
+        self.listener = strategy if isinstance(strategy, Listener) else None
 
     def play(self, ask: Ask, coins: Coins) -> float:
         noise = float(self.problem.noise)
-        estimate: float = self._strategy.play(lambda *query: ask(*query) != coins.flip(noise), coins)
+        estimate: float = self._strategy.play(
+            lambda query, axis=0: ask(query, axis) != coins.flip(noise), coins
+        )
         return estimate
 
     def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
-        return self._strategy.posterior(queries)
+        return self.listener.posterior(queries) if self.listener else None
 
     def leaves(self, effort: int) -> list[Leaf] | None:
-        return self._strategy.leaves(effort)
+        return self.listener.leaves(effort) if self.listener else None
 
 
 @cache
@@ -92,6 +95,9 @@ class Listener(Strategy):
     @abstractmethod
     def estimate(self, memory: Hashable, answered: Sequence[tuple[float, bool]]) -> float:
         """The estimate, which may use every response."""
+
+    def forget(self) -> None:
+        """Drop any remembered moves, so that a replay works them out again."""
 
     def play(self, ask: Ask, coins: Coins) -> float:
         memory = self.first_memory

@@ -166,6 +166,9 @@ class NoisyAgent(Listener):
         self.first_memory = (0, np.zeros((2, self._view.cells), np.int16).tobytes())
         self._moves: dict[Hashable, tuple[int, bool]] = {}
 
+    def forget(self) -> None:
+        self._moves.clear()
+
     def _read(self, memory: Hashable) -> tuple[int, Counts]:
         step, counts = cast(tuple[int, bytes], memory)
         return step, np.frombuffer(counts, np.int16).reshape(2, 1, -1).copy()
@@ -174,7 +177,7 @@ class NoisyAgent(Listener):
         """The point to ask, and whether in the open."""
         if memory not in self._moves:
             if len(self._moves) > 200_000:
-                self._moves.clear()
+                self.forget()
             step, (misses, silent) = self._read(memory)
             sight = self._view.look(misses, silent, step)
             seen, move = sight.observations[0], SILENT

@@ -32,7 +32,9 @@ def read_queries(problem: Problem, queries: int) -> int:
     """The queries that an episode allows."""
     problem.check_queries(queries := read_whole("queries", queries, least=1))
     if queries > MOST_QUERIES:
-        raise PrivgymError(f"an episode has at most {MOST_QUERIES} queries, not {queries}")
+        raise PrivgymError(
+            f"an episode has at most {MOST_QUERIES} queries, not {queries}: set a lower `queries`"
+        )
     return queries
 
 
@@ -88,7 +90,8 @@ class Rules(ABC):
         if abs(self.to_queries(actions, 1)[0] - query) > SLACK:
             raise PrivgymError(
                 f"the query {query} does not fit this environment ({self.description}): "
-                "ContinuousSearch-v0 with resolution=None takes any query in [0, 1]"
+                "choose an ε whose grid holds it or, in one dimension without noise, ContinuousSearch-v0 "
+                "with resolution=None"
             )
         return actions[0]
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from privgym.core.adversary import Adversary, query_cells
 from privgym.core.coins import RandomCoins
-from privgym.core.noise import WithNoise
 from privgym.core.numbers import Floats
 from privgym.core.problem import Problem
 from privgym.core.strategy import Strategy
@@ -67,12 +66,17 @@ class Sampler:
 
 
 def sampled_audit(
-    sampler: Sampler, adversaries: Sequence[Adversary], samples: int | None, most: int = _MOST_SAMPLES
+    sampler: Sampler,
+    adversaries: Sequence[Adversary],
+    samples: int | None,
+    most: int = _MOST_SAMPLES,
+    proven: float = 1.0,
 ) -> Audit:
     """Bound the leak from samples. Only the upper bound can say "private".
 
     Where the coins are too many to sum over, the upper bound is the success of an adversary who is also told
     the coins, and the lower bound is the best of `adversaries`. Where that is out of reach too, it is 1.
+    `proven` is an upper bound that is known already.
     """
     problem = sampler.strategy.problem
 
@@ -108,10 +112,7 @@ def sampled_audit(
             window = best.window_mass / best.total
             masses.append((window if pieces and not told else 0.0, window, best.cell_mass / best.total))
         found = _conclude(problem, leaves, np.array(masses).T, adversaries, told, RISK / len(looks))
-        if (
-            isinstance(sampler.strategy, WithNoise)
-            and (proven := sampler.strategy.told_leak) < found.leak_interval[1]
-        ):
+        if proven < found.leak_interval[1]:
             found = replace(
                 found,
                 leak=min(found.leak, proven),
