@@ -38,8 +38,7 @@ class LearnedAdversary(Adversary):
     """The gradient steps that `fit` takes by default."""
 
     def __init__(self, problem: Problem, seed: int | None = None, sharpness: float = math.inf) -> None:
-        if not problem.is_basic:
-            raise PrivgymError(f"learned adversaries are for the basic model, not for {problem}")
+        problem.check_basic("a learned adversary")
         self.problem, self.sharpness = problem, read_sharpness(sharpness)
         self._seed = int(stream("adversary", seed).integers(2**63))
         self._steps, self._in_training = 0, False

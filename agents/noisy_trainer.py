@@ -1,5 +1,7 @@
 """Training under noise."""
 
+from typing import Any
+
 from privgym.agents.history import QueriesProgress
 from privgym.agents.public_agents import greedy_endings, greedy_mode
 from privgym.agents.settings import Settings
@@ -20,10 +22,10 @@ class NoisyTrainer(Trainer[QueriesProgress]):
     entry = QueriesProgress
 
     def __init__(self, settings: Settings) -> None:
-        adversary = {"adversary": settings.adversary} if settings.adversary else {}
-        self._single = NoisySearch(**settings.arguments)
+        adversary: dict[str, Any] = {"adversary": settings.adversary} if settings.adversary else {}
+        self._single = NoisySearch(**settings.arguments | adversary)
         self._build(settings, self._single.rules.queries, **adversary)
-        self._validation = self.env.env.unwrapped.batch(_VALIDATION_EPISODES)  # type: ignore[attr-defined]
+        self._validation = self._single.batch(_VALIDATION_EPISODES)
 
     def _judge(self, history: list[QueriesProgress], steps: int) -> QueriesProgress:
         problem, queries = self._single.problem, self._single.rules.queries

@@ -7,7 +7,6 @@ from typing import Any
 
 from privgym.agents.opponents import LEARNED, NAMES, fixed_adversary
 from privgym.agents.policy_adversary import PolicyAdversary
-from privgym.baselines import load_adversary
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Number, read_whole
 from privgym.core.problem import Problem
@@ -53,56 +52,34 @@ class Settings:
             raise PrivgymError(f"unknown environment {env!r}: choose from {', '.join(IDS)}")
         if (problem.noise and env != "noisy") or (problem.dimensions > 1 and env != "multi"):
             raise PrivgymError(f"the {env} environment cannot play {problem}: use noisy or multi")
-        if env == "noisy":
-            return cls._noisy(
-                problem,
-                adversary,
-                seed,
-                hyperparameters,
-                queries,
-                penalty,
-                resolution if mask is None else mask,
-            )
-        adversary = adversary or "exact"
         if mask is not None and env not in ("discrete", "multi"):
             raise PrivgymError("a mask applies only to the discrete and multi environments")
         if resolution is not None and env != "continuous":
             raise PrivgymError("a resolution applies only to the continuous environment")
-        adversary = PolicyAdversary.name if adversary == "learned" else adversary
-        if adversary not in NAMES:
+        arguments = problem.to_json()
+        if env == "noisy":  # The public view needs no adversary, and a scripted one means the learner's own.
+            if adversary in NAMES:
+                raise PrivgymError("the noisy environment takes only a scripted adversary")
+            arguments |= {"noise": str(problem.noise), "view": "own" if adversary else "public"}
+        else:
+            adversary = {None: "exact", "learned": PolicyAdversary.name}.get(adversary, adversary)
+            arguments |= {"dimensions": problem.dimensions} if env == "multi" else {}
+        if adversary in LEARNED:
+            problem.check_basic("a learned adversary")
+        if adversary and adversary not in NAMES:
             fixed_adversary(adversary, problem)
 
-        if not problem.is_basic and adversary in LEARNED:
-            raise PrivgymError(f"learned adversaries are for the basic model, not for {problem}")
-        own = problem.to_json() | ({"dimensions": problem.dimensions} if env == "multi" else {})
         given = {"queries": queries, "mask": mask, "resolution": resolution, "penalty": penalty}
-        made = make_search(env, **own, **{k: v for k, v in given.items() if v is not None})
+        made = make_search(env, **arguments, **{k: v for k, v in given.items() if v is not None})
         rules = made.rules
-        if rules.queries > MOST_TRAINED_QUERIES:
+        if rules.queries > MOST_TRAINED_QUERIES and env != "noisy":
             raise PrivgymError(f"training takes at most {MOST_TRAINED_QUERIES} queries, not {rules.queries}")
-        arguments = {**own, "queries": rules.queries, "penalty": float(made.game.penalty)}
-        if isinstance(rules, GridRules):
+        arguments |= {"queries": rules.queries, "penalty": float(made.game.penalty)}
+        if isinstance(rules, GridRules) and env != "noisy":
             arguments["mask"] = rules.mask
         if isinstance(rules, RealRules):
             arguments["resolution"] = str(rules.resolution or 0)
         return cls._of(env, arguments, adversary, seed, hyperparameters)
-
-    @classmethod
-    def _noisy(
-        cls, problem: Problem, adversary: str | None, seed: int, chosen: dict[str, Any] | None, *given: Any
-    ) -> "Settings":
-        """The public view, or with a scripted adversary, the learner's own."""
-        queries, penalty, unfit = given
-        if unfit is not None or adversary in NAMES:
-            raise PrivgymError(
-                "the noisy environment takes no mask or resolution, and only a scripted adversary"
-            )
-        if adversary:
-            load_adversary(adversary)
-        arguments = {"noise": 0, **problem.to_json(), "view": "own" if adversary else "public"}
-        made = make_search("noisy", queries=queries, penalty=penalty, **arguments)
-        arguments |= {"queries": made.rules.queries, "penalty": float(made.game.penalty)}
-        return cls._of("noisy", arguments, adversary, seed, chosen)
 
     @classmethod
     def for_public(

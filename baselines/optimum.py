@@ -140,8 +140,7 @@ def most_queries(cells: int) -> int:
 def least_leak(problem: Problem, queries: int) -> Optimum:
     """The least leak of an accurate, deterministic strategy that asks at most so many multiples of ε."""
     cells, queries = math.ceil(1 / problem.epsilon), read_whole("queries", queries, least=0)
-    if not problem.is_basic:
-        raise PrivgymError(f"least_leak is for the basic model, not for {problem}")
+    problem.check_basic("least_leak")
     if cells * problem.epsilon != 1:
         raise PrivgymError(f"least_leak needs a grid: 1/epsilon must be whole, not {1 / problem.epsilon}")
     problem.check_queries(queries)

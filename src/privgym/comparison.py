@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from privgym.api import StrategyLike, audit, is_run_folder, load_adversaries, load_strategy
 from privgym.baselines import bounds, strategies_for
-from privgym.core.errors import PrivgymError
 from privgym.core.functions import MOST_QUERIES_A_RUN
 from privgym.core.problem import Problem
 from privgym.core.strategy import Strategy
@@ -84,8 +83,8 @@ def compare(
     With `attacker`, a new adversary of that kind is also trained on each strategy, and scored on fresh runs.
     """
     problem, scored = problem or own_problem(sources), load_adversaries(adversaries)
-    if attacker and not problem.is_basic:
-        raise PrivgymError(f"learned adversaries are for the basic model, not for {problem}")
+    if attacker:
+        problem.check_basic("a learned adversary")
     given = [load_strategy(source, problem) for source in dict.fromkeys(sources)]
     baselines = [make(problem) for name, make in strategies_for(problem).items() if name not in sources]
     rows = [Row(each, audit(each, adversaries=scored, seed=seed)) for each in given]

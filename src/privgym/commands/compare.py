@@ -60,18 +60,8 @@ def compare(
         from privgym.commands.showing import show
         from privgym.figures import comparison_figures
 
-        sources, chosen = (
-            strategies or [],
-            given(
-                epsilon=epsilon,
-                delta=delta,
-                level=level,
-                noise=noise,
-                accuracy=accuracy,
-                watched=watched,
-                dimensions=dimensions,
-            ),
-        )
+        model = given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
+        sources, chosen = strategies or [], given(epsilon=epsilon, delta=delta, level=level) | model
         market = given(demand=demand, public_table=public_table, episodes=episodes)
         if env not in (None, *IDS):
             raise PrivgymError(f"unknown environment {env!r}: choose from {', '.join(IDS)}")

@@ -63,9 +63,9 @@ def default_problem(env: str | None) -> Problem:
 
 
 def read_problem(default: Problem, options: dict[str, Any]) -> Problem:
-    kept = {
-        name: value for name, value in default.to_json().items() if (name, value) != ("accuracy", "19/20")
-    }
+    kept = default.to_json()
+    if "noise" in options:
+        kept.pop("accuracy", None)
     return Problem(**kept | options)
 
 

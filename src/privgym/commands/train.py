@@ -43,7 +43,7 @@ def train(
         str | None, typer.Option(help="Continuous: the step of the queries, 0 for none.", show_default="auto")
     ] = None,
     penalty: Annotated[
-        float | None, typer.Option(help="Cost of the leak.", show_default="L; public 2")
+        float | None, typer.Option(help="Cost of the leak.", show_default="by environment")
     ] = None,
     across_problems: Annotated[
         bool | None, typer.Option("--across-problems", help="Public: train one agent for all problems.")
@@ -57,30 +57,14 @@ def train(
     Repeat the command to resume an interrupted run.
     """
     with options.output(as_json) as (console, result):
-        chosen, rules = (
-            given(
-                epsilon=epsilon,
-                delta=delta,
-                level=level,
-                noise=noise,
-                accuracy=accuracy,
-                watched=watched,
-                dimensions=dimensions,
-            ),
-            given(queries=queries, penalty=penalty),
-        )
+        model = given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
+        chosen = given(epsilon=epsilon, delta=delta, level=level) | model
+        rules, across = given(queries=queries, penalty=penalty), given(across_problems=across_problems)
         private = given(adversary=adversary, mask=mask, resolution=resolution)
-        market, across = (
-            given(demand=demand, public_table=public_table),
-            given(across_problems=across_problems),
-        )
-        env = env or (
-            "noisy"
-            if read_fraction("noise", noise or 0)
-            else "multi"
-            if (dimensions or 1) > 1
-            else "discrete"
-        )
+        market = given(demand=demand, public_table=public_table)
+        if env is None:
+            env = "multi" if (dimensions or 1) > 1 else "discrete"
+            env = "noisy" if read_fraction("noise", noise or 0) else env
         unfit = {"budget": chosen | rules | private | across, "public": private | market}
         refuse(f"--env {env}", unfit.get(env, market | across))
         refuse("--across-problems", chosen | given(queries=queries) if across else {})

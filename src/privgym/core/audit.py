@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 
@@ -56,38 +55,43 @@ def audit(
     listener = strategy if isinstance(strategy, Listener) else None
     strategy = WithNoise(strategy) if problem.noise else strategy
     quick = Remembered(strategy) if isinstance(strategy, PublicStrategy) else strategy
-    sampler, leaves = Sampler(quick, seed), None
+    sampler = Sampler(quick, seed)
     proof = _certificate(quick, effort // (STATE_COST * strategy.query_cost))
     if quick is not strategy or listener:  # What is remembered must be what the strategy does every time.
         checks = [sampler.draw().leaf for _ in range(_SPOT_CHECKS)]
         if listener:
             listener.forget()
         replay_all(strategy, checks)
-    certified = proof if certificate and proof and proof.leaves > _SMALL_TREE else None
-    if (
-        certified
-        and problem.watched < 1
-        and not certified.passed
-        and _WATCHED_COST * certified.leaves <= effort
-    ):
-        certified = None  # It bounds the leak too loosely, and a walk finds it.
-    if not certified and (proof or quick is strategy):
-        with suppress(TooLarge):
-            if (leaves := quick.leaves(effort)) is None:
-                leaves = _walk(strategy, sampler, effort)
-            elif not problem.noise:
-                replay_all(strategy, leaves[:: math.ceil(len(leaves) / _SPOT_CHECKS)])
-    if leaves is not None:
+
+    # A public strategy with too many states to certify has too many to walk.
+    walks = quick is strategy if proof is None else not (certificate and _suffices(proof, problem, effort))
+    if leaves := _leaves(strategy, sampler, effort) if walks else None:
         found = exact_audit(leaves, problem, adversaries)
-    elif certified:
-        found = _certified(certified, sampled_audit(sampler, adversaries, samples, _SCORED_SAMPLES))
+    elif proof and certificate:
+        found = _certified(proof, sampled_audit(sampler, adversaries, samples, _SCORED_SAMPLES))
     else:
         found = sampled_audit(sampler, adversaries, samples, proven=listener.told_leak if listener else 1.0)
-    return (
-        found
-        if problem.watched == 1
-        else partly_watched(found, leaves, sampler, adversaries, effort // 25, seed)
-    )
+    if problem.watched < 1:
+        return partly_watched(found, leaves, sampler, adversaries, effort // 25, seed)
+    return found
+
+
+def _suffices(proof: Certificate, problem: Problem, effort: int) -> bool:
+    """Whether to spare the walk. Under partial watching, a certificate gives only an upper bound."""
+    too_loose = problem.watched < 1 and not proof.passed and _WATCHED_COST * proof.leaves <= effort
+    return proof.leaves > _SMALL_TREE and not too_loose
+
+
+def _leaves(strategy: Strategy, sampler: Sampler, effort: int) -> list[Leaf] | None:
+    """The whole tree, by the strategy's own shortcut if it has one, or None if it is too large."""
+    try:
+        if (leaves := sampler.strategy.leaves(effort)) is None:
+            return _walk(strategy, sampler, effort)
+    except TooLarge:
+        return None
+    if not strategy.problem.noise:  # Those leaves sum over errors, and so are no runs.
+        replay_all(strategy, leaves[:: math.ceil(len(leaves) / _SPOT_CHECKS)])
+    return leaves
 
 
 def _certificate(strategy: Strategy, most_states: int) -> Certificate | None:

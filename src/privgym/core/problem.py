@@ -123,6 +123,11 @@ class Problem:
         """C = ⌈log(1/(Lε))⌉: the bisections that take a part of width 1/L down to ε."""
         return ceil_log2(1 / (self.axis_level * self.epsilon))
 
+    def check_basic(self, what: str) -> None:
+        """Fail if this problem has noise, partial watching or several dimensions."""
+        if not self.is_basic:
+            raise PrivgymError(f"{what} is for the basic model, not for {self}")
+
     def check_queries(self, queries: int) -> None:
         """Fail if no strategy is accurate with so few queries."""
         if queries < self.bisections:
