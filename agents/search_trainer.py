@@ -46,16 +46,15 @@ class SearchTrainer(Trainer[AuditProgress]):
     def _prepare(self, history: list[AuditProgress], steps: int) -> None:
         """Start again from new weights when an attempt is over, since softening does not close every hole.
 
-        Each attempt is a cycle longer than the last, and all are longer on more than 64 cells.
+        Each attempt is a cycle longer than the last.
         """
         super()._prepare(history, steps)
-        chosen, problem = self._settings.hyperparameters, self._agent.problem
+        chosen = self._settings.hyperparameters
         cycle, into = divmod(steps, chosen["cycle_steps"])
-        if chosen.get("attempt_cycles") and into < self.model.n_steps * self.model.n_envs:
-            scale = math.ceil((64 * problem.epsilon**problem.dimensions) ** -3)
-            if cycle in accumulate(scale * (chosen["attempt_cycles"] + attempt) for attempt in range(cycle)):
-                self.model.policy.load_state_dict(fresh_policy(self._settings, self.env.env).state_dict())
-                self.model.policy.optimizer.state.clear()
+        ends = accumulate(chosen.get("attempt_cycles", math.inf) + attempt for attempt in range(cycle))
+        if into < self.model.n_steps * self.model.n_envs and cycle in ends:
+            self.model.policy.load_state_dict(fresh_policy(self._settings, self.env.env).state_dict())
+            self.model.policy.optimizer.state.clear()
 
     def _judge(self, history: list[AuditProgress], steps: int) -> AuditProgress:
         success = float(np.mean(self.env.endings["adversary_success"]))

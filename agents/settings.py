@@ -16,6 +16,7 @@ from privgym.envs import IDS, make_bare, make_search
 from privgym.envs.single import BatchEnv
 
 MOST_TRAINED_QUERIES = 128
+_SMALL_GRID = 1 / 64  # Down to this ε, bolder hyperparameters are faster. Below it, they pass less often.
 
 
 def _table() -> Any:
@@ -114,7 +115,11 @@ class Settings:
         chosen: dict[str, Any] | None,
     ) -> "Settings":
         table, made = _table(), cls(IDS[env], arguments, adversary, read_whole("seed", seed, least=0), {})
-        defaults = table["all"] | table[made.kind] | (table["learned"] if adversary in LEARNED else {})
+        defaults = table["all"] | table[made.kind]
+        if adversary in LEARNED:
+            defaults |= table["learned"]
+        elif env == "discrete" and made.problem and made.problem.epsilon >= _SMALL_GRID:
+            defaults |= table["small grid"]
         if unknown := set(chosen or ()) - set(defaults):
             raise PrivgymError(
                 f"unknown hyperparameters {sorted(unknown)}: choose from {', '.join(defaults)}"
