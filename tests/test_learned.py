@@ -189,7 +189,9 @@ def test_the_callback_teaches_the_adversary_and_the_plot_shows_it(kind):
 def test_the_audit_gives_no_reward(tmp_path, monkeypatch):
     settings = Settings.create(SMALL, queries=4, adversary="learned", hyperparameters={"copies": 16})
     honest = train(settings, tmp_path / "honest", 300)
-    monkeypatch.setattr("privgym.agents.trainer.quick_audit", lambda _: privgym.audit("bisection", SMALL))
+    monkeypatch.setattr(
+        "privgym.agents.search_trainer.quick_audit", lambda _: privgym.audit("bisection", SMALL)
+    )
     monkeypatch.setattr("privgym.agents.actor.Actor.log_chance", None)  # Nor may anything read the policy.
     lied_to = train(settings, tmp_path / "lied to", 300)
     assert [each.adversary_success for each in honest] == [each.adversary_success for each in lied_to]

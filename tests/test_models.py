@@ -94,9 +94,9 @@ def test_the_baselines_audits_agree_with_brute_force(name, problem):
     assert (found.accuracy, found.leak) == pytest.approx(brute_force(strategy, int(1 / problem.epsilon)))
 
 
-@pytest.mark.parametrize(("delta", "level", "noise"), [("1/4", 2, 0.05), ("1/2", 2, 0.1), ("1/6", 3, 0.03)])
+@pytest.mark.parametrize(("delta", "level", "noise"), [("1/2", 2, 0.1), ("3/8", 2, 0.05), ("1/3", 3, 0.03)])
 def test_the_two_stage_bound_is_above_the_exact_leak_and_close_to_it(delta, level, noise):
-    problem = Problem(f"1/{2 * level}", delta, level, noise=noise, accuracy=0.6)
+    problem = Problem(f"1/{4 * level}", delta, level, noise=noise, accuracy=0.6)
     strategy = load_strategy("two-stage-probabilistic-bisection", problem)
     found = privgym.audit(strategy)
     assert found.exact and found.leak <= strategy.told_leak < found.leak + 0.06

@@ -296,7 +296,7 @@ def test_the_callback_keeps_the_best_policy_and_stops_at_a_private_one():
     [
         (MaskablePPO, DISCRETE, {}),
         (DQN, DISCRETE, {}),
-        (PPO, CONTINUOUS, {"epsilon": "2^-18"}),
+        (PPO, CONTINUOUS, {"resolution": "2^-18"}),
         (PPO, CONTINUOUS, {"resolution": 0}),
     ],
 )
