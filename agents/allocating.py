@@ -6,8 +6,8 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
+from privgym.agents.greedy import greedy_mode
 from privgym.agents.history import Progress
-from privgym.agents.public_agents import greedy_mode
 from privgym.agents.settings import Settings
 from privgym.agents.trainer import Trainer
 from privgym.baselines.allocators import Allocator, earnings, scenarios

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from privgym.agents.greedy import greedy_endings, greedy_mode
 from privgym.agents.history import QueriesProgress
-from privgym.agents.public_agents import greedy_endings, greedy_mode
 from privgym.agents.settings import Settings
 from privgym.agents.trainer import Trainer
 from privgym.core.audit import audit

@@ -8,7 +8,8 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
 from privgym.agents.actor import Actor, is_readable
-from privgym.agents.public_agents import PUBLIC, greedy_mode, public_agent, takes_masks
+from privgym.agents.greedy import greedy_mode, takes_masks
+from privgym.agents.public_agents import PUBLIC, public_agent
 from privgym.agents.wrappers import Wrappers, snapshot
 from privgym.core.coins import Coins
 from privgym.core.errors import PrivgymError

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from privgym.agents.greedy import greedy_endings
 from privgym.agents.history import Progress, QueriesProgress, best_of
-from privgym.agents.public_agents import attempt, greedy_endings
+from privgym.agents.public_agents import attempt
 from privgym.agents.settings import Settings
 from privgym.agents.trainer import Trainer
 from privgym.baselines import bounds
