@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable
 from functools import cache, cached_property, update_wrapper
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -51,5 +52,4 @@ class _Kernel:
         """Lets one kernel call another."""
         return self._dispatcher._numba_type_
 
-    def __call__(self, *arguments: Any) -> Any:
-        return self._dispatcher(*arguments)
+    __call__ = property(attrgetter("_dispatcher"))  # So that a call passes through no Python frame.
