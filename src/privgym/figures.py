@@ -50,7 +50,7 @@ def queries_figure(comparison: Comparison) -> Figure:
         counts = np.array([make(each).planned_queries for each in problems], float)
         leaks = (found and found.private is False) or (counts < least).any()
         label = f"{name} (not private)" if leaks else name
-        axes.plot(bits, counts, ".-", color=colour, label=label)
+        axes.plot(bits, counts, "x" if name == "planned" else ".-", color=colour, label=label)
     top = 1.1 * max(
         scripted["replicated-bisection"](problems[-1]).planned_queries or 0,
         *(bound.value(problems[-1]) or 0 for bound in known.values() if not problem.noise),
@@ -135,14 +135,14 @@ def training_figure(
 
 
 def learning_figure(history: Sequence["Progress"], label: str) -> Figure:
-    """The score after each rollout of a run that has no adversary, and the budgets that were certified."""
+    """The score after each rollout of a run that has no adversary, and the budgets with which it passed."""
     figure = Figure(figsize=(9, 5.2), dpi=110, layout="constrained")
     axes, scores = figure.subplots(), [each.score for each in history]
     axes.plot([each.steps for each in history], scores, ".-" if len(history) < 50 else "-", color="#0072b2")
-    for index, each in enumerate(entry for entry in history if entry.passed):
-        axes.plot(each.steps, each.score, "*", color="#c0392b", ms=11)
-        note = f"certified with {getattr(each, 'queries', '')} queries"
-        axes.annotate(note, (each.steps, each.score), (8, -16 - 14 * index), textcoords="offset points")
+    for each in (entry for entry in history if entry.passed):
+        note = f"accurate and private with {getattr(each, 'queries', '')} queries"
+        axes.plot(each.steps, each.score, "*", ms=11, label=note)
+        axes.legend(loc="lower right", frameon=False)
     axes.set(xlabel="steps", ylabel=label, xlim=(0, None), ylim=(0, 1.05 * max(*scores, 1)))
     axes.xaxis.set_major_formatter("{x:,.0f}")
     return figure
