@@ -8,6 +8,7 @@ from privgym.agents.settings import Settings
 from privgym.agents.trainer import Trainer
 from privgym.core.audit import audit
 from privgym.core.noisy_public import NoisyAgent
+from privgym.core.verdict import score_of
 from privgym.envs.noisy import NoisySearch
 
 _VALIDATION_EPISODES = 1000
@@ -32,7 +33,7 @@ class NoisyTrainer(Trainer[QueriesProgress]):
         accuracy, leak = (
             float(each.mean()) for each in greedy_endings(self.model.policy, self._validation)[1:3]
         )
-        score, passed = accuracy * min(1, 1 / (problem.level * leak)), False
+        score, passed = score_of(accuracy, leak, problem), False
         promising = 1 - accuracy <= 0.6 * (1 - problem.accuracy) and problem.level * leak <= 0.994
         if self._single.view == "public" and promising:
             found = audit(NoisyAgent("agent", problem, queries, greedy_mode(self.model.policy)))

@@ -4,7 +4,7 @@ from typing import Any
 
 from privgym.agents.greedy import greedy_mode
 from privgym.baselines import bounds
-from privgym.baselines.strategies import TwoPhase
+from privgym.baselines.catalogue import two_phase_queries
 from privgym.core.certificate import Certificate, certify
 from privgym.core.errors import StrategyError
 from privgym.core.problem import Problem
@@ -28,7 +28,7 @@ def attempt(policy: Any, problem: Problem, queries: int) -> Certificate | None:
 
 def fewest_queries(policy: Any, problem: Problem, name: str) -> PublicAgent:
     """The agent with the smallest budget that the certificate passes. It is an error if two-phase's fails."""
-    published, best = TwoPhase(problem).planned_queries, None
+    published, best = two_phase_queries(problem.basic), None
     least = max(published - problem.level - 2, bounds.least_queries(problem))
     for queries in range(published, min(least, published) - 1, -1):
         if (proof := attempt(policy, problem, queries)) and proof.passed:

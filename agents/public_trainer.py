@@ -11,10 +11,11 @@ from privgym.agents.public_agents import attempt
 from privgym.agents.settings import Settings
 from privgym.agents.trainer import Trainer
 from privgym.baselines import bounds
+from privgym.baselines.catalogue import two_phase_queries
 from privgym.baselines.reference import HELD_OUT, refined
-from privgym.baselines.strategies import TwoPhase
 from privgym.core.problem import Problem
 from privgym.core.streams import stream
+from privgym.core.verdict import score_of
 from privgym.envs.public import PublicSearch
 
 
@@ -46,7 +47,7 @@ class PublicTrainer(Trainer[QueriesProgress]):
         proof = attempt(self.model.policy, self._problem, self._budget) if accuracy == 1 else None
         if proof is not None:
             accuracy, leak = float(proof.accuracy), float(proof.leak)
-        score = accuracy * min(1, 1 / (self._problem.level * leak))
+        score = score_of(accuracy, leak, self._problem)
         return QueriesProgress(steps, 0, score, bool(proof and proof.passed), accuracy, leak, self._budget)
 
     def finished(self, history: list[QueriesProgress]) -> bool:
@@ -72,7 +73,7 @@ def random_problems(purpose: str, seed: int, count: int) -> list[dict[str, Any]]
         )[random.choice(3, p=(0.6, 0.3, 0.1))]
         problem = Problem(Fraction(1, cells), Fraction(1, windows), level)
         saving = int(random.random() < 0.5) * int(1 + level * random.random() ** 3)
-        queries = TwoPhase(problem).planned_queries - saving
+        queries = two_phase_queries(problem) - saving
         if problem not in held_out and queries >= problem.bisections:
             problems.append({**problem.to_json(), "queries": queries})
     return problems
@@ -93,7 +94,7 @@ class GeneralTrainer(Trainer[Progress]):
         )
         env = PublicSearch(problems=random_problems("validation", settings.seed, 2000))
         self._validation = env.batch(4000)
-        self._easy = np.array(env.budgets) >= [TwoPhase(each).planned_queries for each in env.problems]
+        self._easy = np.array(env.budgets) >= [two_phase_queries(each) for each in env.problems]
 
     def _judge(self, history: list[Progress], steps: int) -> Progress:
         perfect = greedy_endings(self.model.policy, self._validation)[-1] > 0.5

@@ -43,16 +43,14 @@ class SearchTrainer(Trainer[AuditProgress]):
         self._build(settings, rules.queries, adversary=adversary)
         self._agent = Agent("agent", Actor(self.model.policy, rules))
 
-    def _prepare(self, history: list[AuditProgress], steps: int) -> None:
+    def _start_cycle(self, cycle: int) -> None:
         """Start again from new weights when an attempt is over, since softening does not close every hole.
 
         Each attempt is a cycle longer than the last.
         """
-        super()._prepare(history, steps)
-        chosen = self._settings.hyperparameters
-        cycle, into = divmod(steps, chosen["cycle_steps"])
-        ends = accumulate(chosen.get("attempt_cycles", math.inf) + attempt for attempt in range(cycle))
-        if into < self.model.n_steps * self.model.n_envs and cycle in ends:
+        super()._start_cycle(cycle)
+        first = self._settings.hyperparameters.get("attempt_cycles", math.inf)
+        if cycle in accumulate(first + attempt for attempt in range(cycle)):
             self.model.policy.load_state_dict(fresh_policy(self._settings, self.env.env).state_dict())
             self.model.policy.optimizer.state.clear()
 

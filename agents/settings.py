@@ -13,6 +13,7 @@ from privgym.core.problem import Problem
 from privgym.core.public_game import setting
 from privgym.core.rules import GridRules, RealRules
 from privgym.envs import IDS, make_bare, make_search
+from privgym.envs.registration import check_name
 from privgym.envs.single import BatchEnv
 
 MOST_TRAINED_QUERIES = 128
@@ -49,8 +50,7 @@ class Settings:
         hyperparameters: dict[str, Any] | None = None,
     ) -> "Settings":
         """Check the choices and fill in the defaults. A `resolution` of 0 leaves queries unrounded."""
-        if env not in IDS:
-            raise PrivgymError(f"unknown environment {env!r}: choose from {', '.join(IDS)}")
+        check_name(env)
         if (problem.noise and env != "noisy") or (problem.dimensions > 1 and env != "multi"):
             raise PrivgymError(f"the {env} environment cannot play {problem}: use noisy or multi")
         if mask is not None and env not in ("discrete", "multi"):

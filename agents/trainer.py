@@ -99,7 +99,7 @@ class Trainer(ABC, Generic[P]):
         pattern with a hole in it does not leave it. Scaling the logits down keeps the greedy policy as it is,
         and makes deviations common enough to be tried.
         """
-        chosen, policy = self._settings.hyperparameters, self.model.policy
+        chosen = self._settings.hyperparameters
         cycle, into = divmod(steps, chosen["cycle_steps"])
         first, last = chosen["entropy_bonus"]
         self.model.ent_coef = first + (last - first) * into / chosen["cycle_steps"]
@@ -108,8 +108,11 @@ class Trainer(ABC, Generic[P]):
             rate += (chosen["last_learning_rate"] - rate) * into / chosen["cycle_steps"]
             self.model.lr_schedule = lambda _: rate
         if cycle and into < self.model.n_steps * self.model.n_envs:
-            for weights in policy.action_net.parameters():
-                weights.data *= chosen["softening"]
+            self._start_cycle(cycle)
+
+    def _start_cycle(self, cycle: int) -> None:
+        for weights in self.model.policy.action_net.parameters():
+            weights.data *= self._settings.hyperparameters["softening"]
 
     @abstractmethod
     def _judge(self, history: list[P], steps: int) -> P:

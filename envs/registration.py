@@ -22,11 +22,17 @@ for _name, _place in _CLASSES.items():
     gym.register(IDS[_name], f"privgym.envs.{_place}", vector_entry_point=f"privgym.envs.vector:{_name}")
 
 
+def check_name(env: str) -> None:
+    """Fail unless `env` is an environment's short name."""
+    if env not in IDS:
+        raise PrivgymError(f"unknown environment {env!r}: choose from {', '.join(IDS)}")
+
+
 def make_bare(env: str, **arguments: Any) -> BatchEnv[Any]:
     """An environment without wrappers, from its id or its short name."""
     env_id = IDS.get(env, env.removeprefix("privgym:"))
     if env_id not in IDS.values():
-        raise PrivgymError(f"unknown environment {env!r}: choose from {', '.join(IDS)}")
+        check_name(env)
     made = gym.make(env_id, **arguments).unwrapped
     assert isinstance(made, BatchEnv)
     return made

@@ -11,9 +11,8 @@ from privgym.baselines import ADVERSARIES
 from privgym.commands import options
 from privgym.commands.options import given, refuse
 from privgym.core.adversary import Adversary
-from privgym.core.errors import PrivgymError
 from privgym.core.problem import Problem
-from privgym.envs import IDS
+from privgym.envs.registration import check_name
 
 if TYPE_CHECKING:
     from privgym.agents import LearnedAdversary
@@ -63,8 +62,8 @@ def compare(
         model = given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
         sources, chosen = strategies or [], given(epsilon=epsilon, delta=delta, level=level) | model
         market = given(demand=demand, public_table=public_table, episodes=episodes)
-        if env not in (None, *IDS):
-            raise PrivgymError(f"unknown environment {env!r}: choose from {', '.join(IDS)}")
+        if env is not None:
+            check_name(env)
         if env == "budget":
             refuse("--env budget", chosen | given(adversary=adversary))
             with console.status("Tuning the scripted allocators, and playing"):

@@ -6,6 +6,11 @@ from typing import Any
 from privgym.core.problem import Problem
 
 
+def score_of(accuracy: float, leak: float, problem: Problem) -> float:
+    """accuracy × min(1, 1/(L·leak))."""
+    return accuracy * min(1.0, 1 / (problem.level * leak))
+
+
 @dataclass(frozen=True)
 class Audit:
     """A strategy's queries, accuracy and leak. Where `exact` is False, they come from samples."""
@@ -46,7 +51,7 @@ class Audit:
     @property
     def score(self) -> float:
         """accuracy × min(1, 1/(L·leak)), which is 1 for an accurate and private strategy."""
-        return self.accuracy * (1.0 if self.private else min(1.0, 1 / (self.problem.level * self.leak)))
+        return self.accuracy if self.private else score_of(self.accuracy, self.leak, self.problem)
 
     @property
     def verdict(self) -> str:
