@@ -9,6 +9,7 @@ from privgym.agents.opponents import load_learned
 from privgym.agents.policy_adversary import PolicyAdversary
 from privgym.agents.sequence_adversary import SequenceAdversary
 from privgym.agents.settings import Settings
+from privgym.agents.task import Task
 from privgym.agents.trainer import use_one_thread
 from privgym.agents.training import train
 from privgym.agents.vec_env import NativeVecEnv
@@ -22,6 +23,7 @@ __all__ = [
     "PolicyAdversary",
     "SequenceAdversary",
     "Settings",
+    "Task",
     "attack",
     "load_agent",
     "load_budget_policy",

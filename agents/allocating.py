@@ -1,25 +1,58 @@
 """Agents on the budget environment."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
+from privgym.agents.actor import is_readable
 from privgym.agents.greedy import greedy_mode
 from privgym.agents.history import Progress
+from privgym.agents.policies import name_of, unpack
 from privgym.agents.settings import Settings
 from privgym.agents.trainer import Trainer
+from privgym.agents.wrappers import snapshot
 from privgym.baselines.allocators import Allocator, earnings, scenarios
-from privgym.core.allocation import BEGUN_SEEN, VALUE_SEEN
+from privgym.core.allocation import BEGUN_SEEN, VALUE_SEEN, Market
+from privgym.core.errors import PrivgymError
+from privgym.core.numbers import Floats
+from privgym.envs.budget import BudgetAllocation
+from privgym.envs.budget_rendering import Decisions
 
 _VALIDATION_EPISODES = 1000
 
 
-def as_allocator(policy: Any) -> Allocator:
-    """The greedy mode of a model, or a function of a batch of observations."""
-    choose = greedy_mode(policy)
+def as_allocator(policy: Any, normalizer: Any = None) -> Allocator:
+    """The greedy mode of a policy without memory, or a function of a batch of observations."""
+    choose = greedy_mode(policy, normalizer)
     return lambda batch: np.asarray(choose(batch.observe(), batch.masks()))
+
+
+class Played:
+    """What `from_policy` takes, on a budget environment as it was wrapped. `market` replaces its own."""
+
+    def __init__(self, model: Any, env: Any, market: Market | None = None) -> None:
+        self._policy, wrappers = unpack(model, env)
+        if not isinstance(wrappers.base, BudgetAllocation):
+            raise PrivgymError(
+                f"{name_of(model)} is a search agent, which cannot play the budget environment"
+            )
+        self._rig = wrappers.frozen()
+        self._base = cast(BudgetAllocation, self._rig.env.unwrapped)
+        self._base.market = market or self._base.market
+        self._base.episode = self._base.batch(1)
+        batched = is_readable(self._policy) and not wrappers.opaque
+        self._allocator = as_allocator(self._policy, snapshot(wrappers.normalizer)) if batched else None
+
+    def earnings(self, chosen: Floats) -> Floats:
+        if self._allocator:
+            return earnings(self._allocator, self._base.market, chosen)
+        return np.array([self._rig.play(self._policy, scenario=each)[0] for each in chosen])
+
+    def decisions(self, scenario: float) -> Decisions:
+        self._rig.play(self._policy, scenario=scenario)
+        return self._base.scene()
 
 
 class _Regret(VecEnvWrapper):

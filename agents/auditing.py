@@ -15,7 +15,7 @@ from privgym.core.verdict import Audit
 from privgym.core.walk import TooLarge
 
 
-def quick_audit(strategy: Strategy) -> Audit:
+def quick_audit(strategy: Strategy, samples: int | None = None) -> Audit:
     """The audit of a greedy policy, without the replays unless it is about to pass."""
     with suppress(TooLarge):
         leaves = (
@@ -23,7 +23,7 @@ def quick_audit(strategy: Strategy) -> Audit:
         )
         if leaves is not None and not (found := exact_audit(leaves, strategy.problem)).passed:
             return found
-    return audit(strategy)
+    return audit(strategy, samples=samples)
 
 
 class AuditCallback(BaseCallback):

@@ -16,11 +16,13 @@ from privgym.core.errors import PrivgymError
 from privgym.core.noisy_public import NoisyAgent
 from privgym.core.numbers import Floats
 from privgym.core.posterior import Posterior
+from privgym.core.problem import Problem
 from privgym.core.rules import GridRules, Rules
-from privgym.core.strategy import Ask, Point, Strategy
+from privgym.core.strategy import Ask, Point, Strategy, as_point
 from privgym.core.walk import Leaf, TooLarge
 from privgym.core.windows import Piece
 from privgym.envs import SearchEnv
+from privgym.envs.budget import BudgetAllocation
 from privgym.envs.noisy import NoisySearch
 from privgym.envs.public import PublicSearch
 
@@ -102,35 +104,22 @@ class WrappedAgent(Strategy):
 
     query_cost = 200
 
-    def __init__(self, name: str, policy: Any, wrappers: Wrappers) -> None:
-        self._has_predict = hasattr(policy, "predict")
-        self._predict = policy.predict if self._has_predict else policy
-        self._masked, base = takes_masks(self._predict), wrappers.base
-        super().__init__(name, base.problem, PUBLIC)
+    def __init__(self, name: str, problem: Problem, policy: Any, wrappers: Wrappers) -> None:
+        self._policy, base = policy, wrappers.base
+        super().__init__(name, problem, PUBLIC)
         if isinstance(base, SearchEnv):
-            self.description = _describe(base.rules, self._predict, own_masks=wrappers.has_own_masks)
+            predict = getattr(policy, "predict", policy)
+            self.description = _describe(base.rules, predict, own_masks=wrappers.has_own_masks)
             self.planned_queries = base.rules.queries
         self._rig = wrappers.frozen()
 
     def play(self, ask: Ask, coins: Coins) -> Point:
-        state, first = None, True
-
-        def act(observation: Any) -> Any:
-            nonlocal state, first
-            masks = {"action_masks": self._rig.env.get_wrapper_attr("action_masks")()} if self._masked else {}
-            if not self._has_predict:
-                return self._predict(observation, **masks)
-            action, state = self._predict(
-                observation, state=state, episode_start=np.array([first]), deterministic=True, **masks
-            )
-            first = False
-            return action
-
-        return self._rig.search(ask, act)
+        info = self._rig.play(self._policy, oracle=ask)[1]
+        return as_point([value for key, value in info.items() if key.startswith("estimate")])
 
 
-def as_strategy(model: Any, env: Any = None, sample: bool = False, name: str | None = None) -> Strategy:
-    """The work of `privgym.from_policy`."""
+def unpack(model: Any, env: Any) -> tuple[Any, Wrappers]:
+    """The policy of a model, copied if it is Stable-Baselines3's, and the wrappers of its environment."""
     if getattr(model, "__name__", None) == "predict":
         model = getattr(model, "__self__", model)
     # A model whose class has a `predict` of its own is more than its policy.
@@ -141,11 +130,21 @@ def as_strategy(model: Any, env: Any = None, sample: bool = False, name: str | N
     wrappers = Wrappers(model.get_env() if env is None and isinstance(model, BaseAlgorithm) else env)
     if isinstance(model, BaseAlgorithm):
         _check_fit(model, wrappers)
-    if isinstance(policy, BasePolicy):
-        policy = snapshot(policy)
-    name = name or str(getattr(model, "__name__", type(model).__name__))
+    return snapshot(policy) if isinstance(policy, BasePolicy) else policy, wrappers
+
+
+def name_of(model: Any) -> str:
+    model = getattr(model, "__self__", model) if getattr(model, "__name__", None) == "predict" else model
+    return str(getattr(model, "__name__", type(model).__name__))
+
+
+def as_strategy(model: Any, env: Any = None, sample: bool = False, name: str | None = None) -> Strategy:
+    """The work of `privgym.from_policy`."""
+    (policy, wrappers), name = unpack(model, env), name or name_of(model)
+    if isinstance(base := wrappers.base, BudgetAllocation):
+        raise PrivgymError("expected a privgym search environment: budget agents go to compare_allocators")
     is_memoryless = is_readable(policy) or not hasattr(policy, "predict")
-    if isinstance(base := wrappers.base, PublicSearch):
+    if isinstance(base, PublicSearch):
         if sample or len(base.problems) > 1:
             raise PrivgymError("on the public environment, a strategy is the greedy mode on one problem")
         if not wrappers.opaque and is_memoryless:
@@ -158,13 +157,13 @@ def as_strategy(model: Any, env: Any = None, sample: bool = False, name: str | N
                 name, base.problem, base.rules.queries, greedy_mode(policy, snapshot(wrappers.normalizer))
             )
     elif is_readable(policy) and not wrappers.opaque:
-        exploration = getattr(model, "exploration_rate", 0.0)
+        exploration = getattr(getattr(model, "__self__", model), "exploration_rate", 0.0)
         return Agent(name, Actor(policy, base.rules, exploration, snapshot(wrappers.normalizer)), sample)
     if sample:
         raise PrivgymError(
             f"cannot audit the sampled mode of this policy: {why_unreadable(policy, wrappers)}"
         )
-    return WrappedAgent(name, policy, wrappers)
+    return WrappedAgent(name, base.problem, policy, wrappers)
 
 
 def why_unreadable(policy: object, wrappers: Wrappers) -> str:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +9,9 @@ import safetensors.torch
 import torch
 
 from privgym.core.errors import StorageError
+from privgym.core.files import write_atomically
 
 Tensors = dict[str, torch.Tensor]
-PARTIAL = ".partial"
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Leave the old file or the new one, whenever the process dies."""
-    partial = path.with_name(path.name + PARTIAL)
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
 
 
 def _checksum(tensors: Tensors, record: str) -> str:

@@ -1,7 +1,6 @@
-"""The wrappers between a model and a search environment. They are part of the policy."""
+"""The wrappers between a model and an environment. They are part of the policy."""
 
 import copy
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -11,10 +10,12 @@ from stable_baselines3.common import vec_env as sb3
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
+from privgym.agents.greedy import takes_masks
+from privgym.agents.metering import MeteredEnv, MeteredVecEnv
 from privgym.agents.vec_env import OneEnvVecEnv
 from privgym.core.adversary import Adversary, FunctionAdversary
 from privgym.core.errors import PrivgymError
-from privgym.core.strategy import Ask, Point, as_point
+from privgym.envs.budget import BudgetAllocation
 from privgym.envs.public import PublicSearch
 from privgym.envs.search import DiscreteSearch, SearchEnv
 
@@ -28,6 +29,8 @@ _RECORDERS = (
     gym.wrappers.RecordEpisodeStatistics,
     gym.wrappers.RecordVideo,
     gym.wrappers.RenderCollection,
+    MeteredEnv,
+    MeteredVecEnv,
     Monitor,
     sb3.VecCheckNan,
     sb3.VecMonitor,
@@ -51,7 +54,7 @@ def _acts_as(thing: object, *known: type) -> bool:
 
 
 class Wrappers:
-    """A search environment, its Gymnasium wrappers and its VecEnv wrappers, each from the inside out."""
+    """An environment, its Gymnasium wrappers and its VecEnv wrappers, each from the inside out."""
 
     def __init__(self, env: object) -> None:
         self.outer: list[sb3.VecEnvWrapper] = []
@@ -65,9 +68,9 @@ class Wrappers:
         while isinstance(env, gym.Wrapper):
             self.inner[:0] = [] if type(env) in _RECORDERS and _acts_as(env, type(env)) else [env]
             env = env.env
-        if not isinstance(env, SearchEnv | PublicSearch):
+        if not isinstance(env, SearchEnv | PublicSearch | BudgetAllocation):
             raise PrivgymError(
-                f"expected a privgym search environment, alone or in a Stable-Baselines3 VecEnv, not {env}"
+                f"expected a privgym environment, alone or in a Stable-Baselines3 VecEnv, not {env}"
             )
         self.base = env
 
@@ -105,7 +108,7 @@ class Wrappers:
         return self.base
 
     def frozen(self) -> "Rig":
-        """A copy of all this, with running statistics frozen, that takes its responses from an oracle.
+        """A copy of all this, with running statistics frozen, that plays episodes to order.
 
         The rewards stay as they are, since a wrapper may show them to the policy.
         """
@@ -141,17 +144,17 @@ def _rewrap(wrapper: T, attribute: str, inner: object) -> T:
 
 
 class _Socket(gym.Wrapper[Any, Any, Any, Any]):
-    """Plugs an oracle in beneath the user's wrappers, which need not pass reset options on."""
+    """Fixes the episode beneath the user's wrappers, which need not pass options or rewards on."""
 
-    oracle: Ask
-    estimate: Point
+    options: dict[str, Any]
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
-        return self.env.reset(options={"oracle": self.oracle})
+        self.earned = 0.0
+        return self.env.reset(options=self.options)
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        self.estimate = as_point([value for key, value in result[-1].items() if key.startswith("estimate")])
+        self.earned, self.info = self.earned + float(result[1]), dict(result[-1])
         return result
 
 
@@ -179,17 +182,22 @@ class Rig:
     def __init__(self, socket: _Socket, env: gym.Env[Any, Any], vector: sb3.VecEnv) -> None:
         self._socket, self.env, self._vector = socket, env, vector
 
-    def search(self, ask: Ask, act: Callable[[Any], Any]) -> Point:
-        """Play one episode with `act`, a function of the observation, and return the estimate."""
-        self._socket.oracle = ask
-        inside = self._vector.unwrapped
+    def play(self, policy: Any, **options: Any) -> tuple[float, dict[str, Any]]:
+        """The return and the last `info` of a greedy episode. A policy may have recurrent state."""
+        self._socket.options, inside = options, self._vector.unwrapped
         assert isinstance(inside, _Broadcast)
+        predict = getattr(policy, "predict", policy)
+        masked, state, first = takes_masks(predict), None, True
         observations: Any = self._vector.reset()
-        while True:
+        while first or not inside.over:
             is_dict = isinstance(observations, dict)
-            action = act(
-                {key: value[0] for key, value in observations.items()} if is_dict else observations[0]
-            )
-            observations = self._vector.step(np.array([action] * inside.num_envs))[0]
-            if inside.over:
-                return self._socket.estimate
+            seen = {key: value[0] for key, value in observations.items()} if is_dict else observations[0]
+            masks = {"action_masks": self.env.get_wrapper_attr("action_masks")()} if masked else {}
+            if predict is policy:
+                action = policy(seen, **masks)
+            else:
+                action, state = predict(
+                    seen, state=state, episode_start=np.array([first]), deterministic=True, **masks
+                )
+            observations, first = self._vector.step(np.array([action] * inside.num_envs))[0], False
+        return self._socket.earned, self._socket.info

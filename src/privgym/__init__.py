@@ -15,6 +15,7 @@ from privgym.core.strategy import Run, Strategy
 from privgym.core.verdict import Audit
 from privgym.envs import play
 from privgym.mining import mine
+from privgym.publishing import benchmark, report
 
 __all__ = [
     "Adversary",
@@ -30,10 +31,12 @@ __all__ = [
     "StrategyError",
     "audit",
     "baselines",
+    "benchmark",
     "compare",
     "compare_allocators",
     "from_policy",
     "load_strategy",
     "mine",
     "play",
+    "report",
 ]

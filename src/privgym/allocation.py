@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from privgym.core.numbers import Floats, read_whole
 from privgym.envs import make_bare
 
 if TYPE_CHECKING:
+    from privgym.agents.allocating import Played
+    from privgym.baselines.allocators import Allocator
+    from privgym.core.allocation import Market
     from privgym.envs.budget_rendering import Decisions
 
 EPISODES = 500
@@ -52,20 +55,66 @@ class AllocatorComparison:
         }
 
 
-def _share(earned: Floats, oracle: Floats) -> tuple[float, tuple[float, float]]:
-    """A ratio of totals, and its interval by the delta method."""
-    share = float(earned.sum() / oracle.sum())
-    error = float(1.96 * (earned - share * oracle).std(ddof=1) / oracle.mean() / len(oracle) ** 0.5)
-    return share, (share - error, share + error)
+def in_words(arguments: dict[str, Any]) -> str:
+    """The arguments of a budget environment."""
+    return ", ".join(f"{name} {value}" for name, value in ({"demand": "steady"} | arguments).items())
 
 
-def _agent(source: Any) -> tuple[str, Any]:
+@dataclass(frozen=True)
+class Yardstick:
+    """Fresh episodes, and what the oracle earns in each."""
+
+    market: "Market"
+    scenarios: Floats
+    oracle: Floats
+
+    @classmethod
+    def of(cls, episodes: int, seed: int, arguments: dict[str, Any]) -> "Yardstick":
+        from privgym.baselines.allocators import scenarios
+        from privgym.baselines.oracle import oracle_value
+
+        market = make_bare("budget", **arguments).episode.market
+        chosen = scenarios("comparison", seed, read_whole("episodes", episodes, least=2))
+        oracle = np.array([oracle_value(market, scenario) for scenario in chosen])
+        if not oracle.any():
+            raise PrivgymError("these budgets answer no question, so there is nothing to compare")
+        return cls(market, chosen, oracle)
+
+    def share(self, earned: Floats) -> tuple[float, tuple[float, float]]:
+        """A ratio of totals, and its interval by the delta method."""
+        oracle = self.oracle
+        share = float(earned.sum() / oracle.sum())
+        error = float(1.96 * (earned - share * oracle).std(ddof=1) / oracle.mean() / len(oracle) ** 0.5)
+        return share, (share - error, share + error)
+
+
+class _Batched(NamedTuple):
+    """An allocator that plays many episodes at once."""
+
+    allocator: "Allocator"
+    market: "Market"
+
+    def earnings(self, chosen: Floats) -> Floats:
+        from privgym.baselines.allocators import earnings
+
+        return earnings(self.allocator, self.market, chosen)
+
+    def decisions(self, scenario: float) -> "Decisions":
+        from privgym.envs.budget_rendering import Decisions
+
+        return Decisions.played(self.market, scenario, self.allocator)
+
+
+def _agent(source: Any, market: "Market") -> tuple[str, "_Batched | Played"]:
     from privgym.agents import load_budget_policy
-    from privgym.agents.allocating import as_allocator
+    from privgym.agents.allocating import Played, as_allocator
+    from privgym.agents.policies import name_of
 
-    if not isinstance(source, str | os.PathLike):
-        return getattr(source, "__name__", type(source).__name__), as_allocator(source)
-    return str(source), as_allocator(load_budget_policy(os.fspath(source)))
+    if isinstance(source, str | os.PathLike):
+        return str(source), _Batched(as_allocator(load_budget_policy(os.fspath(source))), market)
+    if env := hasattr(source, "get_env") and source.get_env():  # Its wrappers are part of the policy.
+        return name_of(source), Played(source, env, market)
+    return name_of(source), _Batched(as_allocator(source), market)
 
 
 def compare_allocators(
@@ -76,9 +125,7 @@ def compare_allocators(
     An agent is "pretrained", a run folder, a model, or a function of a batch of observations. `arguments` are
     the environment's. Each scripted allocator is first tuned for that environment, on other episodes.
     """
-    from privgym.baselines.allocators import ALLOCATORS, earnings, scenarios
-    from privgym.baselines.oracle import oracle_value
-    from privgym.envs.budget_rendering import Decisions
+    from privgym.baselines.allocators import ALLOCATORS
 
     named = [source for source in sources if not (isinstance(source, str) and source in ALLOCATORS)]
     for source in named:
@@ -87,29 +134,28 @@ def compare_allocators(
                 f"unknown allocator {source!r}: choose from pretrained, {', '.join(ALLOCATORS)}, or give a "
                 "run folder"
             )
-    agents = [_agent(source) for source in named]
     market = make_bare("budget", **arguments).episode.market
-    chosen = scenarios("comparison", seed, read_whole("episodes", episodes, least=2))
-    oracle = np.array([oracle_value(market, scenario) for scenario in chosen])
-    if not oracle.any():
-        raise PrivgymError("these budgets answer no question, so there is nothing to compare")
+    agents = [_agent(source, market) for source in named]
+    yardstick = Yardstick.of(episodes, seed, arguments)
+    chosen, oracle = yardstick.scenarios, yardstick.oracle
     tuned = {name: script.tune(market, seed) for name, script in ALLOCATORS.items()}
     players = agents + [
-        (name, script.allocator([*tuned[name].values()])) for name, script in ALLOCATORS.items()
+        (name, _Batched(script.allocator([*tuned[name].values()]), market))
+        for name, script in ALLOCATORS.items()
     ]
-    earned = [(name, earnings(allocator, market, chosen)) for name, allocator in players]
+    earned = [(name, player.earnings(chosen)) for name, player in players]
     best, bar = max(earned[len(agents) :], key=lambda each: each[1].sum())
     rows = tuple(
         AllocatorRow(
             name,
             float(values.mean()),
-            *_share(values, oracle),
-            *_share(values - bar, oracle),
+            *yardstick.share(values),
+            *yardstick.share(values - bar),
             tuned.get(name, {}),
         )
         for name, values in [*earned, ("oracle", oracle)]
     )
-    example = Decisions.played(market, chosen[0], players[0][1])
+    example = players[0][1].decisions(chosen[0])
     return AllocatorComparison(
         {key: str(value) for key, value in arguments.items()}, len(chosen), best, rows, example
     )

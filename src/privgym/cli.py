@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from privgym.commands.benchmark import benchmark, report
 from privgym.commands.compare import compare
 from privgym.commands.mine import ledger, mine
 from privgym.commands.train import train
@@ -16,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # Rich help takes as long to import as Gymnasium does.
 )
-for _command in (train, compare, mine, ledger):
+for _command in (train, compare, benchmark, report, mine, ledger):
     app.command()(_command)
 
 

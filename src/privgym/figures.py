@@ -71,7 +71,7 @@ def queries_figure(comparison: Comparison) -> Figure:
         top = max(top, 1.1 * found.queries)
         axes.plot(
             here, found.queries, _MARKERS[index % len(_MARKERS)], color="#c0392b", ms=13 - 4 * bool(index),
-            mfc=None if found.passed else "none", label=f" {_shorten(name)}\n {found.verdict}", zorder=3,
+            mfc=None if found.passed else "none", label=f" {shorten(name)}\n {found.verdict}", zorder=3,
         )  # fmt: skip
     axes.axvline(here, color="#dddddd", zorder=0)
     axes.set(xlabel="log₂(1/ε)", ylabel="queries", ylim=(0, top))
@@ -82,7 +82,7 @@ def queries_figure(comparison: Comparison) -> Figure:
 
 def episode_figure(strategy: Strategy, adversary: Adversary | None = None, seed: int = 0) -> Figure:
     """One run on a random target, with the exact adversary's guess unless another is given."""
-    problem, random, title = strategy.problem, stream("picture", seed), _shorten(strategy.name)
+    problem, random, title = strategy.problem, stream("picture", seed), shorten(strategy.name)
     target = random.random(problem.dimensions).tolist()
     run = strategy.run(
         lambda query, axis=0: (target[axis] >= query) != (random.random() < problem.noise), seed
@@ -96,7 +96,7 @@ def episode_figure(strategy: Strategy, adversary: Adversary | None = None, seed:
     else:
         adversary = adversary or load_adversary(STRONGEST)
         name, guess = (
-            _shorten(adversary.name),
+            shorten(adversary.name),
             adversary.guess(np.where(missed, HIDDEN, [run.queries]), problem),
         )
     scene = Scene(
@@ -115,7 +115,7 @@ def training_figure(
     figure = Figure(figsize=(9, 5.2), dpi=110, layout="constrained")
     axes, line = figure.subplots(), ".-" if len(history) < 50 else "-"
     axes.plot(steps, leak, line, color="#c0392b", label="audited leak of the greedy policy")
-    label = f"success of the {_shorten(adversary)} adversary on the sampled policy"
+    label = f"success of the {shorten(adversary)} adversary on the sampled policy"
     axes.plot(steps, success, line, color="#e69f00", label=label)
     axes.fill_between(
         steps,
@@ -158,5 +158,7 @@ def comparison_figures(comparison: Comparison, adversary: Adversary | None, seed
     return {"queries": queries_figure(comparison), "episode": episode_figure(shown.strategy, adversary, seed)}
 
 
-def _shorten(name: str) -> str:
-    return name if len(name) <= 36 else "…" + name[-35:]
+def shorten(name: str, most: int = 36) -> str:
+    """A name as a figure can show it."""
+    name = "".join(each if each.isprintable() else " " for each in name)
+    return name if len(name) <= most else "…" + name[1 - most :]

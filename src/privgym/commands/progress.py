@@ -11,11 +11,12 @@ from rich.progress import BarColumn, Progress, TextColumn
 from privgym import figures
 from privgym.agents import Settings, runs, training, use_one_thread
 from privgym.agents.history import AuditProgress, best_of
-from privgym.allocation import compare_allocators
 from privgym.baselines import bounds
 from privgym.commands.showing import show
-from privgym.comparison import Comparison, compare
+from privgym.comparison import Comparison
 from privgym.core.errors import StrategyError
+from privgym.reporting.one_run import compare_run, results_of
+from privgym.reporting.writing import write_report
 
 _LINE_SECONDS = 5.0
 
@@ -31,26 +32,24 @@ def train_and_compare(settings: Settings, out: Path | None, steps: int, console:
     history = _train(settings, folder, steps, console)
     result = {"run": str(folder), "steps": history[-1].steps, "seconds": history[-1].seconds}
 
-    if settings.kind == "budget":
-        demand = "steady" if settings.arguments["demand"] == "mixed" else settings.arguments["demand"]
-        with console.status("Tuning the scripted allocators, and playing"):
-            arguments: dict[str, Any] = settings.arguments | {"demand": demand}
-            found = compare_allocators(folder, seed=settings.seed, **arguments)
-        curve = figures.learning_figure(history, "value earned on validation episodes")
-        return show(found, {"training": curve}, folder, console) | result
     try:
-        audited = compare(folder, problem=problem, seed=settings.seed)
+        with console.status("Comparing with the baselines"):
+            found = compare_run(folder, settings)
     except StrategyError as error:  # An agent for all problems is no strategy where it fails.
         console.print(f"{error}. Raise --steps to go on.", style="bold")
         return result | {"passed": False}
-    drawn = figures.comparison_figures(audited, None, settings.seed)
-    if isinstance(history[0], AuditProgress):
-        drawn["training"] = figures.training_figure(history, audited.problem, str(settings.adversary))
+    results = results_of(found, history, settings)
+    drawn = figures.comparison_figures(found, None, settings.seed) if isinstance(found, Comparison) else {}
+    if isinstance(found, Comparison) and isinstance(history[0], AuditProgress):
+        drawn["training"] = figures.training_figure(history, found.problem, str(settings.adversary))
     else:
-        drawn["training"] = figures.learning_figure(history, "score of the greedy policy")
-    result = show(audited, drawn, folder, console) | result
-    console.print(_conclusion(audited, history[-1].steps), style="bold")
-    return result | {"passed": result["rows"][0]["passed"]}
+        drawn["training"] = figures.learning_figure(history, results.curve_label)
+    result = show(found, drawn, folder, console) | result | {"report": str(write_report(results, folder))}
+    console.print(f"Report: {result['report']}")
+    if isinstance(found, Comparison):
+        console.print(_conclusion(found, history[-1].steps), style="bold")
+        result["passed"] = result["rows"][0]["passed"]
+    return result
 
 
 def _train(settings: Settings, folder: Path, steps: int, console: Console) -> list[Any]:

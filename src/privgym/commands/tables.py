@@ -1,13 +1,19 @@
-"""A comparison as one table for the terminal."""
+"""Comparisons and benchmarks as tables for the terminal."""
+
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from privgym.allocation import AllocatorComparison
+from privgym.allocation import AllocatorComparison, in_words
 from privgym.baselines import ADVERSARIES, bounds
 from privgym.comparison import Comparison, Row
+from privgym.core.numbers import share
+
+if TYPE_CHECKING:
+    from privgym.benchmarking.records import Result
 
 _SHORT = {
     "last-query": "last",
@@ -63,31 +69,26 @@ def comparison_table(comparison: Comparison) -> Group:
     )
 
 
-def _share(value: float) -> str:
-    """Three decimals, and never a 1 that is only rounding."""
-    return "1" if value == 1 else f"{min(value, 0.999):.3f}"
-
-
 def _cells(row: Row, attacked: bool) -> list[str]:
     found = row.audit
     if found is None:
         return [row.strategy.name, f"{row.strategy.planned_queries:.2g}"]
     about = "" if found.exact else "~"
-    scored = "~{:.2f}".format if found.scores_sampled else _share
+    scored = "~{:.2f}".format if found.scores_sampled else share
     successes = [scored(success) for success in found.adversaries.values()]
     if attacked:
         attack, best = row.attack, scored(max(found.adversaries.values()))
         successes = (
-            [_share(attack.success), "–".join(map(_share, attack.interval)), best]
+            [share(attack.success), "–".join(map(share, attack.interval)), best]
             if attack
             else ["–", "–", best]
         )
     return [
         row.strategy.name,
         f"{about}{found.queries}",
-        about + _share(found.accuracy),
+        about + share(found.accuracy),
         about + {True: "yes", False: "no", None: "?"}[found.private],
-        ("≤" if found.leak_is_bound else about) + _share(found.leak),
+        ("≤" if found.leak_is_bound else about) + share(found.leak),
         *successes,
     ]
 
@@ -109,20 +110,41 @@ def _note(row: Row) -> str:
 
 def allocator_table(comparison: AllocatorComparison) -> Group:
     """Allocators as shares of the oracle's value, with their lead over the best scripted one."""
-    named = ", ".join(
-        f"{name} {value}" for name, value in ({"demand": "steady"} | comparison.arguments).items()
-    )
-    title = Text(f"{comparison.episodes:,} paired episodes, {named}")
+    title = Text(f"{comparison.episodes:,} paired episodes, {in_words(comparison.arguments)}")
     table = Table(title=title, box=box.SIMPLE_HEAD, show_edge=False)
     table.add_column("", overflow="fold")
     for heading in ("value", "% of oracle", "lead, points"):
         table.add_column(heading, justify="right", no_wrap=True)
     for row in comparison.rows:
-        share = f"{100 * row.share_of_oracle:.1f} ± {100 * (row.interval[1] - row.share_of_oracle):.1f}"
+        earned = f"{100 * row.share_of_oracle:.1f} ± {100 * (row.interval[1] - row.share_of_oracle):.1f}"
         lead = f"{100 * row.lead:+.1f} ± {100 * (row.lead_interval[1] - row.lead):.1f}"
-        table.add_row(Text(row.strategy), f"{row.value:.1f}", share, lead)
+        table.add_row(Text(row.strategy), f"{row.value:.1f}", earned, lead)
     notes = (
         f"lead = over {comparison.best_scripted}, the best scripted allocator. ± gives 95% intervals.",
         "The scripted allocators were tuned on other episodes. The oracle knows the future.",
     )
     return Group(table, Text(""), *map(Text, notes))
+
+
+def job_line(result: "Result") -> str:
+    if result.status != "done":
+        return f"{result.key}: {result.status}. {result.error}".strip()
+    found = [f"score {share(result.score)}", result.findings.get("verdict"), f"{result.steps or 0:,} steps"]
+    shown = [] if result.key.algorithm is None else [each for each in found if each]
+    return f"{result.key}: " + "; ".join([*shown, f"{result.seconds:.0f} s"])
+
+
+def benchmark_table(found: dict[str, Any]) -> Group:
+    """What `privgym.benchmark` returned: a row for each problem and algorithm, and the verdict."""
+    title = Text(f"{found['suite']['name']}, version {found['suite']['version']}")
+    table = Table(title=title, box=box.SIMPLE_HEAD, show_edge=False)
+    for heading in ("problem", "algorithm"):
+        table.add_column(heading, overflow="fold")
+    for heading in ("score", "pass", "steps to pass", "failed"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for row in found["problems"]:
+        passed = "" if row["passed"] is None else f"{row['passed']}/{row['runs']}"
+        steps = "" if row["steps_to_pass"] is None else f"{row['steps_to_pass']:,.0f}"
+        cells = row["scope"], row["algorithm"], share(row["iqm"]), passed, steps, str(row["failed"] or "")
+        table.add_row(*map(Text, cells))
+    return Group(Text(""), table, Text(""), *map(Text, found["verdict"]))

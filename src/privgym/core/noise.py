@@ -119,8 +119,11 @@ class Listener(Strategy):
     def _noise(self) -> float:
         return float(self.problem.noise)
 
-    def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
-        """Go forward through the memories that fit the transcript, each with its chance on every piece."""
+    def posterior(self, queries: tuple[float, ...], ended: bool = True) -> list[Piece] | None:
+        """Go forward through the memories that fit the transcript, each with its chance on every piece.
+
+        Unless it has `ended`, the queries are only the start of a transcript.
+        """
         edges = np.unique(np.clip([0.0, 1.0, *queries], 0, 1))
         total, level = np.zeros(len(edges) - 1), {(0, self.first_memory): np.ones(len(edges) - 1)}
         while level:
@@ -130,6 +133,8 @@ class Listener(Strategy):
             for (asked, memory), chances in before.items():
                 if (probe := self.probe(memory)) is None:
                     total += chances * (asked == len(queries))
+                elif not ended and probe.queries[: len(queries) - asked] == queries[asked:]:
+                    total += chances
                 elif probe.queries == queries[asked : (end := asked + len(probe.queries))]:
                     for after, heard in self._forks(memory, probe):
                         both = chances

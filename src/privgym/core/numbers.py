@@ -82,3 +82,8 @@ def tidy(value: float, slack: float) -> float:
     """Undo rounding: the fraction within `slack` of `value` that is too simple to be there by chance."""
     simplest = simplest_between(Fraction(value) - Fraction(slack), Fraction(value) + Fraction(slack))
     return float(simplest) if simplest and simplest.denominator**2 * slack < 1e-3 else value
+
+
+def share(value: float | None) -> str:
+    """Three decimals, and never a 1 that is only rounding."""
+    return "–" if value is None else "1" if value == 1 else f"{min(value, 0.999):.3f}"

@@ -1,0 +1,92 @@
+"""What a result keeps of a strategy or an allocator: its figures, and episodes for the report's viewer."""
+
+import math
+
+import numpy as np
+
+from privgym.benchmarking.records import Json
+from privgym.comparison import Comparison
+from privgym.core.beliefs import observe
+from privgym.core.problem import Problem
+from privgym.core.strategy import Strategy
+from privgym.core.verdict import Audit
+from privgym.core.windows import Piece, best_guess, overlap
+from privgym.envs.budget_rendering import Decisions
+
+_EPISODES = 2
+_BINS, _UNITS = 128, 10_000
+
+
+def of_strategy(strategy: Strategy, found: Audit) -> Json:
+    figures = found.to_json() | {"verdict": found.verdict}
+    return {
+        "score": found.score,
+        "passed": found.passed,
+        "findings": figures,
+        "episodes": _episodes(strategy),
+    }
+
+
+def of_baselines(comparison: Comparison) -> Json:
+    """With episodes of the strategy that passes with the fewest queries."""
+    passing = [(row.audit.queries, row.strategy) for row in comparison.rows if row.audit and row.audit.passed]
+    if not passing:
+        return {"findings": comparison.to_json()}
+    best = min(passing, key=lambda each: each[0])[1]
+    return {"findings": comparison.to_json() | {"shown": best.name}, "episodes": _episodes(best)}
+
+
+def of_allocator(value: float, share: float, interval: tuple[float, float], example: Decisions) -> Json:
+    figures = {"value": value, "share_of_oracle": share, "interval": interval}
+    return {"score": share, "findings": figures, "episodes": [_decisions(example)]}
+
+
+def _episodes(strategy: Strategy) -> list[Json]:
+    """Runs on the same targets for every strategy, with the best adversary's posterior after each query."""
+    episodes = []
+    for index in range(_EPISODES):
+        target, run, seen, posteriors = observe(strategy, 0, index)
+        episodes.append(
+            {
+                "kind": "search",
+                "target": list(target),
+                "estimate": np.ravel(run.estimate).tolist(),
+                "queries": list(run.queries),
+                "axes": list(run.axes or [0] * len(seen)),
+                "responses": list(run.responses),
+                "seen": list(seen),
+                "delta": strategy.problem.window,
+                "beliefs": [_belief(pieces, strategy.problem) for pieces in posteriors],
+            }
+        )
+    return episodes
+
+
+def _belief(pieces: list[Piece], problem: Problem) -> Json:
+    """The best window and its chance, and along each axis the mass of each bin, in ten-thousandths."""
+    best = best_guess(pieces, problem.window)
+    low, high, density = (np.reshape(column, (len(pieces), -1)) for column in zip(*pieces, strict=True))
+    masses, starts = density[:, 0] * (high - low).prod(axis=1), np.arange(_BINS)[:, None] / _BINS
+    bins = [
+        overlap(starts, 1 / _BINS, first, last) / (last - first) @ masses / masses.sum()
+        for first, last in zip(low.T, high.T, strict=True)
+    ]
+    start = min(max(best.window_start, 0.0), 1 - problem.window)
+    return {
+        "bins": np.rint(_UNITS * np.array(bins)).astype(int).tolist(),
+        "window": None if math.isnan(best.window_start) else start,
+        "chance": round(best.window_mass / best.total, 6),
+    }
+
+
+def _decisions(played: Decisions) -> Json:
+    decisions = [
+        {
+            "value": float(each.value),
+            "bought": [list(offer) for offer in each.bought],
+            "outcome": each.outcome,
+            "left": [round(float(each.privacy), 6), float(each.compute)],
+        }
+        for each in played.decisions
+    ]
+    return {"kind": "allocation", "budgets": [float(each) for each in played.budgets], "decisions": decisions}

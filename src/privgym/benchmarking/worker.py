@@ -1,0 +1,84 @@
+"""One job in this process: a line of JSON on standard input, and the result on standard output."""
+
+import os
+import platform
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from importlib.metadata import version
+from pathlib import Path
+
+from privgym.benchmarking.records import Job, Json, Result
+from privgym.core.importing import import_function
+
+_LONGEST_ERROR = 2000
+_LIBRARIES = ("privgym", "gymnasium", "numpy", "numba", "torch", "stable-baselines3", "sb3-contrib")
+
+
+def _work(job: Job, scratch: Path) -> Json:
+    from privgym.agents.task import Skipped, Task, perform
+    from privgym.benchmarking import judges
+
+    entry, algorithm, code = job.entry, job.algorithm, job.code
+    if algorithm is None or job.key.seed is None:
+        return judges.baselines(entry)
+    place = algorithm.function
+    if code:  # Where the user's own file is at hand, it can import its neighbours.
+        path, content = Path(code.path), code.text.encode("latin-1")
+        if not (os.path.isfile(path) and path.read_bytes() == content):
+            path = scratch / path.name
+            path.write_bytes(content)
+        sys.path.insert(0, str(path.parent))
+        place = f"{path}:{place.rpartition(':')[2]}"
+    settings = (algorithm.settings or {}).get(entry.env, {})
+    task = Task(entry.env, entry.arguments, entry.steps, entry.checkpoints, job.key.seed, settings)
+    judge = judges.SearchJudge() if entry.search() else judges.AllocationJudge(entry)
+    try:
+        policy, env = perform(task, import_function(place), judge.checkpoint)
+    except Skipped:
+        return {"status": "skipped"}
+    return judge.conclude(policy, env, task.steps_taken) | {"steps": task.steps_taken, "curve": judge.curve}
+
+
+def run(job: Job) -> Result:
+    """Whatever the algorithm raises makes a failed job."""
+    started = time.monotonic()
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            found: Json = {"status": "done"} | _work(job, Path(scratch))
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [
+            frame for frame in frames if job.code and Path(frame.filename).name == Path(job.code.path).name
+        ]
+        where = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+        found = {"status": "failed", "error": f"{type(error).__name__}: {error}"[:_LONGEST_ERROR] + where}
+    return Result(
+        key=job.key,
+        seconds=time.monotonic() - started,
+        processor_seconds=time.process_time(),
+        versions={"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+        **found,
+    )
+
+
+def _end_with_parent(pipe: int) -> None:
+    os.read(pipe, 1)
+    os._exit(1)
+
+
+def main() -> None:
+    job = Job.model_validate_json(sys.stdin.buffer.readline())
+    threading.Thread(target=_end_with_parent, args=[os.dup(0)], daemon=True).start()
+    results = os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # What the algorithm prints must not mix with the result.
+    with open(results, "wb") as output:
+        output.write(run(job).model_dump_json().encode() + b"\n")
+    os._exit(0)  # The algorithm may have left threads behind.
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,176 @@
+"""The report's figures."""
+
+import io
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from privgym.baselines import bounds
+from privgym.benchmarking.scores import Results
+from privgym.core.files import slug
+from privgym.core.numbers import share
+from privgym.figures import shorten
+from privgym.reporting.verdicts import baseline_rows
+
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#8c564b")
+_GREY = "#8a8f98"
+_STYLE: Any = {
+    "text.parse_math": False,  # Users' names stay text.
+    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
+    "svg.hashsalt": "privgym",
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+
+
+class Chart(NamedTuple):
+    section: str
+    name: str
+    alt: str
+    svg: bytes
+    pdf: bytes
+
+
+class _Bar(NamedTuple):
+    name: str
+    length: float
+    note: str
+    colour: str
+    filled: bool
+
+
+def charts(results: Results) -> Iterator[Chart]:
+    with matplotlib.rc_context(_STYLE):
+        for name in results.problems:
+            suffix = f"-{slug(name)}" if len(results.problems) > 1 else ""
+            if figure := _against(results, name):
+                yield _chart("against", f"against{suffix}", f"{name}: agents and baselines", figure)
+            if figure := _curves(results, name):
+                yield _chart("curves", f"curves{suffix}", f"{name}: learning curves", figure)
+        if figure := _scores(results):
+            yield _chart("scores", "scores", "Interquartile means with their intervals", figure)
+
+
+def _chart(section: str, name: str, alt: str, figure: Figure) -> Chart:
+    svg, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None})
+    figure.set_layout_engine("none")
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Chart(section, name, alt, svg.getvalue(), pdf.getvalue())
+
+
+def _colour(results: Results, algorithm: str) -> str:
+    return _COLOURS[results.algorithms.index(algorithm) % len(_COLOURS)]
+
+
+def _panel(title: str, height: float) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(5.4, height), layout="constrained")
+    figure.suptitle(shorten(title, 60), x=0.01, ha="left", weight="bold", size=10)
+    return figure, figure.subplots()
+
+
+def _search_bars(results: Results, problem: str) -> Iterator[_Bar]:
+    for algorithm in results.algorithms:
+        runs = [run for run in results.runs(problem, algorithm) if run.status != "skipped"]
+        passing = [run.findings["queries"] for run in runs if run.passed]
+        if used := [run.findings["queries"] for run in runs if run.status == "done"]:
+            queries = min(passing) if passing else max(used)
+            note = f"{len(passing)}/{len(runs)} pass" if len(runs) > 1 else "" if passing else "does not pass"
+            yield _Bar(
+                algorithm,
+                queries,
+                f"{queries}, {note}".strip(", "),
+                _colour(results, algorithm),
+                bool(passing),
+            )
+    for row in baseline_rows(results, problem):
+        note = "" if row["passed"] else ", not private" if row["private"] is False else ", not shown to pass"
+        yield _Bar(row["strategy"], row["queries"], f"{row['queries']:.4g}{note}", _GREY, row["passed"])
+
+
+def _allocation_bars(results: Results, problem: str) -> Iterator[_Bar]:
+    for algorithm, each in results.by_problem[problem].items():
+        yield _Bar(algorithm, each.score.iqm, share(each.score.iqm), _colour(results, algorithm), True)
+    for row in baseline_rows(results, problem):
+        earned = row["share_of_oracle"]
+        yield _Bar(row["strategy"], earned, share(earned), _GREY, row["strategy"] != "oracle")
+
+
+def _against(results: Results, name: str) -> Figure | None:
+    """A filled bar is accurate and private. One that is too long for the chart is cut off."""
+    heading = results.problems[name]
+    if not (bars := list((_search_bars if heading.problem else _allocation_bars)(results, name))):
+        return None
+    figure, axes = _panel(name, 1.2 + 0.24 * len(bars))
+    widest = 1.0
+    if problem := heading.problem:
+        lines = {"best lower bound": (float(bounds.least_queries(problem)), "--")}
+        if problem.is_basic:
+            lines["L·log(1/ε), an asymptote"] = bounds.leading_term(problem), ":"
+        widest = max(heading.queries or 1, *(value for value, _ in lines.values()))
+        widest = max([widest, *(bar.length for bar in bars if bar.length <= 2 * widest)])
+        for label, (value, style) in lines.items():
+            axes.axvline(value, color="black", ls=style, lw=1, label=f"{label}: {value:.4g}")
+        axes.locator_params(axis="x", integer=True)
+        figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    for at, bar in enumerate(bars):
+        axes.barh(at, bar.length, 0.65, color=bar.colour, ec=bar.colour, fill=bar.filled)
+        axes.text(1.02, at, bar.note, va="center", size=8, transform=axes.get_yaxis_transform())
+    axes.set_yticks(range(len(bars)), [shorten(bar.name) for bar in bars])
+    axes.set(xlim=(0, 1.05 * widest), ylim=(len(bars) - 0.4, -0.6))
+    axes.set_xlabel("queries (filled: accurate and private)" if problem else "share of the oracle's value")
+    return figure
+
+
+def _curves(results: Results, name: str) -> Figure | None:
+    """A line for each seed, which ends in a star if it passed."""
+    figure, axes = _panel(name, 3.1)
+    lines, scores = {}, [0.0, 1.0]
+    for algorithm in results.algorithms:
+        for run in (run for run in results.runs(name, algorithm) if run.curve):
+            steps, values = zip(*((point["steps"], point["score"]) for point in run.curve), strict=True)
+            colour, scores = _colour(results, algorithm), [*scores, *values]
+            (lines[algorithm],) = axes.plot(steps, values, color=colour, lw=1.1, alpha=0.85)
+            last = max(range(len(steps)), key=lambda at: steps[at] == run.steps)
+            axes.plot(
+                steps[last], values[last], "*" if run.passed else ".", color=colour, ms=9 if run.passed else 5
+            )
+    if not lines:
+        return None
+    axes.set(
+        xlabel="steps", ylabel=results.curve_label, xlim=(0, None), ylim=(min(scores), 1.05 * max(scores))
+    )
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    labels = [shorten(each) for each in lines]
+    columns = 4 if max(map(len, labels)) < 14 else 2
+    figure.legend(lines.values(), labels, loc="outside lower center", ncols=columns, frameon=False)
+    return figure
+
+
+def _scores(results: Results) -> Figure | None:
+    groups = {name: row for name, row in results.by_group.items() if row}
+    if not groups:
+        return None
+    sizes = [len(row) + 0.4 for row in groups.values()]
+    figure = Figure(figsize=(7.2, 0.6 + 0.4 * len(sizes) + 0.26 * sum(sizes)), layout="constrained")
+    panels = figure.subplots(len(sizes), sharex=True, height_ratios=sizes, squeeze=False)[:, 0]
+    for axes, (name, row) in zip(panels, groups.items(), strict=True):
+        for at, (algorithm, each) in enumerate(row.items()):
+            (iqm, low, high), colour = each.score, _colour(results, algorithm)
+            if low is not None and high is not None:
+                axes.barh(at, high - low, 0.6, low, color=colour, alpha=0.45)
+            axes.plot([iqm, iqm], [at - 0.3, at + 0.3], color=colour, lw=2)
+            axes.text(1.02, at, str(each.score), va="center", size=8, transform=axes.get_yaxis_transform())
+        axes.set_yticks(range(len(row)), [shorten(each) for each in row])
+        axes.set(xlim=(-0.01, 1.01), ylim=(len(row) - 0.3, -0.7))
+        axes.set_title(name, loc="left")
+        axes.grid(axis="x", color="#e5e5e5")
+        axes.set_axisbelow(True)
+    panels[-1].set_xlabel("interquartile mean of the score, with its 95% interval")
+    return figure

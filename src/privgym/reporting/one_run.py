@@ -1,0 +1,98 @@
+"""One agent or strategy as results, so that it gets the report that a benchmark does."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from privgym.allocation import AllocatorComparison, compare_allocators, in_words
+from privgym.api import from_policy, is_run_folder
+from privgym.benchmarking import findings
+from privgym.benchmarking.records import Key, Result
+from privgym.benchmarking.scores import Heading, Results
+from privgym.comparison import Comparison, compare
+from privgym.core.problem import Problem
+
+if TYPE_CHECKING:
+    from privgym.agents.history import Progress
+    from privgym.agents.settings import Settings
+
+
+def compare_run(
+    folder: Path, settings: "Settings", problem: Problem | None = None
+) -> Comparison | AllocatorComparison:
+    """The best agent of a run beside the baselines. One that trained on mixed demand meets steady demand."""
+    if settings.kind != "budget":
+        return compare(folder, problem=problem or settings.problem, seed=settings.seed)
+    arguments = {
+        name: value for name, value in settings.arguments.items() if (name, value) != ("demand", "mixed")
+    }
+    return compare_allocators(folder, seed=settings.seed, **arguments)
+
+
+def measure(source: Any, problem: Problem | None, history: Sequence["Progress"]) -> Results:
+    """Audit or play a run folder, a model, or anything that can stand for a strategy."""
+    if is_run_folder(source):
+        from privgym.agents.runs import RunFolder
+        from privgym.agents.training import read_history
+
+        run = RunFolder(Path(os.fspath(source)))
+        return results_of(compare_run(run.path, run.settings, problem), read_history(run), run.settings)
+    if hasattr(source, "get_env"):
+        from privgym.agents.wrappers import Wrappers
+        from privgym.envs.budget import BudgetAllocation
+
+        base = Wrappers(source.get_env()).base
+        if isinstance(base, BudgetAllocation):
+            assert base.spec
+            arguments = {name: value for name, value in base.spec.kwargs.items() if name != "render_mode"}
+            return results_of(compare_allocators(source, **arguments), history)
+        source = from_policy(source)
+    return results_of(compare(source, problem=problem), history)
+
+
+def results_of(
+    comparison: Comparison | AllocatorComparison,
+    history: Sequence["Progress"],
+    settings: "Settings | None" = None,
+) -> Results:
+    """The comparison's first row is the agent."""
+    if isinstance(comparison, Comparison):
+        agent, problem = comparison.rows[0], comparison.problem
+        assert agent.audit
+        name, title, found = (
+            agent.strategy.name,
+            str(problem),
+            findings.of_strategy(agent.strategy, agent.audit),
+        )
+        heading = Heading(
+            settings.kind if settings else "", problem, agent.audit.queries, agent.strategy.description
+        )
+        scripts = findings.of_baselines(replace(comparison, rows=comparison.rows[1:]))
+        label = "score on validation problems" if heading.env == "general" else "score"
+    else:
+        row, title = comparison.rows[0], in_words(comparison.arguments)
+        name, found = (
+            row.strategy,
+            findings.of_allocator(row.value, row.share_of_oracle, row.interval, comparison.example),
+        )
+        heading = Heading("budget", None, None, f"{comparison.episodes:,} paired episodes")
+        scripts = {"findings": replace(comparison, rows=comparison.rows[1:]).to_json()}
+        label = "value earned on validation episodes"
+    if settings:  # A run folder keeps its best policy, and its path means nothing to the report's readers.
+        name, scored = (
+            Path(name).resolve().name,
+            sorted(history, key=lambda entry: entry.rank, reverse=True)[:1],
+        )
+    else:
+        scored = list(history[-1:])
+    own = Result(
+        key=Key(problem=title, algorithm=name, seed=settings.seed if settings else None),
+        status="done",
+        steps=scored[0].steps if scored else None,
+        curve=[asdict(entry) for entry in history],
+        **found,
+    )
+    finished = {each.key: each for each in (Result(key=Key(problem=title), status="done", **scripts), own)}
+    return Results(f"Report: {name}", {title: heading}, list(finished), finished, label)

@@ -1,0 +1,48 @@
+"""The results as CSV."""
+
+import csv
+import io
+from typing import Any
+
+from privgym.baselines import bounds
+from privgym.benchmarking.scores import Results
+from privgym.reporting.verdicts import baseline_rows
+
+_BASELINE_COLUMNS = ("queries", "accuracy", "leak", "private", "exact", "passed", "share_of_oracle")
+
+
+def sheets(results: Results) -> dict[str, bytes]:
+    """Each file, by its name."""
+    found = results.to_json()
+    tables = {
+        "runs": found["runs"],
+        "summary": [{"kind": kind[:-1], **row} for kind in ("groups", "problems") for row in found[kind]],
+        "curves": [
+            key.model_dump() | {name: point.get(name) for name in ("steps", "score", "accuracy", "leak")}
+            for key, result in results.finished.items()
+            for point in result.curve
+        ],
+        "baselines": [
+            {"problem": name, "strategy": row["strategy"], **{key: row.get(key) for key in _BASELINE_COLUMNS}}
+            for name in results.problems
+            for row in baseline_rows(results, name)
+        ],
+        "bounds": [
+            {"problem": name, "bound": key, "kind": bound.kind, "queries": bound.value(heading.problem)}
+            for name, heading in results.problems.items()
+            if heading.problem
+            for key, bound in bounds.bounds_for(heading.problem).items()
+        ],
+    }
+    return {f"{name}.csv": _sheet(rows) for name, rows in tables.items()}
+
+
+def _sheet(rows: list[dict[str, Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows([*map(list, rows[:1]), *(map(_cell, row.values()) for row in rows)])
+    return text.getvalue().encode("utf-8-sig")
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet may take text that starts with no letter for a formula, a number or a date."""
+    return f"'{value}" if isinstance(value, str) and value and not value[0].isalpha() else value
