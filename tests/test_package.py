@@ -11,22 +11,32 @@ ROOT = Path(__file__).parent.parent
 FOLDERS = {"core": "src/privgym/core", "baselines": "baselines", "envs": "envs", "agents": "agents"}
 
 
+NEEDS_TORCH = {"torch", "stable_baselines3", "sb3_contrib"}
+
+
+def imports(files):
+    """The first two parts of every name that the files import, at any depth."""
+    names = set()
+    for node in (node for file in files for node in ast.walk(ast.parse(file.read_bytes()))):
+        if isinstance(node, ast.Import):
+            names |= {each.name for each in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level
+            names |= {f"{node.module}.{each.name}" for each in node.names}
+    return {tuple(name.split(".")[:2]) for name in names}
+
+
 @pytest.mark.parametrize("part", FOLDERS)
 def test_each_part_imports_only_those_before_it(part):
-    allowed = {f"privgym.{name}" for name in list(FOLDERS)[: list(FOLDERS).index(part) + 1]}
-    imported = set()
-    for file in (ROOT / FOLDERS[part]).rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                imported |= {getattr(node, "module", None) or each.name for each in node.names}
-    ours = {".".join(name.split(".")[:2]) for name in imported if name.startswith("privgym")}
+    allowed = {("privgym", name) for name in list(FOLDERS)[: list(FOLDERS).index(part) + 1]}
+    ours = {name for name in imports((ROOT / FOLDERS[part]).rglob("*.py")) if name[0] == "privgym"}
     assert ours and ours <= allowed
-    assert ("torch" in imported) == (part == "agents")
 
 
-def test_the_top_level_leaves_torch_to_the_agents():
-    files = list((ROOT / "src/privgym").glob("*.py"))
-    assert files and not [file for file in files if b"import torch\n" in file.read_bytes()]
+def test_only_the_agents_use_torch():
+    files = {file.resolve() for top in ("src", *FOLDERS.values()) for file in (ROOT / top).rglob("*.py")}
+    users = {file.parent.name for file in files if NEEDS_TORCH & {name[0] for name in imports([file])}}
+    assert users == {"agents"}
 
 
 def test_the_wheel_has_every_source_file_under_one_name(tmp_path):

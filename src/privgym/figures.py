@@ -13,12 +13,10 @@ from privgym.baselines import bounds, strategies_for
 from privgym.baselines.adversaries import STRONGEST, load_adversary
 from privgym.comparison import Comparison
 from privgym.core.adversary import HIDDEN, Adversary, Guess
-from privgym.core.noise import WithNoise
+from privgym.core.beliefs import observe
 from privgym.core.numbers import floor_log2
 from privgym.core.problem import FINEST_EPSILON, MOST_CELLS, Problem
-from privgym.core.sampling import Sampler
 from privgym.core.strategy import Strategy
-from privgym.core.streams import stream
 from privgym.core.windows import best_guess
 from privgym.envs.plane import Plane
 from privgym.envs.rendering import Scene, add_legend
@@ -82,16 +80,13 @@ def queries_figure(comparison: Comparison) -> Figure:
 
 def episode_figure(strategy: Strategy, adversary: Adversary | None = None, seed: int = 0) -> Figure:
     """One run on a random target, with the exact adversary's guess unless another is given."""
-    problem, random, title = strategy.problem, stream("picture", seed), shorten(strategy.name)
-    target = random.random(problem.dimensions).tolist()
-    run = strategy.run(
-        lambda query, axis=0: (target[axis] >= query) != (random.random() < problem.noise), seed
-    )
+    problem, title = strategy.problem, shorten(strategy.name)
+    target, run, seen, posteriors = observe(strategy, seed, 0)
     if problem.dimensions > 1:
-        return Plane(problem, run, tuple(target), adversary or load_adversary(STRONGEST)).figure(title)
-    missed = random.random(len(run.queries)) >= float(problem.watched)
-    sampler = Sampler(WithNoise(strategy) if problem.noise else strategy, seed)
-    if adversary is None and problem.watched == 1 and (pieces := sampler.posterior(run.queries)):
+        return Plane(problem, run, target, adversary or load_adversary(STRONGEST)).figure(title)
+    missed = ~np.array(seen, bool)
+    if adversary is None and len(posteriors) > len(seen):
+        pieces = posteriors[-1]
         name, guess = "exact", Guess.from_start(best_guess(pieces, problem.window).window_start, problem)
     else:
         adversary = adversary or load_adversary(STRONGEST)
