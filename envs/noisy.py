@@ -29,7 +29,7 @@ class NoisySearch(SearchEnv, MaskedEnv[Episodes]):
 
     ## Observations
     Own view: the posterior mass of each cell, how often each point was asked, and the share of the queries
-    spent. Public view: 10 numbers, which docs/models.md lists.
+    spent. Public view: 10 numbers, which docs/noisy.md lists.
 
     ## Rewards
     The return is the chance that the estimate is right, minus `penalty` times the adversary's success, or in

@@ -1,4 +1,4 @@
-"""The privacy ledger: one SQLite file whose accounts last between calls. docs/bpminer.md has the format."""
+"""The privacy ledger: one SQLite file whose accounts last between calls. docs/formats.md has the format."""
 
 import hashlib
 import os
