@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from privgym.core.batch import Masks, Observations
 from privgym.core.streams import stream
@@ -20,6 +21,7 @@ def greedy_mode(policy: Any, normalizer: Any = None) -> Callable[[Observations, 
     act = partial(policy.predict, deterministic=True) if hasattr(policy, "predict") else policy
     masked = takes_masks(act)
 
+    @torch.no_grad()
     def choose(observations: Observations, masks: Masks) -> Any:
         seen = observations if normalizer is None else normalizer.normalize_obs(observations)
         chosen = act(seen, action_masks=masks) if masked else act(seen)

@@ -118,24 +118,41 @@ class WrappedAgent(Strategy):
         return as_point([value for key, value in info.items() if key.startswith("estimate")])
 
 
+def _owner(model: Any) -> Any:
+    """A model's `predict` stands for the model."""
+    return getattr(model, "__self__", model) if getattr(model, "__name__", None) == "predict" else model
+
+
+def env_of(model: Any, env: Any) -> Any:
+    """The given environment, or else the model's own. It is never guessed, since its wrappers matter."""
+    if env is None and isinstance(model := _owner(model), BaseAlgorithm):
+        env = model.get_env()
+    if env is None:
+        raise PrivgymError(
+            f"{name_of(model)} has no environment of its own: pass the one that it was trained on, as it was "
+            "wrapped, to from_policy(policy, env) or task.watch(policy, env)"
+        )
+    return env
+
+
 def unpack(model: Any, env: Any) -> tuple[Any, Wrappers]:
     """The policy of a model, copied if it is Stable-Baselines3's, and the wrappers of its environment."""
-    if getattr(model, "__name__", None) == "predict":
-        model = getattr(model, "__self__", model)
+    model = _owner(model)
     # A model whose class has a `predict` of its own is more than its policy.
     stock = isinstance(model, BaseAlgorithm) and model.predict.__module__.startswith(_LIBRARIES)
     policy = model.policy if stock else model
     if not (callable(policy) or hasattr(policy, "predict")):
         raise PrivgymError(f"expected a model with a predict method, or a function, not {model!r}")
-    wrappers = Wrappers(model.get_env() if env is None and isinstance(model, BaseAlgorithm) else env)
+    wrappers = Wrappers(env := env_of(model, env))
+    if not (isinstance(model, BaseAlgorithm) and env is model.get_env()):
+        wrappers.check_statistics()
     if isinstance(model, BaseAlgorithm):
         _check_fit(model, wrappers)
     return snapshot(policy) if isinstance(policy, BasePolicy) else policy, wrappers
 
 
 def name_of(model: Any) -> str:
-    model = getattr(model, "__self__", model) if getattr(model, "__name__", None) == "predict" else model
-    return str(getattr(model, "__name__", type(model).__name__))
+    return str(getattr(_owner(model), "__name__", type(_owner(model)).__name__))
 
 
 def as_strategy(model: Any, env: Any = None, sample: bool = False, name: str | None = None) -> Strategy:
@@ -157,7 +174,7 @@ def as_strategy(model: Any, env: Any = None, sample: bool = False, name: str | N
                 name, base.problem, base.rules.queries, greedy_mode(policy, snapshot(wrappers.normalizer))
             )
     elif is_readable(policy) and not wrappers.opaque:
-        exploration = getattr(getattr(model, "__self__", model), "exploration_rate", 0.0)
+        exploration = getattr(_owner(model), "exploration_rate", 0.0)
         return Agent(name, Actor(policy, base.rules, exploration, snapshot(wrappers.normalizer)), sample)
     if sample:
         raise PrivgymError(

@@ -5,17 +5,18 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 import gymnasium as gym
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecEnv
 
 from privgym.agents.metering import Meter, MeteredEnv, MeteredVecEnv, MeteredVectorEnv
+from privgym.agents.policies import env_of
 from privgym.agents.trainer import use_one_thread
 from privgym.agents.vec_env import NativeVecEnv
 from privgym.agents.wrappers import Wrappers
 from privgym.core.errors import PrivgymError
 from privgym.core.streams import stream
 from privgym.envs import IDS, make_bare
+from privgym.envs.vector import NativeVectorEnv
 
 _FREE = ("adversary", "penalty", "shaped")
 
@@ -49,9 +50,9 @@ class Task:
         self.settings, self.steps_taken = settings, 0
         self._id, self._arguments, self._budget = IDS[env], arguments, steps
         self._due = [steps * turn // checkpoints for turn in range(checkpoints - 1, 0, -1)]
-        self._bare = make_bare(env, **arguments)
-        self.observation_space, self.action_space = self._bare.observation_space, self._bare.action_space
-        self._meter, self._made = Meter(self._count), [self._bare]
+        bare = make_bare(env, **arguments)
+        self.observation_space, self.action_space = bare.observation_space, bare.action_space
+        self._meter, self._made = Meter(self._count), [bare]
         self._watched: tuple[Any, Any] | None = None
 
     def make_env(self, **reward: Any) -> gym.Env[Any, Any]:
@@ -63,8 +64,8 @@ class Task:
     def make_vec(self, copies: int, **reward: Any) -> gym.vector.VectorEnv[Any, Any, Any]:
         """A Gymnasium vector environment. It also takes `autoreset_mode`."""
         mode = reward.pop("autoreset_mode", "NextStep")
-        env = gym.make_vec(self._id, copies, autoreset_mode=mode, **self._with(reward))
-        env.reset(seed=self._next_seed(env))
+        env = NativeVectorEnv(self._id, copies, mode, **self._with(reward))
+        env.reset(seed=self._next_seed(env.env))
         return MeteredVectorEnv(env, self._meter)
 
     def make_vec_env(self, copies: int = 256, **reward: Any) -> VecEnv:
@@ -77,13 +78,12 @@ class Task:
     def watch(self, policy: Any, env: Any = None) -> None:
         """Name the policy before it is trained, so that it is judged at each checkpoint and at the end.
 
-        It is anything that `privgym.from_policy` takes. `env` is the task's environment as it was wrapped for
-        the policy, and by default a Stable-Baselines3 model's own, or one without wrappers.
+        It is anything that `privgym.from_policy` takes. `env` is the task's environment as it is wrapped for
+        the policy. Only a Stable-Baselines3 model knows its own.
         """
-        if env is None or isinstance(env, MeteredVectorEnv):
-            env = policy.get_env() if isinstance(policy, BaseAlgorithm) else self._bare
+        env = env_of(policy, env)
         if not any(Wrappers(env).base is each for each in self._made):
-            raise PrivgymError("the policy's environment must come from the task's make_env or make_vec_env")
+            raise PrivgymError("the policy's environment must come from the task")
         self._watched = policy, env
 
     def skip(self) -> NoReturn:
@@ -118,9 +118,7 @@ def perform(task: Task, algorithm: Callable[[Task], Any], judge: Callable[[Any, 
     set_random_seed(task.seed)
     task._judge = judge
     with suppress(_Over):
-        returned = algorithm(task)
-        if returned is not None and not (task._watched and task._watched[0] is returned):
-            task.watch(returned)
+        algorithm(task)
     if task._watched is None:
-        raise PrivgymError("the algorithm named no policy: call task.watch(policy) before training it")
+        raise PrivgymError("the algorithm named no policy: call task.watch(policy, env) before training it")
     return task._watched

@@ -6,11 +6,13 @@ from typing import Any, TypeVar
 import cloudpickle
 import gymnasium as gym
 import numpy as np
+import torch
 from stable_baselines3.common import vec_env as sb3
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from privgym.agents.greedy import takes_masks
+from privgym.agents.gym_vector import one_copy
 from privgym.agents.metering import MeteredEnv, MeteredVecEnv
 from privgym.agents.vec_env import OneEnvVecEnv
 from privgym.core.adversary import Adversary, FunctionAdversary
@@ -59,6 +61,7 @@ class Wrappers:
     def __init__(self, env: object) -> None:
         self.outer: list[sb3.VecEnvWrapper] = []
         self.inner: list[gym.Wrapper[Any, Any, Any, Any]] = []
+        env = one_copy(env) if isinstance(env, gym.vector.VectorEnv) else env
         while isinstance(env, sb3.VecEnvWrapper):
             self.outer[:0] = [] if type(env) in _RECORDERS else [env]
             env = env.venv
@@ -69,9 +72,7 @@ class Wrappers:
             self.inner[:0] = [] if type(env) in _RECORDERS and _acts_as(env, type(env)) else [env]
             env = env.env
         if not isinstance(env, SearchEnv | PublicSearch | BudgetAllocation):
-            raise PrivgymError(
-                f"expected a privgym environment, alone or in a Stable-Baselines3 VecEnv, not {env}"
-            )
+            raise PrivgymError(f"expected a privgym environment, alone or in a vector environment, not {env}")
         self.base = env
 
     @property
@@ -97,6 +98,16 @@ class Wrappers:
             return False
         masks = outermost.get_wrapper_attr("action_masks")
         return getattr(masks, "__func__", None) is not DiscreteSearch.action_masks
+
+    def check_statistics(self) -> None:
+        """Fail on a normaliser that has met one observation at most: no policy was trained with it."""
+        for layer in (*self.inner, *self.outer):
+            found: Any = vars(layer).get("obs_rms")
+            if hasattr(found, "count") and found.count < 2 and (found.count > 0.5 or not np.any(found.mean)):
+                raise PrivgymError(
+                    f"{type(layer).__name__} has no statistics: pass the very environment that the policy "
+                    "was trained on, or give this one its obs_rms"
+                )
 
     def check_adversary(self, adversary: Adversary) -> SearchEnv:
         """Fail unless the environment plays against this very object, which a callback is about to update."""
@@ -182,6 +193,7 @@ class Rig:
     def __init__(self, socket: _Socket, env: gym.Env[Any, Any], vector: sb3.VecEnv) -> None:
         self._socket, self.env, self._vector = socket, env, vector
 
+    @torch.no_grad()
     def play(self, policy: Any, **options: Any) -> tuple[float, dict[str, Any]]:
         """The return and the last `info` of a greedy episode. A policy may have recurrent state."""
         self._socket.options, inside = options, self._vector.unwrapped

@@ -34,7 +34,7 @@ class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
             raise PrivgymError(
                 "a native vector environment does not render or truncate: pass vectorization_mode='sync'"
             )
-        env = make_bare(env_id, **arguments)
+        self.env = env = make_bare(env_id, **arguments)
         self.num_envs = read_whole("num_envs", num_envs, least=1)
         self.metadata = {"autoreset_mode": _MODES[autoreset_mode], "render_modes": []}
         self.single_observation_space, self.single_action_space = env.observation_space, env.action_space

@@ -19,13 +19,15 @@ def bisect(task):
     if task.env != "discrete":
         task.skip()
     print("this is no result")
-    return _bracket_middle
+    task.watch(_bracket_middle, task.make_env())
 
 
 def sweep(task):
     """Bisects for its first 100 steps, and then asks every point in turn."""
     env = task.make_env()
-    task.watch(lambda seen: _bracket_middle(seen) if task.steps_taken < 100 else int(seen[1:CELLS].sum()) + 1)
+    task.watch(
+        lambda seen: _bracket_middle(seen) if task.steps_taken < 100 else int(seen[1:CELLS].sum()) + 1, env
+    )
     while True:
         env.reset()
         while not env.step(1)[2]:
@@ -47,4 +49,4 @@ def stall(task):
         mark.with_suffix(".new").write_text(f"{os.getpid()} {os.getppid()}")
         mark.with_suffix(".new").rename(mark)
         time.sleep(600)
-    return _bracket_middle
+    task.watch(_bracket_middle, task.make_env())

@@ -8,6 +8,8 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
+from gymnasium.wrappers import vector
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
@@ -56,7 +58,7 @@ def contents(folder):
     return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
 
 
-FINGERPRINTS = {("quick", 1): "87f68171b195", ("standard", 1): "ae4d273589e7", ("full", 1): "48479d4b860c"}
+FINGERPRINTS = {("quick", 1): "87f68171b195", ("standard", 1): "c06b377583fa", ("full", 1): "48479d4b860c"}
 
 
 @pytest.mark.parametrize("name", SUITES)
@@ -246,7 +248,7 @@ def task(steps=100, env="discrete", arguments=SMALL):
 def test_every_step_is_counted_and_none_is_taken_past_the_budget(make, actions, expected):
     def algorithm(task):
         env = make(task)
-        task.watch(lambda seen: 1)
+        task.watch(lambda seen: 1, env)
         for _ in range(1000):
             try:
                 env.reset()
@@ -264,7 +266,12 @@ def test_every_step_is_counted_and_none_is_taken_past_the_budget(make, actions, 
     [
         (lambda task: task.make_env(queries=15), "the suite fixes queries"),
         (lambda task: task.watch(len, gym.make(IDS["discrete"])), "must come from the task"),
-        (lambda task: PPO("MlpPolicy", IDS["discrete"]), "must come from the task"),
+        (lambda task: task.watch(PPO("MlpPolicy", IDS["discrete"])), "must come from the task"),
+        (lambda task: task.watch(PPO("MlpPolicy", task.make_env()).policy), "no environment of its own"),
+        (
+            lambda task: task.watch(len, vector.FlattenObservation(task.make_vec(2))),
+            "through FlattenObservation",
+        ),
         (lambda task: None, "named no policy"),
         (lambda task: PPO("MlpPolicy", task.make_env()).learn(task.steps), "named no policy"),
         (lambda task: SubprocVecEnv([task.make_env], "spawn"), "another process"),
@@ -273,6 +280,40 @@ def test_every_step_is_counted_and_none_is_taken_past_the_budget(make, actions, 
 def test_an_algorithm_cannot_change_the_problem_or_step_uncounted(algorithm, message):
     with pytest.raises(privgym.PrivgymError, match=message):
         perform(task(), algorithm, lambda *_: False)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda task: vector.NormalizeObservation(vector.RecordEpisodeStatistics(task.make_vec(4))),
+        lambda task: vector.NormalizeReward(
+            vector.NormalizeObservation(gym.vector.SyncVectorEnv([task.make_env]))
+        ),
+        lambda task: gym.vector.SyncVectorEnv([lambda: gym.wrappers.NormalizeObservation(task.make_env())]),
+    ],
+)
+def test_a_policy_is_shown_what_a_gymnasium_vector_environment_would_show_it(make):
+    given, shown, weight = task(env="continuous"), [], torch.zeros(1, requires_grad=True)
+    envs = make(given)
+    given.watch(policy := lambda seen: shown.append(seen) or weight * 2, envs)
+    with pytest.raises(privgym.PrivgymError, match="has no statistics"):
+        privgym.from_policy(policy, envs)
+    envs.reset(seed=0)
+    for action in (0.5, -0.3, 0.1):
+        envs.step(np.full((envs.num_envs, 1), action))
+    privgym.from_policy(policy, envs).run(lambda query: True)
+    layer = envs
+    while not hasattr(layer, "obs_rms"):
+        layer = layer.envs[0] if hasattr(layer, "envs") else layer.env
+    layer.update_running_mean = False
+    assert shown[0] == pytest.approx(envs.reset()[0][0], rel=1e-5) and shown[0].min() < 0
+
+
+def test_a_path_may_hold_an_equals_sign(tmp_path):
+    (tmp_path / "lr=0.1").mkdir()
+    shutil.copy(HERE / "algorithms.py", tmp_path / "lr=0.1/mine.py")
+    references = "lr=0.1/mine.py:bisect", "low=lr=0.1/mine.py:bisect"
+    assert list(load_algorithms((each, tmp_path) for each in references)) == ["bisect", "low"]
 
 
 def test_an_allocator_is_played_through_its_wrappers():

@@ -150,6 +150,14 @@ def test_a_strategy_of_another_model_gets_a_report(name, problem, panels, tmp_pa
     assert page.locator("#stage svg").count() == panels and page.locator(".mass").count()
 
 
+def test_a_new_report_leaves_nothing_of_the_last_and_all_else(hostile, tmp_path):
+    out = privgym.report(hostile.parent, tmp_path / "out").parent
+    (out / "figures/mine.pdf").write_text("mine")
+    privgym.report("bisection", out, problem=SMALL)
+    assert sorted(file.name for file in out.glob("figures/*")) == ["against.pdf", "mine.pdf", "scores.pdf"]
+    assert not (out / "curves.csv").exists()
+
+
 def test_a_budget_model_gets_a_report(tmp_path, visit, monkeypatch):
     from sb3_contrib import MaskablePPO
 

@@ -3,13 +3,14 @@
 So no job sees another's generators or threads, and a crash takes one job only.
 """
 
+import logging
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from privgym.benchmarking.records import Job, Result
@@ -78,16 +79,21 @@ def on_this_machine(jobs: Sequence[Job], workers: int) -> Generator[Result]:
         processes.stop()
 
 
-def connect(address: str) -> Any:
-    """A client of a Dask scheduler."""
+@contextmanager
+def connect(address: str) -> Iterator[Any]:
+    """A client of a Dask scheduler. Its errors are raised, and so need not be logged too."""
     try:
-        from distributed import Client
+        import distributed
     except ImportError:
         raise PrivgymError("a cluster needs Dask: install privgym with its extra `cluster`") from None
-    try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
-    except (OSError, ValueError) as error:
-        raise PrivgymError(f"cannot reach a Dask scheduler at {address}: {error}") from error
+    dask: Any = distributed
+    with dask.utils.silence_logging_cmgr(logging.CRITICAL + 1):
+        try:
+            client = dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise PrivgymError(f"cannot reach a Dask scheduler at {address}: {error}") from error
+        with client:
+            yield client
 
 
 def _on_worker(job: str) -> str:
@@ -109,8 +115,9 @@ def on_cluster(jobs: Sequence[Job], client: Any) -> Generator[Result]:
         except distributed.KilledWorker:
             result = Result(key=job.key, status="failed", error="every worker that tried it died")
         except Exception as error:
+            hint = " Its workers need privgym." * isinstance(error, ImportError)
             raise PrivgymError(
-                f"the cluster could not run {job.key}: {type(error).__name__}: {error}. Its workers need "
-                "privgym. Finished jobs are kept, and the same command does the rest"
+                f"the cluster could not run {job.key}. Finished jobs are kept, and the same command does the "
+                f"rest.{hint} {type(error).__name__}: {error}"
             ) from error
         yield result

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import os
 import threading
 import tomllib
 from collections.abc import Iterable
@@ -131,7 +132,8 @@ def load_algorithms(references: Iterable[tuple[str, Path]]) -> Algorithms:
         if reference in ours:
             name, found = reference, (_stock(reference, ours[reference]), None)
         elif ":" in reference:
-            name, _, place = reference.rpartition("=")
+            named = "=" in reference and not os.path.isfile(folder / reference.rpartition(":")[0])
+            name, place = reference.split("=", 1) if named else ("", reference)
             name, found = name or place.rpartition(":")[2], _users(place, folder)
             if name in ours:
                 raise PrivgymError(f"{name} is one of privgym's algorithms: name yours as NAME={place}")

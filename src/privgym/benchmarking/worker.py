@@ -42,6 +42,18 @@ def _work(job: Job, scratch: Path) -> Json:
     return judge.conclude(policy, env, task.steps_taken) | {"steps": task.steps_taken, "curve": judge.curve}
 
 
+def _where(job: Job, error: BaseException) -> str:
+    """The user's line that led to it. Checkpoints are judged inside a step, which is not at fault."""
+    where = ""
+    for frame in traceback.extract_tb(error.__traceback__):
+        file = Path(frame.filename)
+        if file == Path(__file__).with_name("judges.py"):
+            where = " (while it was judged)"
+        elif job.code and file.name == Path(job.code.path).name:
+            where = f" ({file.name}, line {frame.lineno})"
+    return where
+
+
 def run(job: Job) -> Result:
     """Whatever the algorithm raises makes a failed job."""
     started = time.monotonic()
@@ -49,12 +61,10 @@ def run(job: Job) -> Result:
         with tempfile.TemporaryDirectory() as scratch:
             found: Json = {"status": "done"} | _work(job, Path(scratch))
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [
-            frame for frame in frames if job.code and Path(frame.filename).name == Path(job.code.path).name
-        ]
-        where = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-        found = {"status": "failed", "error": f"{type(error).__name__}: {error}"[:_LONGEST_ERROR] + where}
+        found = {
+            "status": "failed",
+            "error": f"{type(error).__name__}: {error}"[:_LONGEST_ERROR] + _where(job, error),
+        }
     return Result(
         key=job.key,
         seconds=time.monotonic() - started,

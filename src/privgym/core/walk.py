@@ -197,5 +197,6 @@ def _global_generators() -> list[object]:
 def _unrepeatable(strategy: Strategy) -> StrategyError:
     return StrategyError(
         f"{strategy.name} does not repeat itself on replay: its runs depend on more than responses and "
-        "coins. Keep no state between runs, and take all randomness from the second parameter"
+        "coins. Keep no state between runs. A policy must act greedily, and a function of `ask` must take "
+        "all randomness from the second parameter"
     )

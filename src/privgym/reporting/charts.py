@@ -1,6 +1,7 @@
 """The report's figures."""
 
 import io
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ _GREY = "#8a8f98"
 _STYLE: Any = {
     "text.parse_math": False,  # Users' names stay text.
     "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
+    "svg.fonttype": "none",  # The browser has glyphs that Matplotlib lacks.
     "svg.hashsalt": "privgym",
     "font.size": 9,
     "axes.titlesize": 10,
@@ -59,9 +61,11 @@ def charts(results: Results) -> Iterator[Chart]:
 
 def _chart(section: str, name: str, alt: str, figure: Figure) -> Chart:
     svg, pdf = io.BytesIO(), io.BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None})
-    figure.set_layout_engine("none")
-    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+        figure.set_layout_engine("none")
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return Chart(section, name, alt, svg.getvalue(), pdf.getvalue())
 
 

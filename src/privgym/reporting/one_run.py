@@ -40,10 +40,11 @@ def measure(source: Any, problem: Problem | None, history: Sequence["Progress"])
         run = RunFolder(Path(os.fspath(source)))
         return results_of(compare_run(run.path, run.settings, problem), read_history(run), run.settings)
     if hasattr(source, "get_env"):
+        from privgym.agents.policies import env_of
         from privgym.agents.wrappers import Wrappers
         from privgym.envs.budget import BudgetAllocation
 
-        base = Wrappers(source.get_env()).base
+        base = Wrappers(env_of(source, None)).base
         if isinstance(base, BudgetAllocation):
             assert base.spec
             arguments = {name: value for name, value in base.spec.kwargs.items() if name != "render_mode"}

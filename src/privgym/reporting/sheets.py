@@ -12,7 +12,7 @@ _BASELINE_COLUMNS = ("queries", "accuracy", "leak", "private", "exact", "passed"
 
 
 def sheets(results: Results) -> dict[str, bytes]:
-    """Each file, by its name."""
+    """Each file by its name. One with no rows is empty."""
     found = results.to_json()
     tables = {
         "runs": found["runs"],
@@ -40,7 +40,7 @@ def sheets(results: Results) -> dict[str, bytes]:
 def _sheet(rows: list[dict[str, Any]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows([*map(list, rows[:1]), *(map(_cell, row.values()) for row in rows)])
-    return text.getvalue().encode("utf-8-sig")
+    return text.getvalue().encode("utf-8-sig") if rows else b""
 
 
 def _cell(value: Any) -> Any:

@@ -55,17 +55,11 @@ def _group(results: Results, group: str, row: dict[str, Summary]) -> str:
     ]
     return (
         f"{group.capitalize()}: {best.algorithm} scores {best.score} on {count} problem{'s' * (count > 1)}"
-        + (
-            f", level with {' and '.join(close)} within error."
-            if close
-            else ", the highest."
-            if others
-            else "."
-        )
+        + (f", level with {', '.join(close)} within error." if close else ", the highest." if others else ".")
         + (
             ""
             if best.passed is None
-            else f" {best.passed or 'None'} of its {best.runs} runs end accurate and private."
+            else f" Runs that end accurate and private: {best.passed} of {best.runs}."
         )
     )
 

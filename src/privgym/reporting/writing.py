@@ -1,6 +1,7 @@
 """Writing a report's files."""
 
 import base64
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +17,28 @@ from privgym.reporting.charts import Chart, charts
 from privgym.reporting.sheets import sheets
 
 PAGE = "report.html"
-_MARK = b'<meta name="generator" content="privgym">'
+_FIGURES = re.compile(r'title="(figures/[a-z0-9-]+\.pdf)"')
+_MARK = '<meta name="generator" content="privgym">'
 _SEEDS_SHOWN = 3
 
 
 def write_report(results: Results, folder: Path, own: bool = True) -> Path:
     """Write the page, CSV files and figures. Outside the results' `own` folder, replace only a report."""
-    drawn = list(charts(results))
-    files = {PAGE: _page(results, drawn).encode(), **sheets(results)}
+    if folder.exists() and not folder.is_dir():
+        raise StorageError(f"{folder} is a file, and a report needs a folder")
+    drawn, tables = list(charts(results)), sheets(results)
+    files = {PAGE: _page(results, drawn, [name for name in tables if tables[name]]).encode(), **tables}
     files |= {f"figures/{chart.name}.pdf": chart.pdf for chart in drawn}
-    own = own or ((folder / PAGE).is_file() and _MARK in (folder / PAGE).read_bytes()[:1000])
+    earlier = (folder / PAGE).read_text("utf-8", "replace") if (folder / PAGE).is_file() else ""
     for path in (folder / name for name in files):
-        if not own and path.exists():
+        if not (own or _MARK in earlier) and path.exists():
             raise StorageError(f"{path} is in the way of the report: move it, or choose another folder")
     (folder / "figures").mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        write_atomically(folder / name, content)
+    for name, content in (dict.fromkeys(_FIGURES.findall(earlier), b"") | files).items():
+        if content:
+            write_atomically(folder / name, content)
+        else:  # What the earlier report had must not pass for part of this one.
+            (folder / name).unlink(missing_ok=True)
     return folder / PAGE
 
 
@@ -53,7 +60,7 @@ def _episodes(results: Results) -> list[dict[str, Any]]:
     return problems
 
 
-def _page(results: Results, drawn: list[Chart]) -> str:
+def _page(results: Results, drawn: list[Chart], tables: list[str]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("privgym.reporting", "page"),
         autoescape=True,
@@ -73,6 +80,7 @@ def _page(results: Results, drawn: list[Chart]) -> str:
         verdicts=verdicts,
         bounds=bounds,
         charts=drawn,
+        tables=tables,
         runs=results.run_rows(),
         episodes=_episodes(results),
         resamples=RESAMPLES,
