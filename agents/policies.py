@@ -130,7 +130,7 @@ def env_of(model: Any, env: Any) -> Any:
     if env is None:
         raise PrivgymError(
             f"{name_of(model)} has no environment of its own: pass the one that it was trained on, as it was "
-            "wrapped, to from_policy(policy, env) or task.watch(policy, env)"
+            "wrapped, as in from_policy(policy, env), task.watch(policy, env) or PPO.load(file, env)"
         )
     return env
 

@@ -112,8 +112,8 @@ def _agent(source: Any, market: "Market") -> tuple[str, "_Batched | Played"]:
 
     if isinstance(source, str | os.PathLike):
         return str(source), _Batched(as_allocator(load_budget_policy(os.fspath(source))), market)
-    if env := hasattr(source, "get_env") and source.get_env():  # Its wrappers are part of the policy.
-        return name_of(source), Played(source, env, market)
+    if hasattr(source, "get_env"):  # Its wrappers are part of the policy.
+        return name_of(source), Played(source, None, market)
     return name_of(source), _Batched(as_allocator(source), market)
 
 
