@@ -4,7 +4,8 @@ const byId = (id) => document.getElementById(id);
 const problems = JSON.parse(byId("data").textContent);
 const [INK, BLUE, PALE, ORANGE, RED, GREEN, GREY] = ["#1b2a41", "#0072b2", "#cfe3f3", "#e69f00", "#c0392b", "#009e73", "#9aa1ab"];
 const [LEFT, TOP, BOTTOM] = [48, 30, 40];
-const number = (value) => String(Number(value.toPrecision(6)));
+const number = (value) => String(Number(value.toPrecision(11)));
+const point = (values) => (values.length > 1 ? `(${values.map(number).join(", ")})` : number(values[0]));
 const percent = (value) => `${(100 * value).toFixed(1)}%`;
 let timer = null;
 
@@ -48,10 +49,10 @@ function drawAxis(problem, episode, step, axis) {
     });
   }
   const belief = episode.beliefs[step], bins = belief ? belief.bins[axis] : [], most = Math.max(...bins, 1);
-  if (belief && belief.window !== null) band(right, reach, belief.window, belief.window + episode.delta, { class: "window", fill: ORANGE, opacity: 0.3 });
   bins.forEach((mass, at) => {
     if (mass) band(right, (0.94 * reach * mass) / most, at / bins.length, (at + 1) / bins.length, { class: "mass", fill: BLUE, "shape-rendering": "crispEdges" });
   });
+  if (belief && belief.window !== null) band(right, reach, belief.window, belief.window + episode.delta, { class: "window", fill: ORANGE, opacity: 0.5 });
   panel(LEFT, width, several ? `Queries on axis ${axis}` : "The learner's queries", 1, "step", count);
   panel(right, reach, several ? "The adversary's posterior along it" : "The adversary's posterior", 0, `mass in each 1/${bins.length || "?"} of the line`, belief ? percent(most / 9400) : "");
   const target = y(episode.target[axis]);
@@ -68,7 +69,7 @@ function showSearch(problem, episode, step) {
   const guess = belief
     ? `The adversary's best guess is right with chance ${percent(belief.chance)}. Private means at most ${percent(1 / problem.level)} at the end, on average.`
     : "The adversary's posterior is too costly to work out here.";
-  const end = step === count ? ` The estimate is ${episode.estimate.map(number).join(", ")}, for the target ${episode.target.map(number).join(", ")}.` : "";
+  const end = step === count ? ` The estimate is ${point(episode.estimate)}, for the target ${point(episode.target)}.` : "";
   return [
     `${asked} ${guess}${end}`,
     `▲ answered yes, ▼ answered no, hollow if the adversary missed it. ${problem.noisy ? "Answers may be wrong." : "The pale band is the learner's bracket."} ` +
@@ -95,7 +96,7 @@ function showAllocation(_, episode, step) {
   return [
     last
       ? `Question ${step} of ${episode.decisions.length}, worth ${last.value}: ${last.outcome}${bought && `, with ${bought}`}. Earned so far: ${earned}.`
-      : `The budgets are ${number(episode.budgets[0])} of privacy and ${Math.round(episode.budgets[1])} blocks.`,
+      : `The budgets are ${episode.budgets[0].toPrecision(3)} of privacy and ${Math.round(episode.budgets[1])} blocks.`,
     "The blue line is privacy, and the orange line compute. Bars are the questions' values: green if answered, red if paid for in vain, grey if dropped.",
   ];
 }
