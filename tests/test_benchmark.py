@@ -58,7 +58,7 @@ def contents(folder):
     return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
 
 
-FINGERPRINTS = {("quick", 1): "87f68171b195", ("standard", 1): "c06b377583fa", ("full", 1): "48479d4b860c"}
+FINGERPRINTS = {("quick", 1): "1d02eb3ec916", ("standard", 1): "c06b377583fa", ("full", 1): "48479d4b860c"}
 
 
 @pytest.mark.parametrize("name", SUITES)
