@@ -1,0 +1,80 @@
+"""Write the tables and pictures of docs/benchmark-results.md, and the README's table, from a folder.
+
+privgym benchmark --suite standard --out standard
+python benchmarks/standard_page.py standard
+"""
+
+import io
+import re
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from timing import row, table
+
+from privgym.benchmarking.folder import BenchmarkFolder
+from privgym.benchmarking.scores import Results
+from privgym.core.numbers import share
+from privgym.reporting.charts import charts
+from privgym.reporting.verdicts import script_in_words
+
+ROOT = Path(__file__).parent.parent
+
+
+def groups(results):
+    table("", "problems", *results.algorithms)
+    for group, summaries in results.by_group.items():
+        cells = {name: f"{each.score}, {each.remark}".strip(", ") for name, each in summaries.items()}
+        row(group, len(results.groups[group]), *(cells.get(name, "") for name in results.algorithms))
+
+
+def problems(results):
+    table("problem", "environment", "what", "best script")
+    for name, heading in results.problems.items():
+        row(name, heading.env, heading.description, script_in_words(results, name))
+
+
+def outcome(run):
+    if run.status != "done":
+        return run.status
+    if run.passed:
+        return f"**{share(run.score)}** at {run.steps_to_pass / 1000:,.0f}k"
+    if run.passed is None:
+        return share(run.score)
+    return f"{share(run.score)} ({share(run.findings['accuracy'])}, {share(run.findings['leak'])})"
+
+
+def runs(results):
+    seeds = dict.fromkeys(key.seed for key in results.jobs if key.seed is not None)
+    table("problem", "algorithm", "mean", *(f"seed {seed}" for seed in seeds))
+    for problem, summaries in results.by_problem.items():
+        for at, (name, each) in enumerate(summaries.items()):
+            row(
+                "" if at else problem, name, share(each.score.iqm), *map(outcome, results.runs(problem, name))
+            )
+
+
+def fill(page, results):
+    """Replace the table under each comment that names one of the functions above."""
+
+    def fresh(match):
+        with redirect_stdout(io.StringIO()) as text:
+            {each.__name__: each for each in (groups, problems, runs)}[match[1]](results)
+        return f"<!-- {match[1]} -->\n{text.getvalue()}"
+
+    page.write_text(re.sub(r"<!-- (\w+) -->\n\n(?:\|.*\n)*", fresh, page.read_text("utf-8")), "utf-8")
+
+
+if __name__ == "__main__":
+    found = Results.of(BenchmarkFolder(Path(sys.argv[1])))
+    if len(found.finished) < len(found.jobs):
+        sys.exit("the benchmark is not finished")
+    fill(ROOT / "README.md", found)
+    fill(ROOT / "docs/benchmark-results.md", found)
+    for chart in charts(found):
+        if chart.name in ("curves-grid-64", "curves-budget-shifting"):
+            (ROOT / f"docs/{chart.name}.svg").write_bytes(chart.svg)
+    print(
+        f"{sum(each.processor_seconds for each in found.finished.values()) / 60:.0f} minutes of processor "
+        "time"
+    )
