@@ -66,9 +66,12 @@ def train(
         kept = trainer.entry(**run.load(runs.POLICY)[1]["progress"]) if stored else None
         if history:
             report(history)
+        done = bool(history) and (trainer.finished(history) or history[-1].steps >= steps)
+        if done:
+            return history
         log = stack.enter_context(logs.tensorboard(run.path / runs.LOGS, history[-1].steps if history else 0))
         saved = time.monotonic()
-        while not (history and (trainer.finished(history) or history[-1].steps >= steps)):
+        while not done:
             history.append(trainer.rollout(history))
             log(history[-1], trainer.model.logger.name_to_value)
             if improved := kept is None or best_of([kept, history[-1]]) is not kept:

@@ -130,7 +130,8 @@ def test_loading_runs_none_of_the_folders_code(tmp_path):
     train(quick(adversary=f"{code}:guess"), tmp_path / "run", steps=1)
     mark.unlink()
     assert privgym.audit(tmp_path / "run").exact and not mark.exists()
-    assert {file.suffix for file in (tmp_path / "run").glob("[!.]*")} == {".json", ".safetensors"}
+    files = set((tmp_path / "run").glob("[!.]*")) - {tmp_path / "run" / runs.LOGS}
+    assert {file.suffix for file in files} == {".json", ".safetensors"}
 
 
 def flip_a_bit(content):
