@@ -26,7 +26,9 @@ def one_copy(env: gym.vector.VectorEnv[Any, Any, Any]) -> gym.Env[Any, Any] | Ve
     """Something that shows a policy the same observations, and that Wrappers can read."""
     normalizer = None
     while isinstance(env, _IDLE) or (type(env) is vector.NormalizeObservation and normalizer is None):
-        normalizer, env = env if isinstance(env, vector.NormalizeObservation) else normalizer, env.env
+        if isinstance(env, vector.NormalizeObservation):
+            normalizer = env
+        env = env.env
     if not isinstance(env, NativeVectorEnv | gym.vector.SyncVectorEnv):
         raise PrivgymError(
             f"cannot play a policy through {type(env).__name__}: wrap each copy and use a SyncVectorEnv, or "

@@ -24,7 +24,7 @@ from privgym.benchmarking.records import Job, Key, Result
 from privgym.benchmarking.scores import Estimate, Heading, Results
 from privgym.benchmarking.suite import SUITES, Entry, load_algorithms, load_suite
 from privgym.core.files import digest
-from privgym.envs import IDS
+from privgym.envs import IDS, make_bare
 
 HERE = Path(__file__).parent
 SMALL = {"epsilon": "1/16", "delta": "1/8", "level": 2}
@@ -319,7 +319,7 @@ def test_a_path_may_hold_an_equals_sign(tmp_path):
 def test_an_allocator_is_played_through_its_wrappers():
     """The shipped policy behind a wrapper that shifts what it sees, against the same arithmetic by hand."""
     arguments = {"questions": 12}
-    yardstick, policy = Yardstick.of(6, 0, arguments), load_budget_policy()
+    yardstick, policy = Yardstick.of(make_bare("budget", **arguments).market, 6, 0), load_budget_policy()
     env = VecNormalize(DummyVecEnv([lambda: gym.make(IDS["budget"], **arguments)]), epsilon=0)
     env.obs_rms.mean += 0.3
 
@@ -335,7 +335,7 @@ def test_an_allocator_is_played_through_its_wrappers():
 def test_an_allocation_run_scores_its_share_of_the_oracle(monkeypatch):
     monkeypatch.setattr("privgym.benchmarking.judges.EPISODES", 20)
     result = worker.run(stock_job("MaskablePPO", "budget", questions=5))
-    oracle = Yardstick.of(20, 0, {"questions": 5}).oracle.mean()
+    oracle = Yardstick.of(make_bare("budget", questions=5).market, 20, 0).oracle.mean()
     assert result.score == pytest.approx(result.findings["value"] / oracle) and 0 < result.score <= 1
     assert result.passed is None and len(result.episodes[0]["decisions"]) == 5
 

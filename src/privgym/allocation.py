@@ -64,21 +64,19 @@ def in_words(arguments: dict[str, Any]) -> str:
 class Yardstick:
     """Fresh episodes, and what the oracle earns in each."""
 
-    market: "Market"
     scenarios: Floats
     oracle: Floats
 
     @classmethod
-    def of(cls, episodes: int, seed: int, arguments: dict[str, Any]) -> "Yardstick":
+    def of(cls, market: "Market", episodes: int, seed: int) -> "Yardstick":
         from privgym.baselines.allocators import scenarios
         from privgym.baselines.oracle import oracle_value
 
-        market = make_bare("budget", **arguments).episode.market
         chosen = scenarios("comparison", seed, read_whole("episodes", episodes, least=2))
         oracle = np.array([oracle_value(market, scenario) for scenario in chosen])
         if not oracle.any():
             raise PrivgymError("these budgets answer no question, so there is nothing to compare")
-        return cls(market, chosen, oracle)
+        return cls(chosen, oracle)
 
     def share(self, earned: Floats) -> tuple[float, tuple[float, float]]:
         """A ratio of totals, and its interval by the delta method."""
@@ -136,7 +134,7 @@ def compare_allocators(
             )
     market = make_bare("budget", **arguments).episode.market
     agents = [_agent(source, market) for source in named]
-    yardstick = Yardstick.of(episodes, seed, arguments)
+    yardstick = Yardstick.of(market, episodes, seed)
     chosen, oracle = yardstick.scenarios, yardstick.oracle
     tuned = {name: script.tune(market, seed) for name, script in ALLOCATORS.items()}
     players = agents + [

@@ -12,6 +12,7 @@ from privgym.benchmarking.suite import Entry
 from privgym.comparison import compare
 from privgym.core.strategy import Strategy
 from privgym.core.verdict import Audit
+from privgym.envs import make_bare
 
 _GLANCE = 100  # The samples at a checkpoint, where the audit needs samples.
 
@@ -51,7 +52,7 @@ class AllocationJudge:
 
     def __init__(self, entry: Entry) -> None:
         self.curve: list[Json] = []
-        self._yardstick = Yardstick.of(EPISODES, 0, entry.arguments)
+        self._yardstick = Yardstick.of(make_bare(entry.env, **entry.arguments).episode.market, EPISODES, 0)
 
     def checkpoint(self, policy: Any, env: Any, steps: int) -> bool:
         self._measure(Played(policy, env), steps)

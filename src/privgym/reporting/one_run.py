@@ -1,6 +1,5 @@
 """One agent or strategy as results, so that it gets the report that a benchmark does."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -37,7 +36,7 @@ def measure(source: Any, problem: Problem | None, history: Sequence["Progress"])
         from privgym.agents.runs import RunFolder
         from privgym.agents.training import read_history
 
-        run = RunFolder(Path(os.fspath(source)))
+        run = RunFolder(Path(source))
         return results_of(compare_run(run.path, run.settings, problem), read_history(run), run.settings)
     if hasattr(source, "get_env"):
         from privgym.agents.policies import env_of
@@ -81,17 +80,15 @@ def results_of(
         heading = Heading("budget", None, None, f"{comparison.episodes:,} paired episodes")
         scripts = {"findings": replace(comparison, rows=comparison.rows[1:]).to_json()}
         label = "value earned on validation episodes"
+    steps = history[-1].steps if history else None
     if settings:  # A run folder keeps its best policy, and its path means nothing to the report's readers.
-        name, scored = (
-            Path(name).resolve().name,
-            sorted(history, key=lambda entry: entry.rank, reverse=True)[:1],
-        )
-    else:
-        scored = list(history[-1:])
+        from privgym.agents.history import best_of
+
+        name, steps = Path(name).resolve().name, best_of(history).steps if history else None
     own = Result(
         key=Key(problem=title, algorithm=name, seed=settings.seed if settings else None),
         status="done",
-        steps=scored[0].steps if scored else None,
+        steps=steps,
         curve=[asdict(entry) for entry in history],
         **found,
     )

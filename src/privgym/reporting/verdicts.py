@@ -12,10 +12,9 @@ def baseline_rows(results: Results, problem: str) -> list[Json]:
 
 def best_script(results: Results, problem: str) -> Json | None:
     """The baseline that passes with the fewest queries, or the scripted allocator that earns most."""
-    rows = baseline_rows(results, problem)
-    if results.problems[problem].problem:
-        return min((row for row in rows if row["passed"]), key=lambda row: row["queries"], default=None)
-    return max(rows[:-1], key=lambda row: row["share_of_oracle"], default=None)
+    found = next((result.findings for result in results.runs(problem, None)), {})
+    best = found.get("shown" if results.problems[problem].problem else "best_scripted")
+    return next((row for row in baseline_rows(results, problem) if row["strategy"] == best), None)
 
 
 def script_in_words(results: Results, problem: str) -> str:
