@@ -1,15 +1,16 @@
 """Private search with noisy responses, as a Gymnasium environment."""
 
+import math
+
 import gymnasium as gym
 
 from privgym.baselines.adversaries import STRONGEST
 from privgym.core.errors import PrivgymError
 from privgym.core.game import Episodes
-from privgym.core.noisy_game import NoisyEpisodes
+from privgym.core.noisy_game import NoisyEpisodes, NoisyRules
 from privgym.core.noisy_public import MOVES, PUBLIC_SIZE, PublicNoisyEpisodes
 from privgym.core.numbers import Number
 from privgym.core.problem import Problem
-from privgym.core.rules import GridRules
 from privgym.envs.search import SearchEnv, default_queries
 from privgym.envs.single import MaskedEnv
 
@@ -66,8 +67,9 @@ class NoisySearch(SearchEnv, MaskedEnv[Episodes]):
             raise PrivgymError(f"unknown view {view!r}: choose own or public")
         if problem.watched < 1 or (view == "public" and adversary != STRONGEST):
             raise PrivgymError("the noisy environment is fully watched, and its public view has no adversary")
-        rules, self.view = GridRules(problem, default_queries(problem, queries), "all"), view
-        rules.observation_size = 2 * rules.cells + 1 if view == "own" else PUBLIC_SIZE
+        self.view = view
+        observation_size = 2 * math.ceil(1 / problem.epsilon) + 1 if view == "own" else PUBLIC_SIZE
+        rules = NoisyRules(problem, default_queries(problem, queries), observation_size)
         self.action_space = gym.spaces.Discrete(rules.cells if view == "own" else len(MOVES))
         super().__init__(
             rules, adversary, _PENALTIES[view] if penalty is None else penalty, shaped, render_mode

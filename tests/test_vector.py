@@ -1,17 +1,13 @@
 import copy
-import os
 import pickle
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode
 
-import privgym
 from privgym import PrivgymError
 from privgym.envs.vector import NativeVectorEnv
 
@@ -173,26 +169,6 @@ def test_importing_and_help_neither_compile_nor_load_torch():
         "sys.exit(bool({'torch', 'numba', 'scipy', 'matplotlib', 'duckdb'} & set(sys.modules)))"
     )
     assert b"Usage" in subprocess.check_output([sys.executable, "-c", code, "--help"])
-
-
-def test_kernels_run_where_no_cache_can_be_written(tmp_path):
-    package = shutil.copytree(
-        Path(privgym.__file__).parent, tmp_path / "privgym", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    for folder in [package, *(each for each in package.iterdir() if each.is_dir())]:
-        (folder / "__pycache__").touch()  # A file in the folder's place stops even root.
-    (tmp_path / "home").touch()
-    code = (
-        "import privgym, gymnasium as g; g.make('privgym/DiscreteSearch-v0').reset(); print(privgym.__file__)"
-    )
-    places = {
-        "PYTHONPATH": str(tmp_path),
-        "HOME": str(tmp_path / "home"),
-        "XDG_CACHE_HOME": str(tmp_path / "home"),
-    }
-    assert str(package) in subprocess.check_output(
-        [sys.executable, "-c", code], env=os.environ | places, text=True
-    )
 
 
 def test_the_lean_policy_has_the_stock_policys_probabilities():

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from privgym.core import intervals
 from privgym.core.batch import Actions, Batch, Masks, Observations, read_choices
-from privgym.core.compiling import compiled
+from privgym.core.compiling import compiled, record_type
 from privgym.core.errors import PrivgymError
 from privgym.core.intervals import UNIT, Belief, gain, learn
 from privgym.core.numbers import Floats, is_finite, read_whole
@@ -35,7 +35,7 @@ OBSERVATION_SIZE = 19 + 2 * _OFFERS
 VALUE_SEEN, BEGUN_SEEN = 8, 14
 """Where an observation has the one-hot value, and whether a batch was bought for the question."""
 
-_EPISODE = np.dtype(
+_EPISODE = record_type(
     [
         *((name, np.int64) for name in ("privacy", "compute", "question", "batches", "answered")),
         *((name, np.int64) for name in ("kind", "worth", "tolerance", "centre", "shifting")),
@@ -44,8 +44,7 @@ _EPISODE = np.dtype(
         ("variances", np.float64, _KINDS),
         ("scenario", np.float64),  # This and the source are hidden from the agent.
         ("source", np.int64),
-    ],
-    align=True,
+    ]
 )
 
 

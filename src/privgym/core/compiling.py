@@ -1,11 +1,11 @@
-"""Compiling with Numba, cached on disk. Numba is slow to import, so that waits for a kernel's first call."""
+"""Compiling with Numba. Numba is slow to import, so that waits for a kernel's first call."""
 
-import zlib
 from collections.abc import Callable
-from functools import cache, cached_property, update_wrapper
+from functools import cached_property, update_wrapper
 from operator import attrgetter
-from pathlib import Path
 from typing import Any, TypeVar, cast
+
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,10 +23,9 @@ def compiled(function: F) -> F:
     return cast(F, _Kernel(function))
 
 
-@cache
-def _edition() -> int:
-    """Numba checks only a kernel's own file, and would keep a stale copy of what it calls in the others."""
-    return zlib.crc32(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
+def record_type(fields: list[tuple[Any, ...]]) -> np.dtype[Any]:
+    """The type of a kernel's state. Its fields are attributes in plain Python, as they are when compiled."""
+    return np.dtype((np.record, np.dtype(fields, align=True)))
 
 
 class _Kernel:
@@ -38,14 +37,14 @@ class _Kernel:
     def _dispatcher(self) -> Any:
         import numba.extending
 
+        from privgym.core.kernel_cache import cache_on_disk
+
+        if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+            return np.errstate(all="ignore")(self._function)  # Compiled integers wrap around in silence.
         options: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
         while _waiting:
             numba.extending.register_jitable(**options)(_waiting.pop())
-        self._function.__qualname__ += f"_{_edition():08x}"  # The cache's files are named after it.
-        try:
-            return numba.njit(cache=True, **options)(self._function)
-        except RuntimeError:  # Neither the install folder nor the user's cache folder can be written.
-            return numba.njit(**options)(self._function)
+        return cache_on_disk(numba.njit(**options)(self._function))
 
     @property
     def _numba_type_(self) -> Any:

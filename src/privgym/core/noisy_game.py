@@ -11,14 +11,28 @@ from numpy.typing import NDArray
 
 from privgym.core.batch import Masks, Observations
 from privgym.core.compiling import compiled
+from privgym.core.errors import PrivgymError
 from privgym.core.game import Episodes, Game
 from privgym.core.numbers import Floats
 from privgym.core.problem import Problem
-from privgym.core.rules import MOST_QUERIES
+from privgym.core.rules import MOST_QUERIES, GridRules
 from privgym.core.strategy import Ask
 from privgym.core.streams import keyed_uniform
 
 Counts = NDArray[np.int16]
+
+
+class NoisyRules(GridRules):
+    """The grid's actions. What the learner sees depends on every response, so only its episodes know it."""
+
+    def __init__(self, problem: Problem, queries: int, observation_size: int) -> None:
+        super().__init__(problem, queries, "all")
+        self.observation_size = observation_size
+
+    def fill(self, transcripts: Floats, low: Floats, high: Floats, out: Observations) -> None:
+        raise PrivgymError(
+            "under noise a transcript and a bracket do not decide the observation: take it from reset or step"
+        )
 
 
 def odds_table(problem: Problem) -> Floats:

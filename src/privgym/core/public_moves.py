@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from privgym.core.batch import Masks, Observations
-from privgym.core.compiling import compiled
+from privgym.core.compiling import compiled, record_type
 from privgym.core.numbers import Floats
 
 MOVES = (
@@ -31,14 +31,13 @@ OBSERVATION_SIZE = 22
 SETTING = ("units", "cell", "window", "level", "tooth_rounds", "budget")
 """A problem in units, the rounds that take δ down to ε, and the queries allowed."""
 
-STATE = np.dtype(
+STATE = record_type(
     [
         *((name, np.int64) for name in (*SETTING, "left", "asked", "count", "target", "sides")),
         *((name, np.int64) for name in ("mass", "heaviest", "widest", "needed", "found")),
         ("paid", np.float64),
         ("pieces", np.int64, (SLOTS, 3)),  # The left end, the width, and the halvings that it still needs.
-    ],
-    align=True,
+    ]
 )
 
 

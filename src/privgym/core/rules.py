@@ -52,6 +52,14 @@ class Rules(ABC):
     def observe(self, transcripts: Floats, low: Floats, high: Floats) -> Observations:
         """One observation, with entries in [0, 1], for each transcript and bracket."""
 
+    def _check_shapes(self, transcripts: Floats, low: Floats, high: Floats) -> None:
+        """The kernels that observe check no index."""
+        if not len(transcripts) == len(low) == len(high) or transcripts.shape[1] > self.queries:
+            raise PrivgymError(
+                f"expected a bracket for each transcript of at most {self.queries} queries, not {len(low)} "
+                f"for the shape {transcripts.shape}"
+            )
+
     def start(self, count: int) -> tuple[Floats, Floats]:
         """The brackets before any query."""
         return np.zeros(count), np.ones(count)
@@ -167,6 +175,7 @@ class GridRules(Rules):
         return observations
 
     def fill(self, transcripts: Floats, low: Floats, high: Floats, out: Observations) -> None:
+        self._check_shapes(transcripts, low, high)
         _observe_grid(transcripts, low, high, self.cells, self.period, out)
 
     def masks(self, transcripts: Floats) -> Masks:
@@ -222,6 +231,7 @@ class RealRules(Rules):
         self.description = f"resolution {self.resolution}" if self.resolution else "unrounded queries"
 
     def observe(self, transcripts: Floats, low: Floats, high: Floats) -> Observations:
+        self._check_shapes(transcripts, low, high)
         observations = np.zeros((len(transcripts), self.observation_size), np.float32)
         _observe_real(transcripts, low, high, self._delta, self._bits, observations)
         return observations
