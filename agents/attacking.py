@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,10 @@ class Attack:
     success: float
     interval: tuple[float, float]
     episodes: int
+
+    def to_json(self) -> dict[str, Any]:
+        figures = {"success": self.success, "interval": self.interval, "episodes": self.episodes}
+        return {"kind": self.adversary.name} | figures
 
 
 def _runs(strategy: Strategy, purpose: str, seed: int | None) -> Iterator[tuple[Run, float]]:

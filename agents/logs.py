@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from privgym.agents.history import Progress
+from privgym.core.files import naming
 
 
 @contextmanager
@@ -22,11 +23,17 @@ def tensorboard(folder: Path, steps: int) -> Iterator[Callable[[Progress, Mappin
     from torch.utils import tensorboard as library
 
     make: Any = library.SummaryWriter
-    with make(folder, purge_step=steps + 1, flush_secs=5) as writer:
+    with naming(folder):
+        writer = make(folder, purge_step=steps + 1, flush_secs=5)
 
-        def log(entry: Progress, update: Mapping[str, Any]) -> None:
-            judged = {f"greedy/{name}": value for name, value in asdict(entry).items() if name != "steps"}
+    def log(entry: Progress, update: Mapping[str, Any]) -> None:
+        judged = {f"greedy/{name}": value for name, value in asdict(entry).items() if name != "steps"}
+        with naming(folder):
             for name, value in (judged | dict(update)).items():
                 writer.add_scalar(name, value, entry.steps)
 
+    try:
         yield log
+    finally:
+        with naming(folder):
+            writer.close()

@@ -1,8 +1,12 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 import privgym
@@ -111,3 +115,52 @@ def test_bad_input_gets_one_message_and_writes_nothing(cli, arguments, cause):
     status, out, err = cli(*arguments, "--json")
     assert (status, out) == (2, "") and cause in err and "Traceback" not in err
     assert not list(Path().iterdir())
+
+
+def test_pictures_replace_only_earlier_pictures(cli):
+    problem = SMALL[:6]
+    Path("figures").mkdir()
+    unmarked = queries_figure(privgym.compare(problem=privgym.Problem("1/4", "1/2", 2)))
+    unmarked.savefig("figures/queries.png")  # As a stored run folder has it.
+    assert cli("compare", *problem)[0] == cli("compare", *problem, "--dimensions", 2)[0] == 0
+    for save in (Figure().savefig, lambda name: Path(name).write_text("mine")):
+        save("figures/episode.png")
+        mine = Path("figures/episode.png").read_bytes()
+        status, _, err = cli("compare", *problem)
+        assert status == 2 and "episode.png is in the way" in err
+        assert Path("figures/episode.png").read_bytes() == mine
+
+
+def test_each_adversary_gets_a_column(cli, monkeypatch):
+    for kind in ("SequenceAdversary", "PolicyAdversary"):
+        monkeypatch.setattr(f"privgym.agents.{kind}.updates", 1)
+    Path("guess.py").write_text("def middle(queries): return 0.5\ndef outside(queries): return 9")
+    both = ("--adversary", "guess.py:middle", "--adversary", "guess.py:outside")
+    rows = [" ".join(line.split()) for line in cli("compare", *SMALL[:6], *both)[1].splitlines()]
+    assert rows[1].endswith("prior given1 given2") and rows[3].endswith("0.250 0.250 0.000")
+    assert any("given1 = guess.py:middle, given2 = guess.py:outside" in row for row in rows)
+
+    learned = ("--adversary", "learned", "--adversary", "learned-policy")
+    _, out, err = cli("compare", *SMALL[:6], *learned, *both, "--json")
+    assert "learned1 99% interval learned2 99% interval given1 given2 fixed" in " ".join(err.split())
+    attacks = json.loads(out)["rows"][0]["attacks"]
+    assert [each["kind"] for each in attacks] == ["learned-sequence", "learned-policy"]
+    status, _, err = cli("train", *both)
+    assert status == 2 and "one --adversary" in err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "expected"),
+    [
+        (("compare", *SMALL[:6]), 0, "eps = 1/8, delta = 1/4"),
+        (("train", *SMALL[:6], "--steps", 1, "--out", "λ"), 0, r"Run \u03bb"),
+        (("train", "--help"), 0, "leak <= 1/L"),
+        (("compare", STORED, "--epsilon", "1/64"), 2, "is for eps = 1/16"),
+        (("mine",), 2, "Missing argument"),
+    ],
+)
+def test_output_in_a_windows_code_page_stops_nothing(arguments, status, expected, tmp_path):
+    command = [sys.executable, "-m", "privgym", *map(str, arguments)]
+    variables = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run(command, capture_output=True, cwd=tmp_path, env=variables, encoding="cp1252")
+    assert done.returncode == status and expected in done.stdout + done.stderr

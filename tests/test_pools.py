@@ -18,6 +18,7 @@ from test_benchmark import SUITE
 import privgym
 
 COMMAND = "-m", "privgym", "benchmark", "--suite", "tiny.toml", "--out", "out", "--json", "--only"
+LOCAL = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"
 
 
 @pytest.fixture
@@ -94,18 +95,15 @@ def test_a_killed_process_is_tried_again_and_one_that_always_dies_fails(start, t
 
 
 def test_a_cluster_needs_no_shared_disk_and_survives_a_killed_worker(start, tmp_path):
-    local, found = (
-        ("--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"),
-        tmp_path / "at",
-    )
-    start("-m", "dask", "scheduler", *local, "--port", "0", "--scheduler-file", found, folder="scheduler")
+    found = tmp_path / "at"
+    start("-m", "dask", "scheduler", *LOCAL, "--port", "0", "--scheduler-file", found, folder="scheduler")
     wait_until(lambda: found.exists() and found.read_text().endswith("}"))
     address = json.loads(found.read_text())["address"]
     process = start(*COMMAND, "--algorithm", "mine.py:stall", "--cluster", address)
     wait_until((tmp_path / "out/benchmark.json").exists)
     (tmp_path / "mine.py").unlink()  # The workers can get it only with the jobs.
     workers = [
-        start("-m", "dask", "worker", address, *local, "--nthreads", "1", "--no-nanny", folder=name).pid
+        start("-m", "dask", "worker", address, *LOCAL, "--nthreads", "1", "--no-nanny", folder=name).pid
         for name in ("first", "second")
     ]
     wait_until((tmp_path / "stalled").exists)
@@ -115,6 +113,17 @@ def test_a_cluster_needs_no_shared_disk_and_survives_a_killed_worker(start, tmp_
     assert scores(process) == [("done", 0.5)] * 2 and process.returncode == 0
     wait_until(lambda: has_ended(job))
     assert not [file for name in ("first", "second") for file in (tmp_path / name).rglob("*.json")]
+
+
+def test_a_scheduler_without_privgym_is_a_clear_error(start, tmp_path):
+    lacking = "import sys; sys.modules['privgym'] = None; from dask.cli import run_cli; run_cli()"
+    found = tmp_path / "at"
+    start("-c", lacking, "scheduler", *LOCAL, "--port", "0", "--scheduler-file", found)
+    wait_until(lambda: found.exists() and found.read_text().endswith("}"))
+    address = json.loads(found.read_text())["address"]
+    with pytest.raises(privgym.PrivgymError, match="scheduler at .* cannot import privgym"):
+        privgym.benchmark(tmp_path / "tiny.toml", tmp_path / "out", cluster=address)
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize("form", ["tcp://127.0.0.1:{}", "nonsense://127.0.0.1:{}"])

@@ -1,6 +1,7 @@
 """The report: its page in headless Chromium, its CSV files and figures, and the viewer's posteriors."""
 
 import csv
+import errno
 import shutil
 from pathlib import Path
 
@@ -156,6 +157,56 @@ def test_a_new_report_leaves_nothing_of_the_last_and_all_else(hostile, tmp_path)
     privgym.report("bisection", out, problem=SMALL)
     assert sorted(file.name for file in out.glob("figures/*")) == ["against.pdf", "mine.pdf", "scores.pdf"]
     assert not (out / "curves.csv").exists()
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize("listed", [True, False], ids=["with its list", "as version 1 left it"])
+def test_a_report_replaces_only_what_a_report_wrote(listed, tmp_path):
+    out = privgym.report("bisection", tmp_path / "out", problem=SMALL).parent
+    own = shutil.copytree(DATA / "benchmark-v1", tmp_path / "own")
+    mine = [out / "curves.csv", out / "figures/curves.pdf", out / "report.html.partial", own / "runs.csv"]
+    for file in mine:
+        file.write_text("mine")
+    if not listed:
+        (out / ".report.json").unlink()
+    before = contents(out)
+    privgym.report("two-phase", out, problem=SMALL)
+    assert contents(out)[out / "runs.csv"] != before[out / "runs.csv"]
+
+    before = contents(tmp_path)
+    for target, name in ((out, "curves.csv"), (None, "runs.csv")):
+        with pytest.raises(privgym.StorageError, match=f"{name} is in the way"):
+            privgym.report(own, target)
+    assert contents(tmp_path) == before and all(file.read_text() == "mine" for file in mine)
+
+
+def test_a_reports_file_that_was_edited_is_the_users(hostile, tmp_path):
+    out = privgym.report(hostile.parent, tmp_path / "out").parent
+    (out / "curves.csv").write_text("edited")
+    (out / "report.html").unlink()
+    privgym.report("bisection", out, problem=SMALL)
+    (out / "runs.csv").write_text("edited")
+    with pytest.raises(privgym.StorageError, match="runs.csv is in the way"):
+        privgym.report("bisection", out, problem=SMALL)
+    assert (out / "curves.csv").read_text() == (out / "runs.csv").read_text() == "edited"
+
+
+def test_a_full_disk_names_the_file_and_the_next_report_mends_the_rest(tmp_path, monkeypatch):
+    out = privgym.report("bisection", tmp_path / "out", problem=SMALL).parent
+    room = iter(range(3))
+
+    def fsync(descriptor):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space left.*out/summary.csv'"):
+        patch.setattr("os.fsync", fsync)
+        privgym.report("two-phase", out, problem=SMALL)
+    assert not list(out.rglob("*partial"))
+    assert "dense" in privgym.report("dense", out, problem=SMALL).read_text("utf-8")
 
 
 def test_a_budget_model_gets_a_report(tmp_path, visit, monkeypatch):

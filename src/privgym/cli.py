@@ -1,5 +1,7 @@
 """The `privgym` command."""
 
+import codecs
+import io
 import sys
 
 import typer
@@ -21,9 +23,33 @@ for _command in (train, compare, benchmark, report, mine, ledger):
     app.command()(_command)
 
 
+_SPELLED = {
+    "ε": "eps",
+    "δ": "delta",
+    "≤": "<=",
+    "≥": ">=",
+    "−": "-",
+    "·": "*",
+    "×": "x",
+    "±": "+/-",
+    "–": "-",
+}
+
+
+def _spell(error: UnicodeError) -> tuple[str, int]:
+    """What to print for characters that the output's encoding lacks, as cp1252 lacks Greek."""
+    assert isinstance(error, UnicodeEncodeError)
+    lacking = error.object[error.start : error.end]
+    return "".join(_SPELLED.get(each) or ascii(each)[1:-1] for each in lacking), error.end
+
+
 def main() -> None:
     """Run the command. Bad input ends it with one message and status 2."""
     sys.path.append("")  # So that "module:function" finds a module in the working directory.
+    codecs.register_error("privgym", _spell)
+    for output in (sys.stdout, sys.stderr):
+        if isinstance(output, io.TextIOWrapper):
+            output.reconfigure(errors="privgym")
     try:
         app()
     except (PrivgymError, OSError) as error:

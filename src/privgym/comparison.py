@@ -23,20 +23,17 @@ class Row:
 
     strategy: Strategy
     audit: Audit | None
-    attack: "Attack | None" = None
+    attacks: "tuple[Attack, ...]" = ()
+    """One for each kind of attacker that was trained on it."""
 
     def to_json(self) -> dict[str, Any]:
         names: dict[str, Any] = {"strategy": self.strategy.name, "description": self.strategy.description}
         if self.audit:
             row = names | {key: value for key, value in self.audit.to_json().items() if key != "problem"}
-            if attack := self.attack:
-                row["adversaries"]["learned"] = attack.success
-                row["attack"] = {
-                    "kind": attack.adversary.name,
-                    "success": attack.success,
-                    "interval": attack.interval,
-                    "episodes": attack.episodes,
-                }
+            if self.attacks:
+                attacks = [attack.to_json() for attack in self.attacks]
+                row["adversaries"]["learned"] = attacks[0]["success"]
+                row |= {"attack": attacks[0], "attacks": attacks}
             return row
         unknown = dict.fromkeys(("accuracy", "leak", "private"))
         rest = {"exact": False, "passed": False, "method": "not audited: too many queries", "adversaries": {}}
@@ -75,15 +72,17 @@ def compare(
     *sources: StrategyLike,
     problem: Problem | None = None,
     adversaries: Sequence[object] = (),
-    attacker: "type[LearnedAdversary] | None" = None,
+    attacker: "type[LearnedAdversary] | Sequence[type[LearnedAdversary]] | None" = None,
     seed: int = 0,
 ) -> Comparison:
     """Audit the given strategies and all the baselines, scoring `adversaries` beside the scripted ones.
 
-    With `attacker`, a new adversary of that kind is also trained on each strategy, and scored on fresh runs.
+    With `attacker`, a new adversary of that kind, or of each, is also trained on each strategy, and scored on
+    fresh runs.
     """
     problem, scored = problem or own_problem(sources), load_adversaries(adversaries)
-    if attacker:
+    kinds = [attacker] if isinstance(attacker, type) else list(attacker or ())
+    if kinds:
         problem.check_basic("a learned adversary")
     given = [load_strategy(source, problem) for source in dict.fromkeys(sources)]
     baselines = [make(problem) for name, make in strategies_for(problem).items() if name not in sources]
@@ -92,10 +91,11 @@ def compare(
     for baseline in baselines:
         fits = (baseline.planned_queries or 0) <= limit
         rows.append(Row(baseline, audit(baseline, adversaries=scored, seed=seed) if fits else None))
-    if attacker:
+    if kinds:
         from privgym.agents import attack
 
         for index, row in enumerate(rows):
-            if row.audit and row.audit.queries <= attacker.most_queries:
-                rows[index] = replace(row, attack=attack(row.strategy, attacker, seed=seed))
+            if row.audit and all(row.audit.queries <= kind.most_queries for kind in kinds):
+                attacks = tuple(attack(row.strategy, kind, seed=seed) for kind in kinds)
+                rows[index] = replace(row, attacks=attacks)
     return Comparison(problem, tuple(rows))

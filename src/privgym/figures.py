@@ -149,7 +149,7 @@ def comparison_figures(comparison: Comparison, adversary: Adversary | None, seed
     shown = comparison.rows[
         names.index("two-phase") if names == list(strategies_for(comparison.problem)) else 0
     ]
-    adversary = shown.attack.adversary if shown.attack else adversary
+    adversary = shown.attacks[0].adversary if shown.attacks else adversary
     return {"queries": queries_figure(comparison), "episode": episode_figure(shown.strategy, adversary, seed)}
 
 

@@ -82,5 +82,5 @@ def report(
     if not own and any((folder / name).exists() for name in (MANIFEST, RUN_MANIFEST)):
         raise StorageError(f"{folder} holds another benchmark or run: choose another folder")
     if home and (home / MANIFEST).exists():
-        return write_report(Results.of(BenchmarkFolder(home)), folder, own)
-    return write_report(measure(source, problem, history), folder, own)
+        return write_report(Results.of(BenchmarkFolder(home)), folder)
+    return write_report(measure(source, problem, history), folder)

@@ -5,6 +5,7 @@ So no job sees another's generators or threads, and a crash takes one job only.
 
 import logging
 import os
+import pkgutil
 import subprocess
 import sys
 import tempfile
@@ -93,6 +94,13 @@ def connect(address: str) -> Iterator[Any]:
         except (OSError, ValueError) as error:
             raise PrivgymError(f"cannot reach a Dask scheduler at {address}: {error}") from error
         with client:
+            try:  # The scheduler unpickles each job's function, which it then must be able to import.
+                client.run_on_scheduler(pkgutil.resolve_name, f"{__name__}:_TRIES")
+            except ImportError as error:
+                raise PrivgymError(
+                    f"the Dask scheduler at {address} cannot import privgym ({error}): install privgym with "
+                    "its extra `cluster` there too, and restart it"
+                ) from error
             yield client
 
 

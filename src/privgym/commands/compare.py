@@ -34,9 +34,10 @@ def compare(
     watched: options.Watched = None,
     dimensions: options.Dimensions = None,
     adversary: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
-            help=f"learned, to train an attacker on each strategy; or exact, {options.OTHER_ADVERSARIES}.",
+            help=f"learned, to train an attacker on each strategy; or exact, {options.OTHER_ADVERSARIES}. "
+            "Repeat it for more columns.",
             show_default="exact",
         ),
     ] = None,
@@ -72,20 +73,33 @@ def compare(
             return
         refuse("a search: add --env budget", market)
         problem = options.read_problem(comparison.own_problem(sources, options.default_problem(env)), chosen)
-        fixed, attacker = _read_adversary(adversary or "exact", problem)
-        with console.status("Auditing, and training attackers" if attacker else "Auditing"):
+        fixed, attackers = _read_adversaries(adversary or [], problem)
+        with console.status("Auditing, and training attackers" if attackers else "Auditing"):
             audited = comparison.compare(
-                *sources, problem=problem, adversaries=[fixed] if fixed else [], attacker=attacker, seed=seed
+                *sources, problem=problem, adversaries=fixed, attacker=attackers, seed=seed
             )
-        result |= show(audited, comparison_figures(audited, fixed, seed), out, console)
+        figures = comparison_figures(audited, fixed[0] if fixed else None, seed)
+        result |= show(audited, figures, out, console, [each.name for each in fixed])
 
 
-def _read_adversary(name: str, problem: Problem) -> tuple[Adversary | None, "type[LearnedAdversary] | None"]:
-    """The fixed adversary or the kind of attacker that `--adversary` names. Only some need torch."""
-    if name == "exact" or name in ADVERSARIES:
-        return ADVERSARIES.get(name), None
-    from privgym.agents import SequenceAdversary, opponents, use_one_thread
+def _read_adversaries(
+    names: list[str], problem: Problem
+) -> tuple[list[Adversary], "list[type[LearnedAdversary]]"]:
+    """The fixed adversaries and the kinds of attacker that `--adversary` names. Only some need torch."""
+    fixed: list[Adversary] = []
+    attackers: list[type[LearnedAdversary]] = []
+    for name in dict.fromkeys(names):
+        if name in ADVERSARIES:
+            fixed.append(ADVERSARIES[name])
+        elif name != "exact":
+            from privgym.agents import SequenceAdversary, opponents, use_one_thread
 
-    use_one_thread()
-    attacker = SequenceAdversary if name == "learned" else opponents.LEARNED.get(name)
-    return None if attacker else opponents.fixed_adversary(name, problem), attacker
+            use_one_thread()
+            if kind := SequenceAdversary if name == "learned" else opponents.LEARNED.get(name):
+                attackers.append(kind)
+            else:
+                loaded = opponents.fixed_adversary(name, problem)
+                if any(each.name == loaded.name for each in fixed):  # Saved ones are named after their kind.
+                    loaded.name = name
+                fixed.append(loaded)
+    return fixed, list(dict.fromkeys(attackers))

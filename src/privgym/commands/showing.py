@@ -1,28 +1,60 @@
 """Showing a comparison: its table on the console, and its pictures in a folder."""
 
+import io
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+from PIL import Image
 from rich.console import Console
 
 from privgym.allocation import AllocatorComparison
 from privgym.commands.tables import allocator_table, comparison_table
 from privgym.comparison import Comparison
+from privgym.core.errors import StorageError
+from privgym.core.files import write_atomically
+
+_SOFTWARE = "privgym"
 
 
 def show(
-    comparison: Comparison | AllocatorComparison, figures: dict[str, Figure], folder: Path, console: Console
+    comparison: Comparison | AllocatorComparison,
+    figures: dict[str, Figure],
+    folder: Path,
+    console: Console,
+    named: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Print and draw, and return the JSON."""
+    """Print and draw, and return the JSON. The `named` adversaries each get a column."""
     if isinstance(comparison, Comparison):
-        console.print(comparison_table(comparison), soft_wrap=False)
+        console.print(comparison_table(comparison, named), soft_wrap=False)
     else:
         console.print(allocator_table(comparison), soft_wrap=False)
         figures = {"episode": comparison.example.figure(comparison.rows[0].strategy), **figures}
+    pictures = {folder / f"{name}.png": _png(figure) for name, figure in figures.items()}
+    for path, content in pictures.items():
+        if os.path.lexists(path) and not _is_earlier_picture(path, content):
+            raise StorageError(f"{path} is in the way, and privgym did not draw it: move it, or change --out")
     folder.mkdir(parents=True, exist_ok=True)
-    pictures = [str(folder / f"{name}.png") for name in figures]
-    for figure, picture in zip(figures.values(), pictures, strict=True):
-        figure.savefig(picture)
-    console.print(f"Pictures: {', '.join(pictures)}")
-    return comparison.to_json() | {"pictures": pictures}
+    for path, content in pictures.items():
+        write_atomically(path, content)
+    console.print(f"Pictures: {', '.join(map(str, pictures))}")
+    return comparison.to_json() | {"pictures": list(map(str, pictures))}
+
+
+def _png(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format="png", metadata={"Software": _SOFTWARE})
+    return content.getvalue()
+
+
+def _is_earlier_picture(path: Path, new: bytes) -> bool:
+    """Whether it has privgym's mark or, as in a stored run folder, Matplotlib's and this figure's size."""
+    try:
+        with Image.open(path) as image:
+            software = str(image.info.get("Software"))
+            same_size = image.size == Image.open(io.BytesIO(new)).size
+    except OSError:
+        return False
+    return software == _SOFTWARE or (software.startswith("Matplotlib") and same_size)

@@ -1,5 +1,6 @@
 """Comparisons and benchmarks as tables for the terminal."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -24,20 +25,29 @@ _SHORT = {
 }
 
 
-def comparison_table(comparison: Comparison) -> Group:
-    """The table and its notes. Names are shown as they are, never read as markup."""
+def comparison_table(comparison: Comparison, named: Sequence[str] = ()) -> Group:
+    """The table and its notes. Names are shown as they are, never read as markup.
+
+    Each scored adversary has a column. Beside trained attackers, only the `named` ones and the best do.
+    """
     problem, rows = comparison.problem, comparison.rows
-    attack = next((row.attack for row in rows if row.attack), None)
-    names = list(next((row.audit.adversaries for row in rows if row.audit), ADVERSARIES))
-    labels = {name: _SHORT.get(name, "given") for name in names}
-    key = ", ".join(name if label == name else f"{label} = {name}" for name, label in labels.items())
-    headings = list(labels.values())
-    if attack:
-        headings = ["learned", "99% interval", "fixed"]
-        key = (
-            f"learned = a {attack.adversary.name} adversary trained on each strategy, on {attack.episodes:,} "
-            f"fresh episodes; fixed = the best of {', '.join(names)}"
-        )
+    attacks = next((row.attacks for row in rows if row.attacks), ())
+    scored = list(next((row.audit.adversaries for row in rows if row.audit), ADVERSARIES))
+    names = list(named) if attacks else scored
+    own = iter(_numbered("given", sum(name not in _SHORT for name in names)))
+    headings = [_SHORT.get(name) or next(own) for name in names]
+    key = ", ".join(
+        name if label == name else f"{label} = {name}" for name, label in zip(names, headings, strict=True)
+    )
+    if attacks:
+        labels = _numbered("learned", len(attacks))
+        headings = [*(each for label in labels for each in (label, "99% interval")), *headings, "fixed"]
+        trained = [
+            f"{label} = a {attack.adversary.name} adversary trained on each strategy, on "
+            f"{attack.episodes:,} fresh episodes"
+            for label, attack in zip(labels, attacks, strict=True)
+        ]
+        key = "; ".join(filter(None, [*trained, key, f"fixed = the best of {', '.join(scored)}"]))
 
     table = Table(title=Text(str(problem)), box=box.SIMPLE_HEAD, padding=(0, 0), show_edge=False)
     table.add_column("", overflow="fold")
@@ -45,7 +55,7 @@ def comparison_table(comparison: Comparison) -> Group:
         table.add_column(heading, justify="right", no_wrap=True, min_width=len(heading))
     for row in rows:
         style = "green" if row.audit and row.audit.passed else ""
-        table.add_row(*(Text(cell, style) for cell in _cells(row, attacked=attack is not None)))
+        table.add_row(*(Text(cell, style) for cell in _cells(row, names, len(attacks))))
     table.add_section()
     notes = []
     for bound in bounds.bounds_for(problem).values():
@@ -69,20 +79,28 @@ def comparison_table(comparison: Comparison) -> Group:
     )
 
 
-def _cells(row: Row, attacked: bool) -> list[str]:
+def _numbered(label: str, count: int) -> list[str]:
+    return [label] if count == 1 else [f"{label}{number + 1}" for number in range(count)]
+
+
+def _cells(row: Row, names: list[str], attackers: int) -> list[str]:
     found = row.audit
     if found is None:
         return [row.strategy.name, f"{row.strategy.planned_queries:.2g}"]
     about = "" if found.exact else "~"
     scored = "~{:.2f}".format if found.scores_sampled else share
-    successes = [scored(success) for success in found.adversaries.values()]
-    if attacked:
-        attack, best = row.attack, scored(max(found.adversaries.values()))
-        successes = (
-            [share(attack.success), "–".join(map(share, attack.interval)), best]
-            if attack
-            else ["–", "–", best]
-        )
+    successes = [scored(found.adversaries[name]) for name in names]
+    if attackers:
+        learned = [
+            cell
+            for attack in row.attacks
+            for cell in (share(attack.success), "–".join(map(share, attack.interval)))
+        ]
+        successes = [
+            *(learned or ["–", "–"] * attackers),
+            *successes,
+            scored(max(found.adversaries.values())),
+        ]
     return [
         row.strategy.name,
         f"{about}{found.queries}",

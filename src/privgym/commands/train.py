@@ -7,6 +7,7 @@ import typer
 
 from privgym.commands import options
 from privgym.commands.options import given, refuse
+from privgym.core.errors import PrivgymError
 from privgym.core.numbers import read_fraction
 from privgym.envs import IDS
 
@@ -27,7 +28,8 @@ def train(
         typer.Option(help="Queries an episode.", show_default="two-phase's; public searches for the least"),
     ] = None,
     adversary: Annotated[
-        str | None, typer.Option(help=f"exact, learned, {options.OTHER_ADVERSARIES}.", show_default="exact")
+        list[str] | None,
+        typer.Option(help=f"exact, learned, {options.OTHER_ADVERSARIES}.", show_default="exact"),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Seed of the run.")] = 0,
     out: Annotated[
@@ -60,7 +62,9 @@ def train(
         model = given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
         chosen = given(epsilon=epsilon, delta=delta, level=level) | model
         rules, across = given(queries=queries, penalty=penalty), given(across_problems=across_problems)
-        private = given(adversary=adversary, mask=mask, resolution=resolution)
+        if len(set(adversary or ())) > 1:
+            raise PrivgymError("training takes one --adversary: score others with `privgym compare`")
+        private = given(adversary=adversary[0] if adversary else None, mask=mask, resolution=resolution)
         market = given(demand=demand, public_table=public_table)
         if env is None:
             env = "multi" if (dimensions or 1) > 1 else "discrete"

@@ -13,17 +13,30 @@ from filelock import FileLock, Timeout
 
 from privgym.core.errors import StorageError
 
-PARTIAL, LOCK, RUN_MANIFEST = ".partial", ".lock", "run.json"
+PARTIAL, LOCK, RUN_MANIFEST = ".privgym-partial", ".lock", "run.json"
 
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Leave the old file or the new one, whenever the process dies."""
     partial = path.with_name(path.name + PARTIAL)
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    with naming(path):
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Make an error of the operating system name the file. One from a write, as on a full disk, has none."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
 
 
 def digest(content: Any) -> str:

@@ -12,7 +12,7 @@ _BASELINE_COLUMNS = ("queries", "accuracy", "leak", "private", "exact", "passed"
 
 
 def sheets(results: Results) -> dict[str, bytes]:
-    """Each file by its name. One with no rows is empty."""
+    """Each file that has rows, by its name."""
     found = results.to_json()
     tables = {
         "runs": found["runs"],
@@ -34,13 +34,13 @@ def sheets(results: Results) -> dict[str, bytes]:
             for key, bound in bounds.bounds_for(heading.problem).items()
         ],
     }
-    return {f"{name}.csv": _sheet(rows) for name, rows in tables.items()}
+    return {f"{name}.csv": _sheet(rows) for name, rows in tables.items() if rows}
 
 
 def _sheet(rows: list[dict[str, Any]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows([*map(list, rows[:1]), *(map(_cell, row.values()) for row in rows)])
-    return text.getvalue().encode("utf-8-sig") if rows else b""
+    return text.getvalue().encode("utf-8-sig")
 
 
 def _cell(value: Any) -> Any:

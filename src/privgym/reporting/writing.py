@@ -1,7 +1,6 @@
 """Writing a report's files."""
 
 import base64
-import re
 from pathlib import Path
 from typing import Any
 
@@ -9,36 +8,20 @@ import jinja2
 
 from privgym.baselines import bounds
 from privgym.benchmarking.scores import RESAMPLES, Results
-from privgym.core.errors import StorageError
-from privgym.core.files import write_atomically
 from privgym.core.numbers import share
 from privgym.reporting import verdicts
 from privgym.reporting.charts import Chart, charts
+from privgym.reporting.replacing import PAGE, replace_report
 from privgym.reporting.sheets import sheets
 
-PAGE = "report.html"
-_FIGURES = re.compile(r'title="(figures/[a-z0-9-]+\.pdf)"')
-_MARK = '<meta name="generator" content="privgym">'
 _SEEDS_SHOWN = 3
 
 
-def write_report(results: Results, folder: Path, own: bool = True) -> Path:
-    """Write the page, CSV files and figures. Outside the results' `own` folder, replace only a report."""
-    if folder.exists() and not folder.is_dir():
-        raise StorageError(f"{folder} is a file, and a report needs a folder")
+def write_report(results: Results, folder: Path) -> Path:
+    """Write the page, CSV files and figures, in place of an earlier report and of nothing else."""
     drawn, tables = list(charts(results)), sheets(results)
-    files = {PAGE: _page(results, drawn, [name for name in tables if tables[name]]).encode(), **tables}
-    files |= {f"figures/{chart.name}.pdf": chart.pdf for chart in drawn}
-    earlier = (folder / PAGE).read_text("utf-8", "replace") if (folder / PAGE).is_file() else ""
-    for path in (folder / name for name in files):
-        if not (own or _MARK in earlier) and path.exists():
-            raise StorageError(f"{path} is in the way of the report: move it, or choose another folder")
-    (folder / "figures").mkdir(parents=True, exist_ok=True)
-    for name, content in (dict.fromkeys(_FIGURES.findall(earlier), b"") | files).items():
-        if content:
-            write_atomically(folder / name, content)
-        else:  # What the earlier report had must not pass for part of this one.
-            (folder / name).unlink(missing_ok=True)
+    figures = {f"figures/{chart.name}.pdf": chart.pdf for chart in drawn}
+    replace_report(folder, {PAGE: _page(results, drawn, list(tables)).encode(), **tables, **figures})
     return folder / PAGE
 
 
