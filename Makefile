@@ -2,13 +2,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint setup
+.PHONY: run test test-bounds lint setup
 
 run: setup
 	$(BIN)/privgym train --epsilon 1/64 --delta 1/16 --level 4 $(ARGS)
 
 test: setup
 	$(BIN)/pytest -n 2 $(ARGS)
+
+# Kernels check no index, so the environments' tests run once more with Numba's checks on.
+test-bounds: setup
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n 2 $(addprefix tests/test_,envs.py vector.py vec_env.py two_player.py budget.py)
 
 lint: setup
 	$(BIN)/ruff check .

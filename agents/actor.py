@@ -41,17 +41,18 @@ class Actor:
         rules: Rules,
         exploration: float = 0.0,
         normalizer: VecNormalize | None = None,
+        use_masking: bool = True,
     ) -> None:
         self.policy, self.rules = policy, rules
+        self.masked = use_masking and isinstance(policy, MaskableActorCriticPolicy)
         policy.set_training_mode(False)
         self._exploration, self._normalizer = exploration, normalizer
 
     def _inputs(self, transcripts: Floats, low: Floats, high: Floats) -> tuple[Any, dict[str, Any]]:
         observations = self.rules.observe(transcripts, low, high)
-        masked = isinstance(self.policy, MaskableActorCriticPolicy)
         return (
             observations if self._normalizer is None else self._normalizer.normalize_obs(observations),
-            {"action_masks": self.rules.masks(transcripts)} if masked else {},
+            {"action_masks": self.rules.masks(transcripts)} if self.masked else {},
         )
 
     def greedy(self, transcripts: Floats, low: Floats, high: Floats) -> Floats:

@@ -7,15 +7,18 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from privgym.agents.actor import is_readable
-from privgym.agents.greedy import greedy_mode
+from privgym.agents.frozen_env import FrozenEnv
+from privgym.agents.greedy import GreedyPolicy
 from privgym.agents.history import Progress
-from privgym.agents.policies import name_of, unpack
+from privgym.agents.idle_guard import IdleGuard
+from privgym.agents.policies import env_of, name_of, unpack, uses_masks
 from privgym.agents.settings import Settings
 from privgym.agents.trainer import Trainer
 from privgym.agents.wrappers import snapshot
 from privgym.baselines.allocators import Allocator, earnings, scenarios
 from privgym.core.allocation import BEGUN_SEEN, VALUE_SEEN, Market
 from privgym.core.errors import PrivgymError
+from privgym.core.hidden_state import HiddenState
 from privgym.core.numbers import Floats
 from privgym.envs.budget import BudgetAllocation
 from privgym.envs.budget_rendering import Decisions
@@ -23,36 +26,43 @@ from privgym.envs.budget_rendering import Decisions
 _VALIDATION_EPISODES = 1000
 
 
-def as_allocator(policy: Any, normalizer: Any = None) -> Allocator:
+def as_allocator(policy: Any, normalizer: Any = None, use_masking: bool = True) -> Allocator:
     """The greedy mode of a policy without memory, or a function of a batch of observations."""
-    choose = greedy_mode(policy, normalizer)
-    return lambda batch: np.asarray(choose(batch.observe(), batch.masks()))
+    choose = GreedyPolicy(policy, name_of(policy), use_masking=use_masking, normalizer=normalizer)
+    return lambda batch: choose(batch.observe(), batch.masks())
 
 
 class Played:
     """What `from_policy` takes, on a budget environment as it was wrapped. `market` replaces its own."""
 
     def __init__(self, model: Any, env: Any, market: Market | None = None) -> None:
-        self._policy, wrappers = unpack(model, env)
+        policy, wrappers = unpack(model, env)
         if not isinstance(wrappers.base, BudgetAllocation):
             raise PrivgymError(
                 f"{name_of(model)} is a search agent, which cannot play the budget environment"
             )
-        self._rig = wrappers.frozen()
-        self._base = cast(BudgetAllocation, self._rig.env.unwrapped)
+        name, masked = name_of(model), uses_masks(model)
+        self._policy = GreedyPolicy(policy, name, use_masking=masked)
+        self._guard = IdleGuard(name, HiddenState([policy, env_of(model, env)]).environments)
+        self._env = FrozenEnv(wrappers)
+        self._base = cast(BudgetAllocation, self._env.base)
         self._base.market = market or self._base.market
         self._base.episode = self._base.batch(1)
-        batched = is_readable(self._policy) and not wrappers.opaque
-        self._allocator = as_allocator(self._policy, snapshot(wrappers.normalizer)) if batched else None
+        batched = is_readable(policy) and not wrappers.opaque
+        self._allocator = as_allocator(policy, snapshot(wrappers.normalizer), masked) if batched else None
 
     def earnings(self, chosen: Floats) -> Floats:
         if self._allocator:
             return earnings(self._allocator, self._base.market, chosen)
-        return np.array([self._rig.play(self._policy, scenario=each)[0] for each in chosen])
+        return np.array([self._play(scenario) for scenario in chosen])
 
     def decisions(self, scenario: float) -> Decisions:
-        self._rig.play(self._policy, scenario=scenario)
+        self._play(scenario)
         return self._base.scene()
+
+    def _play(self, scenario: float) -> float:
+        with self._guard:
+            return self._env.play(self._policy, scenario=scenario)[0]
 
 
 class _Regret(VecEnvWrapper):

@@ -8,7 +8,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from privgym.agents.history import AuditProgress, best_of
 from privgym.agents.policies import Agent, as_strategy
-from privgym.core.audit import EFFORT, audit, exact_audit
+from privgym.agents.provenance import note_masking
+from privgym.core.audit import EFFORT, confirm, exact_audit, measure
 from privgym.core.numbers import read_whole
 from privgym.core.strategy import Strategy
 from privgym.core.verdict import Audit
@@ -23,7 +24,8 @@ def quick_audit(strategy: Strategy, samples: int | None = None) -> Audit:
         )
         if leaves is not None and not (found := exact_audit(leaves, strategy.problem)).passed:
             return found
-    return audit(strategy, samples=samples)
+    found = measure(strategy, samples=samples)
+    return confirm(strategy, found) if found.passed else found
 
 
 class AuditCallback(BaseCallback):
@@ -45,21 +47,25 @@ class AuditCallback(BaseCallback):
         self._done = False
 
     def _on_rollout_start(self) -> None:
-        if self._successes and self.model.num_timesteps >= self._audited_at + self._every:
+        # An episode must have ended, unless the algorithm does not tell its callbacks, as ARS does not.
+        ready = self._successes or "dones" not in self.locals
+        if ready and self.model.num_timesteps >= self._audited_at + self._every:
             self._audit()
 
     def _on_training_end(self) -> None:
-        if not self._done:
+        # An algorithm that cannot be stopped has gone on learning since the audit that passed.
+        if not self._done or self.model.num_timesteps > self._audited_at + self.training_env.num_envs:
             self._audit()
 
     def _on_step(self) -> bool:
-        ended = np.flatnonzero(self.locals["dones"])
+        ended = np.flatnonzero(self.locals.get("dones", []))
         infos = [self.locals["infos"][index] for index in ended]  # The public environment has its own leak.
         self._successes += [info.get("adversary_success", info.get("leak")) for info in infos]
         return not self._done
 
     def _audit(self) -> None:
-        strategy, self._audited_at = as_strategy(self.model), self.model.num_timesteps
+        strategy = as_strategy(self.model, use_masking=note_masking(self))
+        self._audited_at = self.model.num_timesteps
         success = float(np.mean(self._successes or [np.nan]))
         now = AuditProgress.of(
             quick_audit(strategy), self._audited_at, time.monotonic() - self._started, success

@@ -7,7 +7,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from privgym.agents.actor import Actor, is_readable
 from privgym.agents.box_adversary import Boxes
-from privgym.agents.policies import why_unreadable
+from privgym.agents.policies import uses_masks, why_unreadable
+from privgym.agents.provenance import note_masking
 from privgym.agents.wrappers import Wrappers
 from privgym.core.adversary import Adversary, Guess, read_sharpness
 from privgym.core.errors import PrivgymError
@@ -35,7 +36,7 @@ class ExactAdversary(Adversary):
         """The callback that shows this adversary the policy, again after each update."""
         return _Watch(self)
 
-    def watch(self, model: BaseAlgorithm) -> None:
+    def watch(self, model: BaseAlgorithm, use_masking: bool | None = None) -> None:
         """Read the model's policy as it is now. The callback does this during training."""
         wrappers = Wrappers(model.get_env())
         rules = wrappers.check_adversary(self).rules
@@ -43,12 +44,12 @@ class ExactAdversary(Adversary):
             reason = why_unreadable(model.policy, wrappers)
             raise PrivgymError(f"the exact adversary cannot read this policy: {reason}")
         exploration = getattr(model, "exploration_rate", 0.0)
-        actor, problem = Actor(model.policy, rules, exploration, wrappers.normalizer), rules.problem
+        actor = Actor(model.policy, rules, exploration, wrappers.normalizer, uses_masks(model, use_masking))
         if isinstance(wrappers.base, NoisySearch):
             raise PrivgymError(
                 "the exact adversary does not train under noise, where the public view needs none"
             )
-        self._reader = Posterior(actor) if problem.dimensions == 1 else Boxes(actor)
+        self._reader = Posterior(actor) if rules.problem.dimensions == 1 else Boxes(actor)
 
     def _read(self) -> Any:
         if self._reader is None:
@@ -76,7 +77,7 @@ class _Watch(BaseCallback):
         self._adversary = adversary
 
     def _on_rollout_start(self) -> None:
-        self._adversary.watch(self.model)
+        self._adversary.watch(self.model, note_masking(self))
 
     _on_training_end = _on_rollout_start
 

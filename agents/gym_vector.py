@@ -1,6 +1,6 @@
 """A Gymnasium vector environment, as one of its copies and the normaliser that stands before the policy."""
 
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -17,18 +17,26 @@ _IDLE = (
     gym.vector.VectorRewardWrapper,
     vector.ClipAction,
     vector.DictInfoToList,
+    vector.HumanRendering,
     vector.NormalizeReward,
     vector.RecordEpisodeStatistics,
+    vector.RecordVideo,
 )
+
+
+def _is_idle(env: object) -> bool:
+    """Whether it is one of those, or a subclass that resets and steps as one does."""
+    kind: Any = type(env)
+    return any(isinstance(env, each) and (kind.reset, kind.step) == (each.reset, each.step) for each in _IDLE)
 
 
 def one_copy(env: gym.vector.VectorEnv[Any, Any, Any]) -> gym.Env[Any, Any] | VecNormalize:
     """Something that shows a policy the same observations, and that Wrappers can read."""
     normalizer = None
-    while isinstance(env, _IDLE) or (type(env) is vector.NormalizeObservation and normalizer is None):
+    while _is_idle(env) or (type(env) is vector.NormalizeObservation and normalizer is None):
         if isinstance(env, vector.NormalizeObservation):
             normalizer = env
-        env = env.env
+        env = cast(gym.vector.VectorWrapper, env).env
     if not isinstance(env, NativeVectorEnv | gym.vector.SyncVectorEnv):
         raise PrivgymError(
             f"cannot play a policy through {type(env).__name__}: wrap each copy and use a SyncVectorEnv, or "

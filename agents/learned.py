@@ -11,6 +11,7 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
 from privgym.agents import storage
+from privgym.agents.provenance import note_masking
 from privgym.agents.wrappers import Wrappers
 from privgym.core.adversary import Adversary, Guess, PastEpisode, read_sharpness
 from privgym.core.errors import PrivgymError, StorageError
@@ -43,7 +44,7 @@ class LearnedAdversary(Adversary):
         self._seed = int(stream("adversary", seed).integers(2**63))
         self._steps, self._in_training = 0, False
         with torch.random.fork_rng([]):
-            torch.manual_seed(self._seed)
+            torch.default_generator.manual_seed(self._seed)  # torch.manual_seed would seed each GPU too.
             self.network = self._build()
         self._optimizer = torch.optim.Adam(self.network.parameters(), self.learning_rate)
 
@@ -70,6 +71,7 @@ class LearnedAdversary(Adversary):
         distinct, rows = np.unique(transcripts, axis=0, return_inverse=True)
         return Guess.against(*self.posterior(distinct), problem, self.sharpness).rows(rows)
 
+    @torch.enable_grad()  # ARS calls its callbacks with gradients turned off.
     def fit(
         self, episodes: Sequence[PastEpisode], updates: int | None = None, *, online: bool = False
     ) -> None:
@@ -167,11 +169,16 @@ class _Learn(BaseCallback):
     def _on_training_start(self) -> None:
         Wrappers(self.training_env).check_adversary(self._adversary)
         self._adversary._in_training = True
+        self._latest = self.training_env.get_attr("last_episode")
+        note_masking(self)
 
     def _on_step(self) -> bool:
-        ended = np.flatnonzero(self.locals["dones"]).tolist()
-        if ended:
+        if "dones" in self.locals:
+            ended = np.flatnonzero(self.locals["dones"]).tolist()
             self._episodes += filter(None, self.training_env.get_attr("last_episode", ended))
+        else:  # ARS tells its callbacks nothing, so each copy is asked whether it has a new episode.
+            earlier, self._latest = self._latest, self.training_env.get_attr("last_episode")
+            self._episodes += [new for old, new in zip(earlier, self._latest, strict=True) if new != old]
         return True
 
     def _on_rollout_end(self) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from privgym.agents.greedy import greedy_endings, greedy_mode
+from privgym.agents.greedy import GreedyPolicy, greedy_endings
 from privgym.agents.history import QueriesProgress
 from privgym.agents.settings import Settings
 from privgym.agents.trainer import Trainer
@@ -36,6 +36,6 @@ class NoisyTrainer(Trainer[QueriesProgress]):
         score, passed = score_of(accuracy, leak, problem), False
         promising = 1 - accuracy <= 0.6 * (1 - problem.accuracy) and problem.level * leak <= 0.994
         if self._single.view == "public" and promising:
-            found = audit(NoisyAgent("agent", problem, queries, greedy_mode(self.model.policy)))
+            found = audit(NoisyAgent("agent", problem, queries, GreedyPolicy(self.model.policy)))
             accuracy, leak, passed = found.accuracy, found.leak, found.passed
         return QueriesProgress(steps, 0, score, passed, accuracy, leak, queries)

@@ -1,6 +1,6 @@
 """Trained policies as strategies."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,17 +8,22 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
 from privgym.agents.actor import Actor, is_readable
-from privgym.agents.greedy import greedy_mode, takes_masks
-from privgym.agents.public_agents import PUBLIC, public_agent
+from privgym.agents.frozen_env import FrozenEnv
+from privgym.agents.greedy import GreedyPolicy
+from privgym.agents.idle_guard import IdleGuard, unguarded
+from privgym.agents.provenance import check_fit, trained_with_masks
+from privgym.agents.public_agents import PUBLIC
 from privgym.agents.wrappers import Wrappers, snapshot
 from privgym.core.coins import Coins
-from privgym.core.errors import PrivgymError
+from privgym.core.errors import PrivgymError, StrategyError
+from privgym.core.hidden_state import HiddenState, UserCode
 from privgym.core.noisy_public import NoisyAgent
 from privgym.core.numbers import Floats
+from privgym.core.oracles import Ask
 from privgym.core.posterior import Posterior
-from privgym.core.problem import Problem
+from privgym.core.public_game import PublicAgent
 from privgym.core.rules import GridRules, Rules
-from privgym.core.strategy import Ask, Point, Strategy, as_point
+from privgym.core.strategy import Point, Strategy, as_point
 from privgym.core.walk import Leaf, TooLarge
 from privgym.core.windows import Piece
 from privgym.envs import SearchEnv
@@ -28,17 +33,18 @@ from privgym.envs.public import PublicSearch
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
 _NODES, _NODE_COST = 2048, 10  # The nodes in one batch of a walk, and the work of each.
+_PROBE, _WATCHED_QUERIES = 0.618, 24  # A target, and the queries of its episode at which the state is read.
 
 
 def _points(rows: Floats) -> list[Point]:
     return list(map(tuple, rows.tolist())) if rows.ndim > 1 else rows.tolist()
 
 
-def _describe(rules: Rules, policy: Callable[..., Any], sample: bool = False, own_masks: bool = False) -> str:
+def _describe(rules: Rules, masked: bool, sample: bool = False, own_masks: bool = False) -> str:
     details = ["sampled" if sample else "greedy", rules.description]
     if isinstance(rules, GridRules):
         mask = "custom" if own_masks else rules.mask
-        details.append(f"mask: {mask if takes_masks(policy) else 'all'}")
+        details.append(f"mask: {mask if masked else 'all'}")
     return ", ".join(details)
 
 
@@ -48,13 +54,15 @@ class Agent(Strategy):
     query_cost = 100
 
     def __init__(self, name: str, actor: Actor, sample: bool = False) -> None:
-        super().__init__(name, actor.rules.problem, _describe(actor.rules, actor.policy.predict, sample))
+        super().__init__(name, actor.rules.problem, _describe(actor.rules, actor.masked, sample))
         self.actor, self.sample, self.planned_queries = actor, sample, actor.rules.queries
         self._posterior = Posterior(actor)
 
     def play(self, ask: Ask, coins: Coins) -> Point:
         rules = self.actor.rules
         transcript, (low, high) = np.zeros((1, 0)), rules.start(1)
+        if self.user_code:
+            self.user_code.calls += rules.queries
         for _ in range(rules.queries):
             if self.sample:
                 uniform = np.array([(coins.randrange(2**52) + 0.5) / 2**52])
@@ -75,6 +83,8 @@ class Agent(Strategy):
         while stack:
             transcripts, low, high = stack.pop()
             if transcripts.shape[1] == self.actor.rules.queries:
+                if self.problem.dimensions > 1:  # An axis before each query.
+                    transcripts = np.stack(divmod(transcripts, 1), axis=-1).reshape(len(low), -1)
                 boxes = zip(_points(low), _points(high), _points((low + high) / 2), strict=True)
                 for row, (start, end, middle) in zip(
                     map(np.ndarray.tobytes, transcripts), boxes, strict=True
@@ -104,18 +114,39 @@ class WrappedAgent(Strategy):
 
     query_cost = 200
 
-    def __init__(self, name: str, problem: Problem, policy: Any, wrappers: Wrappers) -> None:
-        self._policy, base = policy, wrappers.base
-        super().__init__(name, problem, PUBLIC)
+    def __init__(self, policy: GreedyPolicy, wrappers: Wrappers, env: FrozenEnv, guard: IdleGuard) -> None:
+        base = wrappers.base
+        assert not isinstance(base, BudgetAllocation)
+        super().__init__(policy.name, base.problem, PUBLIC)
         if isinstance(base, SearchEnv):
-            predict = getattr(policy, "predict", policy)
-            self.description = _describe(base.rules, predict, own_masks=wrappers.has_own_masks)
+            self.description = _describe(base.rules, policy.masked, own_masks=wrappers.has_own_masks)
             self.planned_queries = base.rules.queries
-        self._rig = wrappers.frozen()
+        self._policy, self._env, self._guard = policy, env, guard
+        self.user_code = policy.user_code
 
     def play(self, ask: Ask, coins: Coins) -> Point:
-        info = self._rig.play(self._policy, oracle=ask)[1]
+        with self._guard:
+            info = self._env.play(self._policy, oracle=unguarded()(ask))[1]
         return as_point([value for key, value in info.items() if key.startswith("estimate")])
+
+    def has_memory(self) -> bool:
+        """Whether the policy's state changes within an episode, even one that it has played before."""
+        if self.user_code is None:
+            return False
+        code = self.user_code.code
+        states: list[dict[str, int]] = []
+
+        def oracle(query: float, axis: int = 0) -> bool:
+            if len(states) < _WATCHED_QUERIES:
+                states.append(HiddenState(code).checksums)
+            return query <= _PROBE
+
+        try:
+            self.run(lambda query, axis=0: query <= _PROBE)
+            self.run(oracle)
+        except StrategyError:  # Running or auditing it will say so.
+            return True
+        return any(state != states[0] for state in states)
 
 
 def _owner(model: Any) -> Any:
@@ -144,10 +175,7 @@ def unpack(model: Any, env: Any) -> tuple[Any, Wrappers]:
     if not (callable(policy) or hasattr(policy, "predict")):
         raise PrivgymError(f"expected a model with a predict method, or a function, not {model!r}")
     wrappers = Wrappers(env := env_of(model, env))
-    if not (isinstance(model, BaseAlgorithm) and env is model.get_env()):
-        wrappers.check_statistics()
-    if isinstance(model, BaseAlgorithm):
-        _check_fit(model, wrappers)
+    check_fit(model, wrappers, isinstance(model, BaseAlgorithm) and env is model.get_env())
     return snapshot(policy) if isinstance(policy, BasePolicy) else policy, wrappers
 
 
@@ -155,32 +183,63 @@ def name_of(model: Any) -> str:
     return str(getattr(_owner(model), "__name__", type(_owner(model)).__name__))
 
 
-def as_strategy(model: Any, env: Any = None, sample: bool = False, name: str | None = None) -> Strategy:
-    """The work of `privgym.from_policy`."""
-    (policy, wrappers), name = unpack(model, env), name or name_of(model)
-    if isinstance(base := wrappers.base, BudgetAllocation):
+def uses_masks(model: Any, use_masking: bool | None = None) -> bool:
+    """What the user says, or else how the model was trained."""
+    return trained_with_masks(_owner(model)) if use_masking is None else use_masking
+
+
+def as_strategy(
+    model: Any,
+    env: Any = None,
+    sample: bool = False,
+    name: str | None = None,
+    use_masking: bool | None = None,
+) -> Strategy:
+    """The work of `privgym.from_policy`.
+
+    Any policy can be played through a copy of its environment. One that has no memory, and that no wrapper
+    hides, has a quicker form, which the audit can ask about any state.
+    """
+    policy, wrappers = unpack(model, env)
+    base, name = wrappers.base, name or name_of(model)
+    if isinstance(base, BudgetAllocation):
         raise PrivgymError("expected a privgym search environment: budget agents go to compare_allocators")
-    is_memoryless = is_readable(policy) or not hasattr(policy, "predict")
-    if isinstance(base, PublicSearch):
-        if sample or len(base.problems) > 1:
-            raise PrivgymError("on the public environment, a strategy is the greedy mode on one problem")
-        if not wrappers.opaque and is_memoryless:
-            return public_agent(policy, base.problem, base.budgets[0], name, snapshot(wrappers.normalizer))
-    elif isinstance(base, NoisySearch):
-        if sample:
-            raise PrivgymError("on the noisy environment, a strategy is the greedy mode")
-        if base.view == "public" and not wrappers.opaque and is_memoryless:
-            return NoisyAgent(
-                name, base.problem, base.rules.queries, greedy_mode(policy, snapshot(wrappers.normalizer))
+    if isinstance(base, PublicSearch) and (sample or len(base.problems) > 1):
+        raise PrivgymError("on the public environment, a strategy is the greedy mode on one problem")
+    if isinstance(base, NoisySearch) and sample:
+        raise PrivgymError("on the noisy environment, a strategy is the greedy mode")
+
+    frozen = FrozenEnv(wrappers)
+    contents = frozen.wrapper_contents()
+    is_stock = isinstance(policy, BasePolicy) and not HiddenState([policy, contents]).has_user_code
+    user_code = None if is_stock else UserCode(policy, "step", contents)
+    guard = IdleGuard(name, [] if is_stock else HiddenState([policy, env_of(model, env)]).environments)
+    masked = uses_masks(model, use_masking)
+    space = None if wrappers.opaque else base.action_space
+    greedy = partial(GreedyPolicy, policy, name, use_masking=masked, space=space, user_code=user_code)
+    played = WrappedAgent(greedy(), wrappers, frozen, guard)
+
+    quicker: Strategy | None = None
+    normalizer = snapshot(wrappers.normalizer)
+    if not wrappers.opaque and (is_readable(policy) or not hasattr(policy, "predict")):
+        alone = greedy(normalizer=normalizer, guard=guard)
+        if isinstance(base, PublicSearch):
+            quicker = PublicAgent(name, base.problem, base.budgets[0], alone, PUBLIC)
+        elif isinstance(base, NoisySearch):
+            quicker = (
+                NoisyAgent(name, base.problem, base.rules.queries, alone) if base.view == "public" else None
             )
-    elif is_readable(policy) and not wrappers.opaque:
-        exploration = getattr(_owner(model), "exploration_rate", 0.0)
-        return Agent(name, Actor(policy, base.rules, exploration, snapshot(wrappers.normalizer)), sample)
+        elif is_readable(policy):
+            exploration = getattr(_owner(model), "exploration_rate", 0.0)
+            quicker = Agent(name, Actor(policy, base.rules, exploration, normalizer, masked), sample)
+    if quicker and not played.has_memory():
+        quicker.user_code = user_code
+        return quicker
     if sample:
         raise PrivgymError(
             f"cannot audit the sampled mode of this policy: {why_unreadable(policy, wrappers)}"
         )
-    return WrappedAgent(name, base.problem, policy, wrappers)
+    return played
 
 
 def why_unreadable(policy: object, wrappers: Wrappers) -> str:
@@ -190,16 +249,3 @@ def why_unreadable(policy: object, wrappers: Wrappers) -> str:
         "DQN and SAC without gSDE, under VecNormalize and wrappers that only record or change rewards. "
         "The environment has masks already, and needs no ActionMasker"
     )
-
-
-def _check_fit(model: BaseAlgorithm, wrappers: Wrappers) -> None:
-    normalizer = model.get_vec_normalize_env()
-    if normalizer is not None and normalizer.norm_obs and type(normalizer) not in map(type, wrappers.outer):
-        raise PrivgymError("the model was trained under VecNormalize: pass the environment as it was wrapped")
-    env: Any = [wrappers.base, *wrappers.inner, *wrappers.outer][-1]
-    if (model.observation_space.shape, model.action_space) != (env.observation_space.shape, env.action_space):
-        raise PrivgymError(
-            f"the model takes observations of shape {model.observation_space.shape} and acts in "
-            f"{model.action_space}, but the environment has {env.observation_space.shape} and "
-            f"{env.action_space}: pass the environment as it was made and wrapped for training"
-        )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from privgym.agents.greedy import greedy_mode
+from privgym.agents.greedy import GreedyPolicy
 from privgym.baselines import bounds
 from privgym.baselines.catalogue import two_phase_queries
 from privgym.core.certificate import Certificate, certify
@@ -14,16 +14,17 @@ PUBLIC = "greedy, public moves"
 _MOST_STATES = 3000
 
 
-def public_agent(
-    policy: Any, problem: Problem, queries: int, name: str = "agent", normalizer: Any = None
-) -> PublicAgent:
+def public_agent(policy: Any, problem: Problem, queries: int, name: str = "agent") -> PublicAgent:
     """The greedy mode of a policy, with so many queries."""
-    return PublicAgent(name, problem, queries, greedy_mode(policy, normalizer), PUBLIC)
+    return PublicAgent(name, problem, queries, GreedyPolicy(policy, name), PUBLIC)
 
 
 def attempt(policy: Any, problem: Problem, queries: int) -> Certificate | None:
     """The policy's certificate, unless it has more states than a good policy would."""
-    return certify(public_agent(policy, problem, queries), _MOST_STATES)
+    proof = certify(public_agent(policy, problem, queries), _MOST_STATES)
+    if proof and proof.passed:
+        proof.check_floats(problem)
+    return proof
 
 
 def fewest_queries(policy: Any, problem: Problem, name: str) -> PublicAgent:

@@ -1,18 +1,24 @@
 """Many copies of an environment in one batch, for Stable-Baselines3."""
 
-from collections.abc import Sequence
-from typing import Any
+import time
+from functools import partial
+from typing import Any, NoReturn
 
 import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
-from privgym.core.batch import Actions, Observations
+from privgym.core.batch import Actions, Masks, Observations, Options
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats, read_whole
 from privgym.core.streams import stream
 from privgym.envs import make_bare
+from privgym.envs.single import SETTINGS
+from privgym.envs.vector import refuse_unbatched
+
+_FIX = "use make_vec_env for that"
 
 
 class OneEnvVecEnv(VecEnv):
@@ -46,61 +52,107 @@ class OneEnvVecEnv(VecEnv):
 class NativeVecEnv(OneEnvVecEnv):
     """`copies` episodes of `gym.make(env_id, **arguments)` in one compiled batch.
 
-    As Stable-Baselines3 expects, an episode's last step also resets it. Only that step has an `info`.
+    It behaves as `make_vec_env` does, with a Monitor on each copy. What would need separate environments is
+    refused: rendering, truncation, oracles, and attributes or methods of an episode but its masks.
     """
 
     endings: dict[str, Floats]
     """The last `info` of the episodes that ended latest."""
 
     def __init__(self, env_id: str, copies: int = 256, seed: int | None = None, **arguments: Any) -> None:
+        refuse_unbatched(arguments, _FIX)
         env = make_bare(env_id, **arguments)
-        if env.render_mode:
-            raise PrivgymError("NativeVecEnv does not render: use gym.make for a render_mode")
         super().__init__(env, read_whole("copies", copies, least=1))
         self.batch = env.batch(self.num_envs)
-        self.seed(seed)
-        self.reset()
-
-    def seed(self, seed: int | None = None) -> Sequence[int | None]:
-        """Seed one stream for all copies. Seeds s + i would share most targets between runs s and s + 1."""
+        self._started = time.time()
         self._random = stream("targets", seed)
-        return [seed] * self.num_envs
+        self.reset()
+        if seed is not None:  # As under make_vec_env, it is the first reset of the user's that gets the seed.
+            self.seed(seed)
+            self.action_space.seed(int(seed))
+
+    def set_options(self, options: Options = None) -> None:
+        """Set the options of the next `reset`, for all copies or for each."""
+        if isinstance(options, list) and len(options) != self.num_envs:
+            raise PrivgymError(f"expected options for each of {self.num_envs} copies, not for {len(options)}")
+        for own in options if isinstance(options, list) else [options]:
+            refuse_unbatched(own or {}, _FIX)
+        super().set_options(options)
 
     def reset(self) -> Observations:
-        self.batch.restart(np.ones(self.num_envs, np.bool_), self._random)
+        if self._seeds[0] is not None:  # One stream, since seeds s + i would share targets between runs.
+            self._random = stream("targets", self._seeds[0])
+        options = [own or {} for own in self._options] if any(self._options) else None
+        self._reset_seeds()
+        self._reset_options()
+        self.batch.restart(np.ones(self.num_envs, np.bool_), self._random, options)
         self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, np.int64)
+        self.reset_infos = self._as_infos(self.batch.info())
         observations: Observations = self.batch.observe()
         return observations
 
     def step_wait(self) -> VecEnvStepReturn:
         batch = self.batch
         rewards = batch.step(self._actions)
-        observations, ended = batch.observe(), batch.over.copy()
+        observations, figures, ended = batch.observe(), batch.info(), batch.over.copy()
         self._returns += rewards
         self._lengths += 1
-        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
-        if len(index := ended.nonzero()[0]):
-            figures = batch.info()[:, index]
-            self.endings = dict(zip(batch.figures, figures, strict=True))
-            totals = zip(self._returns[index].tolist(), self._lengths[index].tolist(), strict=True)
-            for at, row, (total, length) in zip(index.tolist(), figures.T.tolist(), totals, strict=True):
-                info = infos[at] = dict(zip(batch.figures, row))  # noqa: B905
-                info["terminal_observation"], info["episode"] = observations[at], {"r": total, "l": length}
+        infos = self._as_infos(figures)
+        for info in infos:
+            info["TimeLimit.truncated"] = False
+        if index := ended.nonzero()[0].tolist():
+            self.endings = dict(zip(batch.figures, figures[:, index], strict=True))
+            seconds = round(time.time() - self._started, 6)
+            totals = zip(self._returns[index].round(6).tolist(), self._lengths[index].tolist(), strict=True)
+            for at, (total, length) in zip(index, totals, strict=True):
+                infos[at]["episode"] = {"r": total, "l": length, "t": seconds}
+                infos[at]["terminal_observation"] = observations[at]
             self._returns[index] = self._lengths[index] = 0
             batch.restart(ended, self._random)
             observations = batch.observe()
+            for at, info in zip(index, self._as_infos(batch.info()[:, index]), strict=True):
+                self.reset_infos[at] = info
         return observations, rewards.astype(np.float32), ended, infos
 
+    def _as_infos(self, figures: Floats) -> list[dict[str, Any]]:
+        keys = self.batch.figures
+        return [dict(zip(keys, row)) for row in figures.T.tolist()]  # noqa: B905
+
+    def _copies(self, indices: VecEnvIndices) -> list[int]:
+        return [range(self.num_envs)[index] for index in self._get_indices(indices)]
+
+    def _mask(self, index: int) -> Masks:
+        mask: Masks = self.env_method("action_masks", indices=index)[0]
+        return mask
+
+    def has_attr(self, attr_name: str) -> bool:
+        return self.env.has_wrapper_attr(attr_name)
+
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        shared = super().get_attr(attr_name, self._copies(indices))
+        if attr_name == "action_masks":
+            return [partial(self._mask, index) for index in self._copies(indices)]
         if attr_name == "last_episode":
-            return [self.batch.last_episode(index) for index in self._get_indices(indices)]
-        return super().get_attr(attr_name, indices)
+            return [self.batch.last_episode(index) for index in self._copies(indices)]
+        if attr_name not in SETTINGS:
+            raise PrivgymError(f"the copies of a NativeVecEnv have no {attr_name} of their own: {_FIX}")
+        return shared
 
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
-        masks = self.batch.masks() if method_name == "action_masks" else None
-        if masks is None:
-            raise PrivgymError(f"NativeVecEnv cannot call {method_name} on its copies")
-        rows: Any = masks if indices is None else masks[list(self._get_indices(indices))]
-        return rows  # type: ignore[no-any-return]  # An array serves as the list of its rows.
+        if method_name == "get_wrapper_attr":
+            return self.get_attr(*args, *kwargs.values(), indices=indices)  # type: ignore[misc]
+        if method_name == "action_masks" and (masks := self.batch.masks()) is not None:
+            return list(masks if indices is None else masks[self._copies(indices)])
+        return super().env_method(method_name, *args, indices=indices, **kwargs)
+
+    def env_is_wrapped(self, wrapper_class: type[Any], indices: VecEnvIndices = None) -> list[bool]:
+        """True for Monitor, which tells `evaluate_policy` that `info["episode"]` has the true return."""
+        return [issubclass(Monitor, wrapper_class) for _ in self._copies(indices)]
+
+    def get_images(self) -> NoReturn:
+        raise PrivgymError(f"a native vector environment does not render: {_FIX}")
+
+    def render(self, mode: str | None = None) -> NoReturn:
+        self.get_images()

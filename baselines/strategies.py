@@ -5,8 +5,9 @@ from collections.abc import Callable
 from privgym.baselines.combs import Comb, Teeth, halvings
 from privgym.core.coins import Coins
 from privgym.core.numbers import ceil_log2
+from privgym.core.oracles import Ask
 from privgym.core.problem import Problem
-from privgym.core.strategy import Ask, Strategy
+from privgym.core.strategy import Strategy
 
 
 def _bisect(above: Callable[[int], bool], low: int, width: int, rounds: int) -> int:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from privgym.core.adversary import Adversary, each_axis
+from privgym.core.adversary import Adversary, each_axis, on_one_line
 from privgym.core.problem import Problem
 from privgym.core.strategy import Run
 from privgym.envs.rendering import View, add_legend
@@ -24,7 +24,7 @@ class Plane(View):
 
     def _guess(self) -> list[float]:
         """The low corner of the likeliest window."""
-        transcripts = each_axis(np.array([self.run.transcript]), self.problem.dimensions)
+        transcripts = each_axis(on_one_line(self.run.axes, self.run.queries)[None], self.problem.dimensions)
         return [self.adversary.guess(each, self.problem).likeliest()[0][0] for each in transcripts]
 
     def text(self) -> str:

@@ -40,12 +40,12 @@ def play(
             raise PrivgymError(
                 f"too few queries: the environment allows {len(rewards)}, and {strategy.name} needs {needed}"
             )
-        action = base.rules.action_for(axis + query)
+        action = base.rules.action_for(query, axis)
         _, reward, _, _, info = env.step(action if action.dtype.kind == "i" else action.reshape(1))
         rewards.append(float(reward))
         return bool(base.episode.responses[-1][0])
 
     run = strategy.run(step, seed)
     while len(rewards) < base.rules.queries:
-        step(run.transcript[-1] if run.queries else 0.0)
+        step(run.queries[-1] if run.queries else 0.0, run.axes[-1] if run.axes else 0)
     return Playthrough(run, tuple(rewards), info)

@@ -78,10 +78,6 @@ class PublicSearch(ReplayedEnv[PublicEpisodes]):
     def batch(self, count: int) -> PublicEpisodes:
         return PublicEpisodes(self._settings, self.penalty, count)
 
-    def _begin(self, options: dict[str, Any]) -> None:
-        super()._begin(options)
-        self.episode.oracle = options.get("oracle")
-
     def scene(self) -> Scene:
         target, choice = self.episode.latest_secrets[:, 0].tolist()
         index, state = int(choice * len(self.problems)), self.episode.states[0]

@@ -1,7 +1,5 @@
 """Private search as Gymnasium environments: thin adapters over the rules in privgym.core."""
 
-from typing import Any
-
 import gymnasium as gym
 import numpy as np
 
@@ -52,9 +50,6 @@ class SearchEnv(BatchEnv[Episodes]):
 
     def batch(self, count: int) -> Episodes:
         return Episodes(self.game, count)
-
-    def _begin(self, options: dict[str, Any]) -> None:
-        self.episode.oracle = options.get("oracle")
 
     @property
     def last_episode(self) -> PastEpisode | None:

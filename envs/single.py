@@ -8,10 +8,17 @@ import numpy as np
 
 from privgym.core.batch import Actions, Batch, Masks, Observations
 from privgym.core.errors import PrivgymError
+from privgym.core.oracles import check_oracle
 from privgym.core.streams import stream
 from privgym.envs.rendering import View
 
 B = TypeVar("B", bound=Batch)
+
+SETTINGS = frozenset(
+    {"action_space", "observation_space", "metadata", "render_mode", "spec"}
+    | {"budgets", "game", "market", "moves", "penalty", "problem", "problems", "rules", "view"}
+)
+"""The attributes of an environment that no episode changes."""
 
 
 class BatchEnv(gym.Env[Observations, Any], Generic[B]):
@@ -25,9 +32,9 @@ class BatchEnv(gym.Env[Observations, Any], Generic[B]):
         self.render_mode = render_mode
         self.observation_space = gym.spaces.Box(0, 1, (observation_size,), np.float32)
         self.episode = self.batch(1)
-        self._random, self._all = stream("targets", None), np.ones(1, np.bool_)
-        self.episode.restart(self._all, self._random)
-        self._begin({})
+        self._all = np.ones(1, np.bool_)
+        self.episode.restart(self._all, self.np_random)
+        self._begin()
 
     @abstractmethod
     def batch(self, count: int) -> B:
@@ -37,18 +44,22 @@ class BatchEnv(gym.Env[Observations, Any], Generic[B]):
     def scene(self) -> View:
         """The episode so far, for people."""
 
-    @abstractmethod
-    def _begin(self, options: dict[str, Any]) -> None:
+    def _begin(self) -> None:
         """Take note of a new episode."""
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observations, dict[str, Any]]:
         super().reset(seed=seed)
-        if seed is not None:  # np_random is default_rng(seed), which an agent seeded alike could read.
-            self._random = stream("targets", seed)
-        self.episode.restart(self._all, self._random, options)
-        self._begin(options or {})
+        if (
+            seed is not None
+        ):  # Gymnasium's generator is default_rng(seed), which an agent seeded alike has too.
+            self._np_random = stream("targets", seed)
+        if (oracle := options.get("oracle") if options else None) is not None:
+            check_oracle(oracle)
+        self.episode.restart(self._all, self.np_random, options)
+        self.episode.oracle = oracle
+        self._begin()
         return self.episode.observe()[0], self._info()
 
     def step(self, action: Any) -> tuple[Observations, float, bool, bool, dict[str, Any]]:
@@ -81,7 +92,7 @@ class MaskedEnv(BatchEnv[B]):
 class ReplayedEnv(MaskedEnv[B]):
     """An environment whose batch keeps no history. It renders by playing its actions again."""
 
-    def _begin(self, options: dict[str, Any]) -> None:
+    def _begin(self) -> None:
         self.actions: list[Actions] = []
 
     def step(self, action: Any) -> tuple[Observations, float, bool, bool, dict[str, Any]]:

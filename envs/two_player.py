@@ -67,6 +67,8 @@ class SearchGame(ParallelEnv[str, Observations, Any]):  # type: ignore[misc]
     def __init__(self, env: str = "discrete", **arguments: Any) -> None:
         if "adversary" in arguments:
             raise PrivgymError("the adversary is a player in this game, so it takes no `adversary` argument")
+        if arguments.get("max_episode_steps") is not None:
+            raise PrivgymError("this game is never truncated: set `queries` in place of max_episode_steps")
         self._seat = _Seat()
         self._env = make_search(env, adversary=self._seat, **arguments)
         if not self._env.problem.is_basic or type(self._env.episode) is not Episodes:

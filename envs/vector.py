@@ -1,5 +1,6 @@
 """A batch of episodes as a Gymnasium vector environment: what `gym.make_vec` gives."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,14 @@ _MODES = {
 }
 
 
+def refuse_unbatched(given: Mapping[str, Any], fix: str) -> None:
+    """Fail on the arguments and the options that only separate environments can follow."""
+    lacks = {"render_mode": "render", "max_episode_steps": "truncate", "oracle": "ask an oracle"}
+    for name, verb in lacks.items():
+        if given.get(name) is not None:
+            raise PrivgymError(f"a native vector environment does not {verb}, and takes no {name}: {fix}")
+
+
 class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
     """`num_envs` episodes of `gym.make(env_id, **arguments)` in one compiled batch.
 
@@ -30,10 +39,7 @@ class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
     ) -> None:
         if autoreset_mode not in _MODES:
             raise PrivgymError(f"autoreset_mode must be 'NextStep' or 'SameStep', not {autoreset_mode!r}")
-        if arguments.get("render_mode") or arguments.get("max_episode_steps"):
-            raise PrivgymError(
-                "a native vector environment does not render or truncate: pass vectorization_mode='sync'"
-            )
+        refuse_unbatched(arguments, "pass vectorization_mode='sync'")
         self.env = env = make_bare(env_id, **arguments)
         self.num_envs = read_whole("num_envs", num_envs, least=1)
         self.metadata = {"autoreset_mode": _MODES[autoreset_mode], "render_modes": []}
@@ -43,7 +49,6 @@ class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
         self.batch: Batch = env.batch(self.num_envs)
         self._keys = [(name, f"_{name}") for name in self.batch.figures]
         self._everyone = np.ones(self.num_envs, np.bool_)
-        self._random = stream("targets", None)
         self._same_step = _MODES[autoreset_mode] is AutoresetMode.SAME_STEP
         self.reset()
 
@@ -52,10 +57,12 @@ class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
     ) -> tuple[Observations, dict[str, Any]]:
         if options and not np.all(options.get("reset_mask", True)):
             raise PrivgymError("a native vector environment resets all its copies: it takes no reset_mask")
+        refuse_unbatched(options or {}, "pass vectorization_mode='sync'")
         if seed is not None:
-            self._random = stream("targets", seed)
-        super().reset(seed=None if seed is None else int(seed))
-        self.batch.restart(self._everyone, self._random, options)
+            seed = read_whole("seed", seed, least=0)
+            super().reset(seed=seed)
+            self._np_random = stream("targets", seed)
+        self.batch.restart(self._everyone, self.np_random, options)
         return self.batch.observe(), self._infos()
 
     def step(self, actions: Actions) -> tuple[Observations, Floats, Masks, Masks, dict[str, Any]]:
@@ -69,7 +76,7 @@ class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
             final = {"final_obs": last, "final_info": self._infos(ended)}
             final |= {"_final_obs": ended.copy(), "_final_info": ended.copy()}
         if np.count_nonzero(waiting):
-            batch.restart(waiting, self._random)
+            batch.restart(waiting, self.np_random)
         return batch.observe(), rewards, ended, np.zeros(self.num_envs, np.bool_), self._infos() | final
 
     def _infos(self, present: Masks | None = None) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from planted import brute_force, replicated
 
 import privgym
 from privgym import Problem, StrategyError
+from privgym.core.audit import measure
 from privgym.core.sampling import upper_bound
 
 PROBLEM = Problem(1 / 64, 1 / 16, 4)
@@ -50,7 +51,7 @@ def test_the_audit_agrees_with_brute_force(seed, cells, window, coin_count, memo
     problem = Problem(Fraction(2, cells), Fraction(window, cells), 2)
     search = generated(seed, cells, coin_count, memory)
     expected = brute_force(search, problem, cells, coin_count)
-    found = privgym.audit(search, problem)
+    found = measure(privgym.load_strategy(search, problem))
     assert found.exact
     assert (found.queries, found.accuracy, found.leak, found.cell_leak, found.cell_queries) == tuple(
         map(float, expected)

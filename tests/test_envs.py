@@ -183,7 +183,7 @@ def test_masks_offer_midpoints_and_masked_actions_still_work():
 )
 def test_queries_are_rounded_to_the_resolution(resolution, action, query):
     asked = []
-    oracle = {"oracle": lambda each: asked.append(each)}
+    oracle = {"oracle": lambda each: bool(asked.append(each))}
     episode(gym.make(CONTINUOUS, resolution=resolution), [np.array([action])], options=oracle)
     assert asked == [query]
 
@@ -252,3 +252,15 @@ def test_the_picture_moves_with_the_target(env_id):
         pixels = env.render().astype(int)
         heights.append((pixels[..., 0] - pixels[..., 1] > 80).sum(axis=1).argmax() / len(pixels))
     assert heights[0] - heights[1] > 0.3
+
+
+def test_rules_refuse_to_observe_what_their_kernels_have_no_room_for():
+    for view in ("own", "public"):
+        rules = gym.make("privgym/NoisySearch-v0", view=view).unwrapped.rules
+        with pytest.raises(PrivgymError, match="do not decide the observation"):
+            rules.observe(np.zeros((1, 0)), *rules.start(1))
+    for env_id in (DISCRETE, CONTINUOUS):
+        rules = gym.make(env_id).unwrapped.rules
+        for transcripts in (np.zeros((1, 0)), np.zeros((2, 99))):
+            with pytest.raises(PrivgymError, match="a bracket for each transcript"):
+                rules.observe(transcripts, *rules.start(2))

@@ -220,5 +220,5 @@ def test_compare_trains_an_attacker_on_each_strategy(cli, monkeypatch):
     assert status == 0 and "99% interval" in err
     for row in json.loads(out)["rows"]:
         low, high = row["attack"]["interval"]
-        assert low <= row["adversaries"]["learned"] <= high
+        assert row["adversaries"]["learned"] == pytest.approx(row["leak"], abs=0.03) and high - low < 0.03
         assert row["leak"] - 0.03 <= high and low <= row["leak"]

@@ -91,9 +91,11 @@ def test_results_name_the_mask_that_the_policy_uses():
 def test_wrappers_and_recurrent_state_are_part_of_the_policy(algorithm, inner, outer, tmp_path):
     env = outer(make_vec_env(DISCRETE, 2, env_kwargs=SMALL, wrapper_class=inner, monitor_dir=tmp_path))
     model = make_model(algorithm, env)
+    seen = env.obs_rms.count if isinstance(env, VecNormalize) else None
     strategy = from_policy(model, env)
     assert privgym.audit(strategy).exact
-    assert getattr(env, "training", True)
+    if isinstance(env, VecNormalize):  # Only the strategy's copy is frozen.
+        assert env.training and env.obs_rms.count == seen
     env.training = False
     assert_same_as_deployed(strategy, model, env)
 

@@ -162,7 +162,7 @@ def test_a_slow_oracle_does_not_count_against_the_function():
 
 def test_an_oracle_is_blamed_for_its_own_faults():
     strategy = load_strategy(lambda ask: float(ask(0.5)), PROBLEM)
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(PrivgymError, match=r"the oracle raised ZeroDivisionError.*query 0\.5"):
         strategy.run(lambda query: 1 / 0)
     with pytest.raises(PrivgymError, match="oracle must answer True or False, not None"):
         strategy.run(lambda query: None)
@@ -171,3 +171,10 @@ def test_an_oracle_is_blamed_for_its_own_faults():
 def test_too_many_queries_for_the_audit_are_refused():
     with pytest.raises(PrivgymError, match=f"limit is {functions.MOST_QUERIES_A_RUN:,}"):
         privgym.audit("dense", Problem("2^-30"))
+
+
+@pytest.mark.parametrize("source", ["two-phase", lambda ask: 0.5])
+@pytest.mark.parametrize("timeout", [-1, 0, None])
+def test_a_timeout_that_is_not_positive_is_refused(source, timeout):
+    with pytest.raises(PrivgymError, match="timeout must be a positive"):
+        load_strategy(source, PROBLEM, timeout=timeout)

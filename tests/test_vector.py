@@ -49,15 +49,17 @@ def test_the_vector_environment_gives_the_single_ones_episodes(env_id, mode):
     while playing | waiting:
         if hasattr(envs[0], "action_masks"):
             assert all((vector.call("action_masks")[at] == envs[at].action_masks()).all() for at in playing)
+        just_ended = np.flatnonzero(vector.batch.over)
         observations, rewards, terminated, truncated, infos = vector.step(
             actions := vector.action_space.sample()
         )
         assert vector.observation_space.contains(observations) and not truncated.any()
         assert all(rewards[at] == 0 and not terminated[at] for at in waiting)
-        assert all(
-            info_of(infos, at).get("queries", 0) == info_of(infos, at).get("question", 0) == 0
-            for at in waiting
-        )
+        drawn = zip(sorted(just_ended), vector.batch.latest_secrets.T, strict=False)
+        restarted = {at: dict(zip(vector.batch.secrets, own, strict=True)) for at, own in drawn}
+        for at in waiting:  # It has started again, in a scenario of its own.
+            fresh = gym.make(env_id).reset(options=restarted.pop(at))
+            assert (observations[at] == fresh[0]).all() and info_of(infos, at) == fresh[1]
         waiting = set()
         for at in list(playing):
             seen, reward, over, _, info = envs[at].step(actions[at])
@@ -73,26 +75,21 @@ def test_the_vector_environment_gives_the_single_ones_episodes(env_id, mode):
 
 
 @every_id
-def test_the_stable_baselines_adapter_gives_them_too(env_id):
-    from privgym.agents import NativeVecEnv
+@pytest.mark.parametrize("make", [gym.make, lambda name: gym.make_vec(name, 3)])
+def test_setting_np_random_repeats_the_episodes(env_id, make):
+    def secrets():
+        env.reset()
+        return getattr(env.unwrapped, "episode", env.unwrapped.batch).latest_secrets.tolist()
 
-    vector, random = NativeVecEnv(env_id, COPIES, seed=0), np.random.default_rng(0)
-    vector.batch.restart(np.ones(COPIES, bool), random, secrets := secrets_of(vector, random))
-    envs, playing, totals = singles(env_id, secrets)[0], set(range(COPIES)), np.zeros(COPIES)
-    vector.action_space.seed(0)
-    while playing:
-        actions = np.array([vector.action_space.sample() for _ in range(COPIES)])
-        observations, rewards, ended, infos = vector.step(actions)
-        for at in list(playing):
-            seen, reward, over, _, info = envs[at].step(actions[at])
-            totals[at] += reward
-            assert over == ended[at] and reward == pytest.approx(rewards[at], abs=1e-5)
-            assert (seen == (infos[at]["terminal_observation"] if over else observations[at])).all()
-            if over:
-                assert infos[at].items() >= info.items() and infos[at]["episode"]["r"] == pytest.approx(
-                    totals[at]
-                )
-                playing.remove(at)
+    env, drawn = make(env_id), []
+    for seed in (5, 5, 6):
+        env.np_random = np.random.default_rng(seed)
+        drawn.append([secrets(), secrets()])
+    assert drawn[0] == drawn[1] != drawn[2] and drawn[0][0] != drawn[0][1]
+    env.reset(seed=1)
+    saved, following = copy.deepcopy(env.np_random), secrets()
+    env.np_random = saved
+    assert secrets() == following
 
 
 @every_id
@@ -148,6 +145,8 @@ def test_bad_actions_never_reach_the_kernels(env_id):
     [
         (lambda: gym.make_vec(IDS[0], 2, autoreset_mode="Disabled"), "autoreset_mode"),
         (lambda: gym.make_vec(IDS[0], 0), "num_envs"),
+        (lambda: gym.make_vec(IDS[0], 2).reset(options={"oracle": bool}), "takes no oracle"),
+        (lambda: gym.make_vec(IDS[0], 2, max_episode_steps=3), "does not truncate"),
         (lambda: gym.make_vec(IDS[0], 2, render_mode="ansi"), "does not render"),
         (lambda: gym.make_vec(IDS[0], 2).reset(options={"target": [0.1, 0.2, 0.3]}), "or 2 of them"),
         (lambda: gym.make_vec(IDS[0], 2).reset(options={"target": [0.1, np.nan]}), "target must be"),

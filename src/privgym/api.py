@@ -13,6 +13,7 @@ from privgym.core.errors import PrivgymError
 from privgym.core.functions import FunctionStrategy
 from privgym.core.guards import TIMEOUT
 from privgym.core.importing import import_function
+from privgym.core.numbers import is_finite
 from privgym.core.problem import Problem
 from privgym.core.strategy import Strategy
 from privgym.core.verdict import Audit
@@ -38,6 +39,8 @@ def load_strategy(
     """
     if not isinstance(problem, Problem | None):
         raise PrivgymError(f"problem must be a privgym.Problem, not {problem!r}")
+    if not is_finite(timeout) or timeout <= 0:
+        raise PrivgymError(f"timeout must be a positive number of seconds, not {timeout!r}")
     if isinstance(source, str | os.PathLike) and (source == "pretrained" or is_run_folder(source)):
         from privgym.agents import load_agent
 
@@ -66,16 +69,24 @@ def load_strategy(
     return FunctionStrategy(import_function(source), problem, source, timeout)
 
 
-def from_policy(model: Any, env: Any = None, *, sample: bool = False, name: str | None = None) -> Strategy:
+def from_policy(
+    model: Any,
+    env: Any = None,
+    *,
+    sample: bool = False,
+    name: str | None = None,
+    use_masking: bool | None = None,
+) -> Strategy:
     """A trained model, with the environment as it was wrapped for it, as a strategy.
 
     `model` is a Stable-Baselines3 model or policy, which is copied so that more training leaves the strategy
     as it is. It may also be any object with the same `predict`, or a function of the observation and,
     optionally, `action_masks`. `env` defaults to the model's own. The strategy acts greedily unless `sample`.
+    A model that takes masks gets them, unless `use_masking` is False or it shows that it trained without.
     """
     from privgym.agents.policies import as_strategy
 
-    return as_strategy(model, env, sample, name)
+    return as_strategy(model, env, sample, name, use_masking)
 
 
 def load_adversaries(adversaries: Sequence[object]) -> list[Adversary]:

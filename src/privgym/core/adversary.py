@@ -12,12 +12,24 @@ from numpy.typing import NDArray
 from privgym.core.compiling import compiled, shared
 from privgym.core.errors import PrivgymError
 from privgym.core.guards import TIMEOUT, Guard, Runaway
-from privgym.core.numbers import SLACK, Floats, is_finite
+from privgym.core.numbers import SLACK, Floats, as_scalar, is_finite
 from privgym.core.problem import Problem
 from privgym.core.windows import overlap
 
 HIDDEN = -1.0
 """Stands in a transcript for a query that the adversary does not see."""
+
+
+_LAST = 1 - 2.0**-51
+
+
+def on_one_line(axes: Any, queries: Any) -> Floats:
+    """Queries in several dimensions as the environments and the weaker adversaries code them: axis + query.
+
+    That drops low bits, and moves queries from outside [0, 1) into it, so the audit never compares them.
+    """
+    coded: Floats = np.add(axes, np.clip(queries, 0, _LAST))
+    return coded
 
 
 @compiled
@@ -179,7 +191,7 @@ class FunctionAdversary(Adversary):
     def _point(self, queries: tuple[float, ...]) -> float:
         try:
             with Guard(TIMEOUT):
-                point = self.function(queries)
+                point = as_scalar(self.function(queries))
         except Runaway as runaway:
             raise PrivgymError(f"the adversary {self.name} does not stop: {runaway}") from None
         except (Exception, SystemExit) as error:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -16,25 +17,41 @@ from privgym.core.noise import Listener, WithNoise
 from privgym.core.numbers import Floats, read_whole, tidy
 from privgym.core.problem import Problem
 from privgym.core.public import STATE_COST, PublicStrategy, Remembered
+from privgym.core.replay import replay_all, replay_at_random, settled
 from privgym.core.sampling import Sampler, sampled_audit
 from privgym.core.strategy import Strategy
 from privgym.core.tally import best_guesses, misses, rounding_slack, successes
 from privgym.core.verdict import Audit
-from privgym.core.walk import Leaf, TooLarge, Walk, replay_all, run_cost
+from privgym.core.walk import Leaf, TooLarge, Walk, run_cost
 from privgym.core.watching import partly_watched
 
 EFFORT = 10_000_000
 """The work that a walk may take by default, in queries of a plain function."""
 
 _PROBES = 30
-_REPLAY_EFFORT = 40_000  # A small tree is replayed several times over.
 _SPOT_CHECKS = 32  # The replays of a tree that was not found by running the strategy.
 _SMALL_TREE = 4096  # Up to so many leaves a walk is quick, and it scores the weaker adversaries exactly.
 _SCORED_SAMPLES = 300
+_PRINTED = 1e-10  # The last digit that an audit prints.
 _WATCHED_COST = 150  # The work of a leaf under partial watching.
 
 
-def audit(
+def audit(strategy: Strategy, adversaries: Sequence[Adversary] = (), **options: Any) -> Audit:
+    """`measure`, with its options, and then `confirm`."""
+    return confirm(strategy, measure(strategy, adversaries, **options), options.get("seed", 0))
+
+
+def confirm(strategy: Strategy, found: Audit, seed: int | None = 0) -> Audit:
+    """Replay a user's code at length, and add to the method a bound on what that could have missed."""
+    if strategy.user_code is None:
+        return found
+    strategy = WithNoise(strategy) if strategy.problem.noise else strategy
+    sampler = Sampler(strategy, seed, "replays")
+    bound = replay_at_random(strategy, _remembered(strategy), lambda: sampler.run().leaf)
+    return replace(found, method=f"{found.method}; {bound}")
+
+
+def measure(
     strategy: Strategy,
     adversaries: Sequence[Adversary] = (),
     *,
@@ -54,13 +71,19 @@ def audit(
     problem = strategy.problem
     listener = strategy if isinstance(strategy, Listener) else None
     strategy = WithNoise(strategy) if problem.noise else strategy
-    quick = Remembered(strategy) if isinstance(strategy, PublicStrategy) else strategy
+    if strategy.user_code:  # State that shows at once is named before any long work.
+        pilot = Sampler(_remembered(strategy), seed, "pilot").run().leaf
+        replay_all(strategy, [pilot], afresh=True)
+
+    def prove() -> tuple[Strategy, Certificate | None]:
+        quick = _remembered(strategy)
+        return quick, _certificate(quick, effort // (STATE_COST * strategy.query_cost))
+
+    quick, proof = settled(strategy, prove)
     sampler = Sampler(quick, seed)
-    proof = _certificate(quick, effort // (STATE_COST * strategy.query_cost))
     if quick is not strategy or listener:  # What is remembered must be what the strategy does every time.
         checks = [sampler.draw().leaf for _ in range(_SPOT_CHECKS)]
-        if listener:
-            listener.forget()
+        strategy.forget()
         replay_all(strategy, checks)
 
     # A public strategy with too many states to certify has too many to walk.
@@ -68,12 +91,17 @@ def audit(
     if leaves := _leaves(strategy, sampler, effort) if walks else None:
         found = exact_audit(leaves, problem, adversaries)
     elif proof and certificate:
+        proof.check_floats(problem)
         found = _certified(proof, sampled_audit(sampler, adversaries, samples, _SCORED_SAMPLES))
     else:
         found = sampled_audit(sampler, adversaries, samples, proven=listener.told_leak if listener else 1.0)
     if problem.watched < 1:
         return partly_watched(found, leaves, sampler, adversaries, effort // 25, seed)
     return found
+
+
+def _remembered(strategy: Strategy) -> Strategy:
+    return Remembered(strategy) if isinstance(strategy, PublicStrategy) else strategy
 
 
 def _suffices(proof: Certificate, problem: Problem, effort: int) -> bool:
@@ -90,7 +118,8 @@ def _leaves(strategy: Strategy, sampler: Sampler, effort: int) -> list[Leaf] | N
     except TooLarge:
         return None
     if not strategy.problem.noise:  # Those leaves sum over errors, and so are no runs.
-        replay_all(strategy, leaves[:: math.ceil(len(leaves) / _SPOT_CHECKS)])
+        replays = _SMALL_TREE if strategy.user_code else _SPOT_CHECKS
+        replay_all(strategy, leaves[:: math.ceil(len(leaves) / replays)])
     return leaves
 
 
@@ -102,10 +131,10 @@ def _certificate(strategy: Strategy, most_states: int) -> Certificate | None:
     proofs = [proof for factor in strategy.factors if (proof := certify(Remembered(factor), most_states))]
     if len(proofs) < len(strategy.factors):
         return None
-    queries, accuracies, leaks, _, leaves, states = zip(*proofs, strict=True)
+    queries, accuracies, leaks, _, leaves, states, roundings = zip(*proofs, strict=True)
     accuracy, leak = Fraction(math.prod(accuracies)), Fraction(math.prod(leaks))
     passed = accuracy == 1 and leak * strategy.problem.level <= 1
-    return Certificate(sum(queries), accuracy, leak, passed, math.prod(leaves), sum(states))
+    return Certificate(sum(queries), accuracy, leak, passed, math.prod(leaves), sum(states), sum(roundings))
 
 
 def _walk(strategy: Strategy, sampler: Sampler, effort: int) -> list[Leaf]:
@@ -116,14 +145,16 @@ def _walk(strategy: Strategy, sampler: Sampler, effort: int) -> list[Leaf]:
     if all(hopeless(sampler.draw().leaf) for _ in range(_PROBES)):
         raise TooLarge
     leaves = list(Walk(strategy, effort))
-    least = max(64, _REPLAY_EFFORT // run_cost(strategy, leaves[0].queries))
-    replay_all(strategy, leaves[::-1] * math.ceil(least / len(leaves)))
+    replay_all(strategy, leaves[::-1])
     return leaves
 
 
 def _certified(proof: Certificate, sampled: Audit) -> Audit:
     """The certificate's verdict, with the side figures from samples."""
     leak, accurate = float(proof.leak), proof.accuracy == 1
+    method = f"certificate of {proof.states:,} public states"
+    if proof.rounding > _PRINTED:
+        method += f"; rounding the queries to floats moves its figures by at most {proof.rounding:.1e}"
     return replace(
         sampled,
         queries=proof.queries,
@@ -133,7 +164,7 @@ def _certified(proof: Certificate, sampled: Audit) -> Audit:
         leak_interval=(leak, leak),
         private=proof.leak * sampled.problem.level <= 1,
         exact=True,
-        method=f"certificate of {proof.states:,} public states",
+        method=method,
         leak_is_bound=False,
     )
 
@@ -141,7 +172,7 @@ def _certified(proof: Certificate, sampled: Audit) -> Audit:
 def exact_audit(leaves: Sequence[Leaf], problem: Problem, adversaries: Sequence[Adversary] = ()) -> Audit:
     """The audit of a whole tree, given its leaves."""
     masses = np.array([leaf.mass for leaf in leaves])
-    slack = rounding_slack(leaves)
+    slack = rounding_slack(leaves, problem)
 
     def mean(values: Floats) -> float:
         return tidy(math.fsum(masses * values), slack)

@@ -5,9 +5,10 @@ from functools import partial
 from itertools import product
 
 from privgym.core.coins import Coins
+from privgym.core.oracles import Ask
 from privgym.core.problem import Problem
 from privgym.core.public import PublicStrategy
-from privgym.core.strategy import Ask, Strategy
+from privgym.core.strategy import Strategy
 from privgym.core.windows import Piece
 
 
@@ -26,7 +27,9 @@ class Product(Strategy):
     def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
         sides = []
         for axis, factor in enumerate(self.factors):
-            own = tuple(query - axis for query in queries if int(query) == axis)
-            sides.append(factor.posterior(own, axis) or [])
+            own = tuple(
+                query for asked, query in zip(queries[::2], queries[1::2], strict=True) if asked == axis
+            )
+            sides.append(factor.posterior(own) or [])
         boxes = (tuple(zip(*pieces, strict=True)) for pieces in product(*sides))
         return [Piece(low, high, 1.0) for low, high, _ in boxes] or None

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from privgym.core.compiling import compiled
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats
+from privgym.core.oracles import Ask
 
 Observations = NDArray[np.float32]
 Masks = NDArray[np.bool_]
 Actions = NDArray[Any]
+Options = dict[str, Any] | list[dict[str, Any]] | None
 
 
 class Batch(ABC):
@@ -27,16 +29,31 @@ class Batch(ABC):
     figures: tuple[str, ...]
     """The keys of `info`."""
 
-    def restart(
-        self, which: Masks, random: np.random.Generator, fixed: Mapping[str, Any] | None = None
-    ) -> None:
-        """Start the chosen episodes afresh, with secrets from `random` unless they are `fixed`."""
+    latest_secrets: Floats
+    """Those of the episodes that started last, with a row for each name."""
+
+    oracle: Ask | None = None
+    """Answers the queries of a lone search, in place of its target."""
+
+    def restart(self, which: Masks, random: np.random.Generator, options: Options = None) -> None:
+        """Start the chosen episodes afresh, with secrets from `random` unless the options fix them.
+
+        The options are those of `reset`: one dictionary for all the episodes, or a list with one for each.
+        """
         index = which.nonzero()[0]
         secrets = random.random((len(self.secrets), len(index)))
-        for row, name in enumerate(self.secrets):
-            if fixed and name in fixed:
-                secrets[row] = _read_secret(name, fixed[name], len(index))
+        if isinstance(options, list):
+            for at, own in enumerate(options):
+                self._fix(secrets[:, at : at + 1], own)
+        elif options:
+            self._fix(secrets, options)
+        self.latest_secrets = secrets
         self._restart(index, secrets)
+
+    def _fix(self, secrets: Floats, options: Mapping[str, Any]) -> None:
+        for row, name in enumerate(self.secrets):
+            if name in options:
+                secrets[row] = _read_secret(name, options[name], secrets.shape[1])
 
     @abstractmethod
     def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None: ...

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import repeat
 from typing import NamedTuple
 
 from privgym.core.coins import Coins, RandomCoins
 from privgym.core.noise import Listener, WithNoise
+from privgym.core.oracles import Ask
 from privgym.core.public import PublicStrategy, Remembered
-from privgym.core.strategy import Ask, Point, Run, Strategy, as_point
+from privgym.core.strategy import Point, Run, Strategy, as_point
 from privgym.core.streams import stream
 from privgym.core.tally import pieces_of
-from privgym.core.walk import TooLarge, Walk
+from privgym.core.walk import TooLarge, Walk, pack
 from privgym.core.windows import Piece
 
 _EFFORT = 3_000_000
@@ -33,9 +35,10 @@ class _Parted(BaseException):
 class _Follower(Strategy):
     """Plays a strategy while it fits what was seen. Its estimate is the number of steps that fitted."""
 
-    def __init__(self, strategy: Strategy, transcript: Sequence[float], seen: Sequence[bool]) -> None:
+    def __init__(self, strategy: Strategy, run: Run, seen: Sequence[bool]) -> None:
         super().__init__(strategy.name, strategy.problem)
-        self._strategy, self._transcript, self._seen = strategy, transcript, seen
+        self._strategy, self._seen = strategy, seen
+        self._sent = [pack(each) for each in zip(run.axes or repeat(0), run.queries, strict=False)]
         self.query_cost = strategy.query_cost
 
     def play(self, ask: Ask, coins: Coins) -> Point:
@@ -43,7 +46,9 @@ class _Follower(Strategy):
 
         def oracle(query: float, axis: int = 0) -> bool:
             nonlocal fitted
-            if fitted == len(self._seen) or (self._seen[fitted] and axis + query != self._transcript[fitted]):
+            if fitted == len(self._seen) or (
+                self._seen[fitted] and pack((axis, query)) != self._sent[fitted]
+            ):
                 raise _Parted
             fitted += 1
             return ask(query, axis)
@@ -71,7 +76,7 @@ def observe(strategy: Strategy, seed: int, index: int) -> Observed:
                 break
             posteriors.append(pieces)
         return Observed(target, run, seen, posteriors)
-    follower = _Follower(WithNoise(quick) if problem.noise else quick, run.transcript, seen)
+    follower = _Follower(WithNoise(quick) if problem.noise else quick, run, seen)
     with suppress(TooLarge):
         leaves = list(Walk(follower, _EFFORT))
         fitted = [leaf.estimate[0] if problem.dimensions > 1 else leaf.estimate for leaf in leaves]

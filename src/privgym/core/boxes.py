@@ -11,9 +11,9 @@ from privgym.core.batch import Actions, Masks, Observations
 from privgym.core.errors import PrivgymError
 from privgym.core.game import Episodes, Game, hit_chance
 from privgym.core.numbers import Floats
+from privgym.core.oracles import Ask, consult
 from privgym.core.problem import Problem
 from privgym.core.rules import GridRules
-from privgym.core.strategy import Ask
 
 
 class BoxRules(GridRules):
@@ -68,14 +68,12 @@ class BoxEpisodes(Episodes):
         self.secrets = tuple(f"target_{axis}" for axis in axes)
         self.figures = (*(f"estimate_{axis}" for axis in axes), "accuracy", "adversary_success")
 
-    def restart(
-        self, which: Masks, random: np.random.Generator, fixed: Mapping[str, Any] | None = None
-    ) -> None:
-        if fixed and "target" in fixed:
-            if np.shape(fixed["target"])[-1:] != (len(self.secrets),):
-                raise PrivgymError(f"the target must have a number for each axis, not {fixed['target']!r}")
-            fixed = dict(zip(self.secrets, np.transpose(fixed["target"]), strict=True))
-        super().restart(which, random, fixed)
+    def _fix(self, secrets: Floats, options: Mapping[str, Any]) -> None:
+        if "target" in options:
+            if np.shape(options["target"])[-1:] != (len(self.secrets),):
+                raise PrivgymError(f"the target must have a number for each axis, not {options['target']!r}")
+            options = dict(zip(self.secrets, np.transpose(options["target"]), strict=True))
+        super()._fix(secrets, options)
 
     def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None:
         super()._restart(index, secrets)
@@ -88,7 +86,7 @@ class BoxEpisodes(Episodes):
 
     def _consult(self, oracle: Ask, queries: Floats) -> Masks:
         (_, axes), points = self.game.rules.locate(queries)
-        return np.array([bool(oracle(float(points[0]), int(axes[0])))])
+        return np.array([consult(oracle, float(points[0]), int(axes[0]))])
 
     def _learn(self, shown: Floats, queries: Floats, responses: Masks) -> None:
         rules = self.game.rules

@@ -4,11 +4,15 @@ States of the same shape have the same future, so each is walked once and counte
 proof.
 """
 
+import math
 from collections.abc import Hashable
 from fractions import Fraction
 from itertools import accumulate
 from typing import NamedTuple
 
+from privgym.core.errors import PrivgymError
+from privgym.core.numbers import MOST_ROUNDING, SPACING
+from privgym.core.problem import Problem
 from privgym.core.public import Pieces, PublicStrategy, stopped
 
 Length = int | Fraction
@@ -22,6 +26,17 @@ class Certificate(NamedTuple):
     leaves: int
     """The size of the tree that it stands for."""
     states: int
+    rounding: float
+    """The most that rounding its queries and estimates to floats can move the accuracy or the leak."""
+
+    def check_floats(self, problem: Problem) -> None:
+        """Fail unless the figures hold for the floats that the strategy really sends."""
+        if self.rounding > MOST_ROUNDING:
+            raise PrivgymError(
+                f"floats are too coarse for {problem}: rounding the queries could move the accuracy or the "
+                f"leak by {self.rounding:.2g}, and a verdict allows {MOST_ROUNDING:.2g}. Raise epsilon, or "
+                "make epsilon, delta and level powers of two, whose queries floats hold exactly"
+            )
 
 
 def certify(strategy: PublicStrategy, most_states: int) -> Certificate | None:
@@ -34,6 +49,7 @@ def certify(strategy: PublicStrategy, most_states: int) -> Certificate | None:
     hit: Length = 0
     leaked: Length = 0
     queries = leaves = states = 0
+    step = units  # Every query is a multiple of it.
     # For each state, the number of transcripts that reach it, and the longest of them.
     level: dict[tuple[Pieces, Hashable], tuple[int, int]] = {(((0, units),), strategy.first_memory): (1, 0)}
     while level:
@@ -49,11 +65,16 @@ def certify(strategy: PublicStrategy, most_states: int) -> Certificate | None:
                 queries, leaves = max(queries, asked), leaves + count * len(ended)
             for branch in branches:
                 if branch.cuts:
+                    step = math.gcd(step, *(offset for _, offset in branch.cuts))
                     state = strategy.shape(branch.after(pieces)), branch.memory
                     others, longest = level.get(state, (0, 0))
                     level[state] = others + count, max(longest, asked + len(branch.cuts))
     passed = hit == units and leaked * problem.level <= units
-    return Certificate(queries, Fraction(hit) / units, Fraction(leaked) / units, passed, leaves, states)
+    floats_hold_all = 2**52 % (units // step) == 0
+    rounding = 0.0 if floats_hold_all else leaves * SPACING
+    return Certificate(
+        queries, Fraction(hit) / units, Fraction(leaked) / units, passed, leaves, states, rounding
+    )
 
 
 def heaviest_window(pieces: Pieces, window: Length) -> Length:

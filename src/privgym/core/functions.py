@@ -4,11 +4,12 @@ import inspect
 from collections.abc import Callable
 
 from privgym.core.coins import Coins
-from privgym.core.errors import PrivgymError, StrategyError
+from privgym.core.errors import StrategyError
 from privgym.core.guards import TIMEOUT, Guard, Runaway
-from privgym.core.numbers import is_finite
+from privgym.core.hidden_state import UserCode
+from privgym.core.oracles import Ask
 from privgym.core.problem import Problem
-from privgym.core.strategy import Ask, Point, Strategy
+from privgym.core.strategy import Point, Strategy
 
 MOST_QUERIES_A_RUN = 20_000
 MOST_DRAWS_A_RUN = 100_000
@@ -39,9 +40,8 @@ class FunctionStrategy(Strategy):
         timeout: float = TIMEOUT,
     ) -> None:
         super().__init__(name or str(getattr(function, "__name__", function)), problem, "function")
-        if not is_finite(timeout) or timeout <= 0:
-            raise PrivgymError(f"timeout must be a positive number of seconds, not {timeout!r}")
         self._function, self._timeout = function, timeout
+        self.user_code = UserCode(function, "run")
         try:
             parameters = list(inspect.signature(function).parameters.values())
         except ValueError as error:

@@ -12,8 +12,8 @@ from privgym.core.batch import Actions, Batch, Masks, Observations
 from privgym.core.compiling import compiled, shared
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import SLACK, Floats, is_finite
+from privgym.core.oracles import Ask, consult
 from privgym.core.rules import Rules
-from privgym.core.strategy import Ask
 from privgym.core.streams import keyed_uniform
 
 
@@ -72,9 +72,6 @@ class Episodes(Batch):
     """Searches that move in step. Whatever they show follows from the responses, never from the targets."""
 
     figures: tuple[str, ...] = ("low", "high", "estimate", "accuracy", "adversary_success")
-
-    oracle: Ask | None = None
-    """Answers the queries of a lone episode, in place of its target."""
 
     def __init__(self, game: Game, count: int) -> None:
         self.game, self.over = game, np.ones(count, np.bool_)
@@ -145,7 +142,7 @@ class Episodes(Batch):
         return earned
 
     def _consult(self, oracle: Ask, queries: Floats) -> Masks:
-        response = bool(oracle(query := float(queries[0])))
+        response = consult(oracle, query := float(queries[0]))
         if not (query < self.high[0] if response else query > self.low[0]):
             raise PrivgymError(f"the oracle's response {response} to {query} fits no target in [0, 1)")
         return np.array([response])

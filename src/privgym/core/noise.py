@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from privgym.core.coins import Coins
-from privgym.core.strategy import Ask, Strategy
+from privgym.core.oracles import Ask
+from privgym.core.strategy import Strategy
 from privgym.core.walk import Leaf, pack
 from privgym.core.windows import Piece
 
@@ -26,6 +27,7 @@ class WithNoise(Strategy):
     def __init__(self, strategy: Strategy) -> None:
         super().__init__(strategy.name, strategy.problem, strategy.description)
         self._strategy, self.query_cost = strategy, strategy.query_cost
+        self.user_code = strategy.user_code
         # Any other strategy's shortcuts take its responses for true.
         self.listener = strategy if isinstance(strategy, Listener) else None
 
@@ -35,6 +37,9 @@ class WithNoise(Strategy):
             lambda query, axis=0: ask(query, axis) != coins.flip(noise), coins
         )
         return estimate
+
+    def forget(self) -> None:
+        self._strategy.forget()
 
     def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
         return self.listener.posterior(queries) if self.listener else None
@@ -95,9 +100,6 @@ class Listener(Strategy):
     @abstractmethod
     def estimate(self, memory: Hashable, answered: Sequence[tuple[float, bool]]) -> float:
         """The estimate, which may use every response."""
-
-    def forget(self) -> None:
-        """Drop any remembered moves, so that a replay works them out again."""
 
     def play(self, ask: Ask, coins: Coins) -> float:
         memory = self.first_memory

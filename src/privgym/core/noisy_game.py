@@ -14,9 +14,9 @@ from privgym.core.compiling import compiled
 from privgym.core.errors import PrivgymError
 from privgym.core.game import Episodes, Game
 from privgym.core.numbers import Floats
+from privgym.core.oracles import Ask, consult
 from privgym.core.problem import Problem
 from privgym.core.rules import MOST_QUERIES, GridRules
-from privgym.core.strategy import Ask
 from privgym.core.streams import keyed_uniform
 
 Counts = NDArray[np.int16]
@@ -108,7 +108,7 @@ class NoisyEpisodes(Episodes):
         return responses
 
     def _consult(self, oracle: Ask, queries: Floats) -> Masks:
-        return np.array([bool(oracle(float(queries[0])))])
+        return np.array([consult(oracle, float(queries[0]))])
 
     def _learn(self, shown: Floats, queries: Floats, responses: Masks) -> None:
         points = self.game.rules.to_actions(queries)

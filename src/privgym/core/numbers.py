@@ -2,9 +2,10 @@
 
 import math
 import re
+from decimal import Decimal
 from fractions import Fraction
 from numbers import Rational, Real
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,12 @@ Floats = NDArray[np.float64]
 
 SLACK = 4 * math.ulp(0.5)
 """How far rounding may have moved a point of [0, 1): four ulps of the interval's upper half."""
+
+SPACING = math.ulp(0.5)
+"""The distance between neighbouring floats in the upper half of [0, 1)."""
+
+MOST_ROUNDING = 2.0**-12
+"""The largest share of the targets that a verdict may put down to rounding."""
 
 
 def simplest_between(low: Fraction, high: Fraction) -> Fraction:
@@ -66,6 +73,13 @@ def is_finite(value: object) -> TypeGuard[float]:
         return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
     except OverflowError:
         return False
+
+
+def as_scalar(value: Any) -> Any:
+    """The one number in an array or a tensor, a Decimal as a float, and anything else as it is."""
+    if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
+        value = value.item()
+    return float(value) if isinstance(value, Decimal) and value.is_finite() else value
 
 
 def floor_log2(value: Fraction) -> int:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from privgym.core.coins import Coins
 from privgym.core.errors import StrategyError
-from privgym.core.strategy import Ask, Strategy
+from privgym.core.oracles import Ask
+from privgym.core.strategy import Strategy
 from privgym.core.walk import Leaf, TooLarge, pack
 from privgym.core.windows import Piece
 
@@ -80,13 +81,12 @@ class PublicStrategy(Strategy):
                     low, high = (point, high) if above else (low, point)
             pieces, memory = branch.after(pieces), branch.memory
 
-    def posterior(self, queries: tuple[float, ...], axis: int = 0) -> list[Piece] | None:
-        """On an `axis` beyond the first, queries are rounded as that axis's are."""
+    def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
         pieces: Pieces = ((0, self.units),)
         memory, asked = self.first_memory, 0
         while asked < len(queries):
             for branch in self.branches(self.shape(pieces), memory):
-                wanted = tuple(axis + point / self.units - axis for point in branch.points(pieces))
+                wanted = tuple(point / self.units for point in branch.points(pieces))
                 if wanted and wanted == queries[asked : asked + len(wanted)]:
                     pieces, memory, asked = branch.after(pieces), branch.memory, asked + len(wanted)
                     break

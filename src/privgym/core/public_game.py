@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from privgym.core import public_moves as kernels
 from privgym.core.batch import Actions, Batch, Masks, Observations, read_choices
+from privgym.core.coins import Coins
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats, ceil_log2
+from privgym.core.oracles import Ask, consult
 from privgym.core.problem import Problem
 from privgym.core.public import Branch, Pieces, PublicStrategy
 from privgym.core.public_moves import MOST_LEVEL, MOVES, OBSERVATION_SIZE, STATE
 from privgym.core.rules import read_queries
-from privgym.core.strategy import Ask
 
 _MOST_UNITS = 2**53  # So that floats hold every position.
 
@@ -44,17 +45,18 @@ class PublicEpisodes(Batch):
     secrets = ("target", "problem")
     figures = ("queries", "accuracy", "leak", "estimate")
 
-    oracle: Ask | None = None
-    """Answers the queries of a lone episode, in place of its target."""
-
     def __init__(self, settings: NDArray[np.int64], penalty: float, count: int) -> None:
         self._settings, self._penalty = settings, penalty
         self.states, self.over = np.zeros(count, STATE), np.ones(count, np.bool_)
 
     def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None:
         kernels.restart(self.states, index, self._settings, secrets)
-        self.latest_secrets = secrets
         self.over[index] = False
+
+    @property
+    def targets(self) -> Floats:
+        targets: Floats = self.states["target"] / self.states["units"]
+        return targets
 
     def step(self, actions: Actions) -> Floats:
         moves, rewards = read_choices(actions, len(self.over), len(MOVES)), np.zeros(len(self.over))
@@ -73,7 +75,7 @@ class PublicEpisodes(Batch):
         low, high = next(piece for piece in before if piece[0] == state["target"])
         kernels.move_all(self.states, moves, self.over)
         for point in sorted({start for start, _ in self.pieces()} - {start for start, _ in before}):
-            above = oracle(point / int(state["units"]))
+            above = consult(oracle, point / int(state["units"]))
             if low < point < high:
                 low, high = (point, high) if above else (low, point)
         state["target"] = low
@@ -82,6 +84,12 @@ class PublicEpisodes(Batch):
         """Those of the first episode."""
         rows = self.states["pieces"][0, : self.states["count"][0]].tolist()
         return tuple((low, low + width) for low, width, _ in rows)
+
+    def estimate(self) -> float:
+        """The middle of the target's piece in the first episode, correctly rounded."""
+        state = self.states[0]
+        low, high = next(piece for piece in self.pieces() if piece[1] > state["target"])
+        return (low + high) / (2 * int(state["units"]))
 
     def observe(self) -> Observations:
         observations = np.zeros((len(self.over), OBSERVATION_SIZE), np.float32)
@@ -118,8 +126,22 @@ class PublicAgent(PublicStrategy):
         super().__init__(name, problem, description)
         row = setting(problem, queries)
         self.units, self.first_memory, self.planned_queries = row[0], (queries, 0), queries
-        self._policy, self._batch = policy, PublicEpisodes(np.array([row]), 0, 1)
-        self._batch.restart(self._batch.over, np.random.default_rng(0))
+        self._policy, self._settings = policy, np.array([row])
+        self._random = np.random.default_rng(0)  # It draws targets that are never used.
+        self._batch = self._new_episode()
+
+    def _new_episode(self) -> PublicEpisodes:
+        episode = PublicEpisodes(self._settings, 0, 1)
+        episode.restart(episode.over, self._random)
+        return episode
+
+    def play(self, ask: Ask, coins: Coins) -> float:
+        """An episode of the game, which shows the policy what the environment would, and nothing more."""
+        episode = self._new_episode()
+        episode.oracle = ask
+        while not episode.over[0]:
+            episode.step(np.asarray(self._policy(episode.observe()[0], episode.masks()[0])))
+        return episode.estimate()
 
     def branches(self, pieces: Pieces, memory: Hashable) -> Sequence[Branch]:
         left, sides = cast(tuple[int, int], memory)

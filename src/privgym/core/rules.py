@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from privgym.core.adversary import on_one_line
 from privgym.core.batch import Actions, Masks, Observations, read_choices, read_reals
 from privgym.core.compiling import compiled
 from privgym.core.errors import PrivgymError
@@ -92,10 +93,12 @@ class Rules(ABC):
     def to_actions(self, queries: Floats) -> Actions:
         """The action that comes nearest to asking each query."""
 
-    def action_for(self, query: float) -> Any:
-        """The action that asks `query`. It is an error if there is none."""
-        actions = self.to_actions(np.array([query]))
-        if abs(self.to_queries(actions, 1)[0] - query) > SLACK:
+    def action_for(self, query: float, axis: int = 0) -> Any:
+        """The action that asks `query` on this axis. It is an error if there is none."""
+        coded = on_one_line(axis, [query]) if self.problem.dimensions > 1 else np.array([query])
+        actions = self.to_actions(coded)
+        _, points = self.locate(self.to_queries(actions, 1))
+        if abs(points[0] - query) > SLACK:
             raise PrivgymError(
                 f"the query {query} does not fit this environment ({self.description}): "
                 "choose an ε whose grid holds it or, in one dimension without noise, ContinuousSearch-v0 "

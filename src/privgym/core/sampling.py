@@ -9,17 +9,15 @@ import numpy as np
 
 from privgym.core.adversary import Adversary, query_cells
 from privgym.core.coins import RandomCoins
-from privgym.core.numbers import Floats
+from privgym.core.numbers import SPACING, Floats
 from privgym.core.problem import Problem
+from privgym.core.replay import RISK, replay, replay_all
 from privgym.core.strategy import Strategy
 from privgym.core.streams import stream
 from privgym.core.tally import misses, pieces_of, successes
 from privgym.core.verdict import Audit
-from privgym.core.walk import Leaf, Tape, TooLarge, Walk, replay, replay_all, run_cost, run_on
+from privgym.core.walk import Leaf, Tape, TooLarge, Walk, run_cost, run_on
 from privgym.core.windows import Best, Piece, best_guess
-
-RISK = 1e-6
-"""The chance that one end of a sampled interval is wrong."""
 
 POSTERIOR_EFFORT = 300_000
 _SAMPLING_EFFORT = 4_000_000
@@ -36,19 +34,23 @@ class Sample(NamedTuple):
 class Sampler:
     """Runs a strategy on random targets and coins, from a stream that no environment uses."""
 
-    def __init__(self, strategy: Strategy, seed: int | None) -> None:
+    def __init__(self, strategy: Strategy, seed: int | None, purpose: str = "audit") -> None:
         self.strategy = strategy
-        self._random = stream("audit", seed)
+        self._random = stream(purpose, seed)
         self.work = 0
 
-    def draw(self) -> Sample:
+    def run(self) -> Sample:
         coin_seed = int(self._random.integers(2**63))
         coins = Tape(RandomCoins(coin_seed))
         run = run_on(self.strategy, self._random.random(self.strategy.problem.dimensions).tolist(), coins)
-        leaf = Leaf.of(run, coins)
-        replay(self.strategy, leaf)
-        self.work += 2 * run_cost(self.strategy, leaf.queries)
-        return Sample(leaf, run.transcript, coin_seed)
+        return Sample(Leaf.of(run, coins), run.transcript, coin_seed)
+
+    def draw(self) -> Sample:
+        """A run that has been replayed."""
+        sample = self.run()
+        replay(self.strategy, sample.leaf)
+        self.work += 2 * run_cost(self.strategy, sample.leaf.queries)
+        return sample
 
     def posterior(self, queries: tuple[float, ...], coin_seed: int | None = None) -> list[Piece] | None:
         """The posterior given a transcript, and the coins if their seed is told. None if out of reach."""
@@ -137,8 +139,9 @@ def _conclude(
     scores = {each.name: float(successes(leaves, each.guess, problem).mean()) for each in adversaries}
     shared = risk / (1 + len(scores))
     attack = lower_bound(max(scores.values(), default=0.0), count, shared)
-    low = max(problem.window**problem.dimensions, attack, 1 - betting_bound(1 - at_least, shared))
-    high = betting_bound(at_most, risk)
+    rounding = problem.dimensions * SPACING / float(problem.epsilon)  # Of a window's end, against a piece.
+    low = max(problem.window**problem.dimensions, attack, 1 - betting_bound(1 - at_least, shared) - rounding)
+    high = min(betting_bound(at_most, risk) + rounding, 1.0)
     missed = misses(leaves, problem)
     accuracy, accurate = 1 - float(missed.mean()), False if missed.any() else None
     if problem.noise:

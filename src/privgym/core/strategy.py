@@ -1,30 +1,24 @@
 """A strategy: the one kind of thing that is run, audited, compared and drawn."""
 
-import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from privgym.core.coins import Coins, RandomCoins
-from privgym.core.errors import PrivgymError, StrategyError
-from privgym.core.numbers import is_finite
+from privgym.core.errors import StrategyError
+from privgym.core.hidden_state import UserCode
+from privgym.core.numbers import as_scalar, is_finite
+from privgym.core.oracles import Ask, check_oracle, consult
 from privgym.core.problem import Problem
 from privgym.core.windows import Piece
 
 if TYPE_CHECKING:
     from privgym.core.walk import Leaf
 
-Ask = Callable[..., bool]
-"""Takes a query q, and in several dimensions an axis, and says whether the target is at least q."""
-
 Point = Any
 """A float, or in several dimensions a tuple with a float for each axis."""
-
-_LAST = 1 - 2.0**-51
 
 
 @dataclass(frozen=True)
@@ -39,8 +33,10 @@ class Run:
 
     @property
     def transcript(self) -> tuple[float, ...]:
-        """The queries. In several dimensions, q on axis a stands as a + q, which is exact."""
-        return tuple(map(operator.add, self.axes, self.queries)) if self.axes else self.queries
+        """Exactly what was sent: the queries, and in several dimensions the axis before each."""
+        if not self.axes:
+            return self.queries
+        return tuple(chain.from_iterable(zip(self.axes, self.queries, strict=True)))
 
     @property
     def bracket(self) -> tuple[Point, Point]:
@@ -71,10 +67,15 @@ class Strategy(ABC):
     query_cost: int = 1
     """The work of choosing one query, relative to a plain function. It scales the audit's limits."""
 
+    user_code: UserCode | None = None
+    """The part that privgym did not write, if there is one."""
+
     def __init__(self, name: str, problem: Problem, description: str = "") -> None:
         self.name = name
         self.problem = problem
         self.description = description
+        if not type(self).__module__.startswith("privgym."):
+            self.user_code = UserCode(self, "run")
 
     @abstractmethod
     def play(self, ask: Ask, coins: Coins) -> Point:
@@ -88,12 +89,12 @@ class Strategy(ABC):
         """The leaves of its tree, if there is a quicker way than a run for each. May raise TooLarge."""
         return None
 
+    def forget(self) -> None:  # noqa: B027
+        """Drop any remembered moves, so that a replay works them out again."""
+
     def run(self, oracle: Ask, seed: int | None = None, *, coins: Coins | None = None) -> Run:
         """Search with a real oracle. Without `seed` or `coins`, the coins come from the operating system."""
-        if not callable(oracle):
-            raise PrivgymError(
-                f"the oracle must be a function such as `lambda q: target >= q`, not {oracle!r}"
-            )
+        check_oracle(oracle)
         queries: list[float] = []
         responses: list[bool] = []
         axes: list[int] = []
@@ -102,37 +103,43 @@ class Strategy(ABC):
         def ask(query: float, axis: int = 0) -> bool:
             if type(query) is not float or query - query:  # Anything but a finite float.
                 query = self._finite(query, "asked")
-            if axis not in range(dimensions):
-                raise StrategyError(
-                    f"{self.name} asked about the axis {axis!r}, and there are {dimensions} from 0"
-                )
+            if type(axis) is not int or not 0 <= axis < dimensions:
+                axis = self._axis(axis)
             if dimensions == 1:
-                response = oracle(query)
+                response = consult(oracle, query)
             else:
-                axes.append(axis := int(axis))
-                query = axis + min(max(query, 0.0), _LAST) - axis  # So that the transcript holds it exactly.
-                response = oracle(query, axis)
-            if response not in (True, False):
-                raise PrivgymError(f"the oracle must answer True or False, not {response!r} (query {query})")
+                response = consult(oracle, query, axis)
+                axes.append(axis)
             queries.append(query)
-            responses.append(bool(response))
-            return responses[-1]
+            responses.append(response)
+            return response
 
         estimate = self.play(ask, coins or RandomCoins(seed))
-        if dimensions > 1 and np.shape(estimate) != (dimensions,):
+        return Run(tuple(queries), tuple(responses), self._point(estimate), tuple(axes))
+
+    def _axis(self, value: object) -> int:
+        axis = as_scalar(value)
+        if not isinstance(axis, int | float) or axis not in range(self.problem.dimensions):
+            raise StrategyError(
+                f"{self.name} asked about the axis {value!r}, and there are {self.problem.dimensions} from 0"
+            )
+        return int(axis)
+
+    def _point(self, estimate: Any) -> Point:
+        dimensions = self.problem.dimensions
+        if dimensions == 1:
+            return self._finite(estimate, "returned the estimate")
+        coordinates = estimate.tolist() if hasattr(estimate, "tolist") else estimate
+        if not isinstance(coordinates, Sequence) or len(coordinates) != dimensions:
             raise StrategyError(
                 f"{self.name} returned {estimate!r}, and not one number for each of {dimensions} axes"
             )
-        point = [
-            self._finite(each, "returned the estimate")
-            for each in (estimate if dimensions > 1 else [estimate])
-        ]
-        return Run(tuple(queries), tuple(responses), as_point(point), tuple(axes))
+        return tuple(self._finite(each, "returned the estimate") for each in coordinates)
 
-    def _finite(self, value: float, verb: str) -> float:
-        if not is_finite(value):
+    def _finite(self, value: object, verb: str) -> float:
+        if not is_finite(number := as_scalar(value)):
             raise StrategyError(f"{self.name} {verb} {value!r}, which is not a finite number")
-        return float(value)
+        return float(number)
 
     def __repr__(self) -> str:
         return f"<Strategy {self.name}: {self.problem}>"

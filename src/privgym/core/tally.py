@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from privgym.core.adversary import Guess, each_axis
-from privgym.core.numbers import SLACK, Floats
+from privgym.core.adversary import Guess, each_axis, on_one_line
+from privgym.core.numbers import MOST_ROUNDING, SLACK, Floats
 from privgym.core.problem import Problem
 from privgym.core.strategy import Point
 from privgym.core.walk import Leaf
@@ -23,7 +23,7 @@ def pieces_of(leaves: Iterable[Leaf]) -> list[Piece]:
     return [Piece(leaf.low, leaf.high, leaf.chance) for leaf in leaves]
 
 
-def rounding_slack(leaves: Iterable[Leaf]) -> float:
+def rounding_slack(leaves: Iterable[Leaf], problem: Problem) -> float:
     """How much probability rounding may have moved: a few ulps for each face of each piece."""
 
     def faces(leaf: Leaf) -> float:
@@ -31,7 +31,7 @@ def rounding_slack(leaves: Iterable[Leaf]) -> float:
             return leaf.chance
         return sum(leaf.mass / (high - low) for low, high in zip(leaf.low, leaf.high, strict=True))
 
-    return 2 * SLACK * math.fsum(map(faces, leaves))
+    return min(2 * SLACK * math.fsum(map(faces, leaves)), MOST_ROUNDING / problem.level)
 
 
 def by_transcript(leaves: Iterable[Leaf]) -> dict[bytes, list[Leaf]]:
@@ -57,8 +57,9 @@ def misses(leaves: Sequence[Leaf], problem: Problem) -> Floats:
         _columns(map(attrgetter(name), leaves), problem) for name in ("low", "high", "estimate")
     )
     radius = float(problem.epsilon) / 2
-    below, above = estimate - radius - low, high - estimate - radius
-    missed = np.where(below > SLACK, below, 0.0) + np.where(above > SLACK, above, 0.0)
+    slack = min(SLACK, MOST_ROUNDING * radius)
+    below, above = estimate - low - radius, high - estimate - radius
+    missed = np.where(below > slack, below, 0.0) + np.where(above > slack, above, 0.0)
     shares: Floats = reduce(
         lambda some, more: some + more * (1 - some), np.minimum(missed, high - low) / (high - low)
     )
@@ -83,7 +84,10 @@ def successes(
             batch = indices[first : first + size]
             distinct: dict[bytes, int] = {}
             rows = np.array([distinct.setdefault(leaves[i].transcript, len(distinct)) for i in batch])
-            transcripts = np.frombuffer(b"".join(distinct)).reshape(len(distinct), length)
+            sent = np.frombuffer(b"".join(distinct))
+            if problem.dimensions > 1:
+                sent = on_one_line(sent[::2], sent[1::2])
+            transcripts = sent.reshape(len(distinct), length)
             for axis, own in enumerate(each_axis(transcripts, problem.dimensions)):
                 result[axis, batch] = (
                     guess(own, problem).rows(rows).success(low[axis, batch], high[axis, batch])

@@ -2,14 +2,9 @@
 
 import math
 import operator
-import pickle
-import random
-import sys
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from privgym.core.coins import Coins, RandomCoins
 from privgym.core.errors import StrategyError
@@ -27,7 +22,7 @@ class Leaf(NamedTuple):
     """What happens to every target in [low, high), given coins that come up with probability `chance`."""
 
     transcript: bytes
-    """The queries as doubles, so that equal transcripts are equal bit for bit."""
+    """A run's `transcript` as doubles, so that equal transcripts are equal bit for bit."""
     low: Point
     high: Point
     chance: float
@@ -42,7 +37,7 @@ class Leaf(NamedTuple):
 
     @property
     def queries(self) -> int:
-        return len(self.transcript) // 8
+        return len(self.transcript) // (16 if isinstance(self.low, tuple) else 8)
 
     @property
     def mass(self) -> float:
@@ -87,20 +82,23 @@ class _Path(Coins):
 
     def __init__(self, choices: list[int], wanted: tuple[float, ...] | None, dimensions: int) -> None:
         self.choices, self._wanted = choices, wanted
-        self.forks: list[tuple[int, int, float | None]] = []  # Queries so far, branches, a coin's bias.
-        self.queries: list[float] = []
+        self.forks: list[tuple[int, int, float | None]] = []  # Numbers sent, branches, a coin's bias.
+        self.transcript: list[float] = []
+        self.asked = 0
         self.low, self.high = [0.0] * dimensions, [1.0] * dimensions
 
     def draw(self, outcomes: int, bias: float | None) -> int:
         if len(self.forks) == len(self.choices):
             self.choices.append(0)
-        self.forks.append((len(self.queries), outcomes, bias))
+        self.forks.append((len(self.transcript), outcomes, bias))
         return self.choices[len(self.forks) - 1] % outcomes
 
     def answer(self, query: float, axis: int = 0) -> bool:
-        self.queries.append(axis + query if axis else query)
-        wanted, asked = self._wanted, len(self.queries)
-        if wanted is not None and (asked > len(wanted) or self.queries[-1] != wanted[asked - 1]):
+        sent = (axis, query) if len(self.low) > 1 else (query,)
+        known = len(self.transcript)
+        self.transcript += sent
+        self.asked += 1
+        if self._wanted is not None and sent != self._wanted[known : known + len(sent)]:
             raise _Strayed
         if self.low[axis] < query < self.high[axis]:
             (self.low if self.draw(2, None) else self.high)[axis] = query
@@ -139,10 +137,10 @@ class Walk:
                 run = None
             if previous is not None:
                 self._check_prefix(previous, path, len(choices))
-            self.work += run_cost(self._strategy, len(path.queries)) + 4 * len(coins.draws)
+            self.work += run_cost(self._strategy, path.asked) + 4 * len(coins.draws)
             if self.work > self._effort:
                 raise TooLarge
-            transcript = pack(path.queries)
+            transcript = pack(path.transcript)
             if run is not None and wanted in (None, transcript):
                 transcript = shared.setdefault(transcript, transcript)
                 box = as_point(path.low), as_point(path.high)
@@ -155,9 +153,10 @@ class Walk:
                 choices[-1] += 1
 
     def _check_prefix(self, previous: _Path, path: _Path, forks: int) -> None:
-        asked = previous.forks[forks - 1][0]
-        if path.forks[:forks] != previous.forks[:forks] or path.queries[:asked] != previous.queries[:asked]:
-            raise _unrepeatable(self._strategy)
+        sent = previous.forks[forks - 1][0]
+        same_queries = pack(path.transcript[:sent]) == pack(previous.transcript[:sent])
+        if not same_queries or path.forks[:forks] != previous.forks[:forks]:
+            raise unrepeatable(self._strategy)
 
 
 def run_on(strategy: Strategy, target: Sequence[float], coins: Coins) -> Run:
@@ -165,38 +164,11 @@ def run_on(strategy: Strategy, target: Sequence[float], coins: Coins) -> Run:
     return strategy.run(lambda query, axis=0: target[axis] >= query, coins=coins)
 
 
-def replay(strategy: Strategy, leaf: Leaf) -> None:
-    """Run the strategy on a real target of the leaf, and fail unless it does exactly the same again."""
-    sides = zip(leaf.low, leaf.high, strict=True) if isinstance(leaf.low, tuple) else [(leaf.low, leaf.high)]
-    coins = Tape(RandomCoins(), leaf.draws)
-    run = run_on(
-        strategy, [(low + high) / 2 if (low + high) / 2 < high else low for low, high in sides], coins
-    )
-    if Leaf.of(run, coins) != leaf:
-        raise _unrepeatable(strategy)
-
-
-def replay_all(strategy: Strategy, leaves: Sequence[Leaf]) -> None:
-    """Replay each leaf, and fail if the strategy draws on a global generator, however rarely that shows."""
-    states = [_global_generators()]
-    while len(states) < 3:
-        for leaf in leaves:
-            replay(strategy, leaf)
-        states.append(_global_generators())
-        if states[-1] == states[-2]:  # A second pass clears a strategy that seeds it itself.
-            return
-    raise _unrepeatable(strategy)
-
-
-def _global_generators() -> list[object]:
-    torch = sys.modules.get("torch")
-    torch_state = torch and torch.get_rng_state().numpy().tobytes()
-    return [random.getstate(), pickle.dumps(np.random.get_state()), torch_state]
-
-
-def _unrepeatable(strategy: Strategy) -> StrategyError:
+def unrepeatable(
+    strategy: Strategy, cause: str = "its runs depend on more than responses and coins"
+) -> StrategyError:
     return StrategyError(
-        f"{strategy.name} does not repeat itself on replay: its runs depend on more than responses and "
-        "coins. Keep no state between runs. A policy must act greedily, and a function of `ask` must take "
-        "all randomness from the second parameter"
+        f"{strategy.name} does not repeat itself on replay: {cause}. Keep no state between runs, not even a "
+        "count or a log. A policy must act greedily, with exploration turned off, and a function of `ask` "
+        "must take all randomness from its second parameter"
     )

@@ -9,7 +9,8 @@ import numpy as np
 
 from privgym.core.adversary import HIDDEN, Adversary
 from privgym.core.numbers import tidy
-from privgym.core.sampling import RISK, Sampler, lower_bound
+from privgym.core.replay import RISK
+from privgym.core.sampling import Sampler, lower_bound
 from privgym.core.streams import stream
 from privgym.core.tally import by_transcript, pieces_of, rounding_slack, successes
 from privgym.core.verdict import Audit
@@ -50,7 +51,7 @@ def partly_watched(
     found = replace(full, adversaries=scores, scores_sampled=True)
     high, method = full.leak_interval[1], f"{full.method}, for an adversary who sees every query"
     if leaves is not None:
-        slack = rounding_slack(leaves)
+        slack = rounding_slack(leaves, problem)
         leak, cell_leak, exact = _leak(leaves, float(problem.watched), problem.window, most)
         high = min(tidy(leak, slack), 1 / problem.level if leak <= 1 / problem.level + slack else 1.0)
         found = replace(found, leak=high, cell_leak=cell_leak)
@@ -87,7 +88,7 @@ def _leak(leaves: Sequence[Leaf], watched: float, delta: float, most: int) -> tu
     as seen.
     """
     groups = list(by_transcript(leaves).values())
-    transcripts = [np.frombuffer(group[0].transcript).tolist() for group in groups]
+    transcripts = [np.frombuffer(group[0].transcript, np.int64).tolist() for group in groups]  # As bits.
     sets: dict[tuple[int, ...], float] = {tuple(range(len(groups))): 1.0}
     exact, longest = True, max(map(len, transcripts))
     for step in range(longest, -1, -1):  # The first turn splits by length, which is always seen.

@@ -1,0 +1,198 @@
+"""The state that a user's code can reach: its closure, the globals that it names, its attributes.
+
+The audit takes a run to depend on the responses and the coins alone. A counter or a random generator breaks
+that, even if it changes one run in a million. So the audit takes checksums of this state, before and after
+it calls the code. They are made by pickling into a checksum, with three changes: a user's functions, classes
+and modules are opened and not saved by name; what cannot be pickled is read through the garbage collector;
+and nothing is ever loaded.
+"""
+
+import gc
+import inspect
+import pickle
+import sys
+import sysconfig
+import warnings
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+# Classes are known by name, so that their libraries need not be imported.
+_GENERATORS = {
+    "numpy.random._generator.Generator",
+    "numpy.random.bit_generator.BitGenerator",
+    "numpy.random.mtrand.RandomState",
+    "random.Random",
+    "torch._C.Generator",
+}
+_ENVIRONMENTS = {
+    "gymnasium.core.Env",
+    "gymnasium.vector.vector_env.VectorEnv",
+    "privgym.core.batch.Batch",
+    "stable_baselines3.common.vec_env.base_vec_env.VecEnv",
+}
+_SCRATCH = {  # No action is read from these, and they are large, or rewritten by every call.
+    "sb3_contrib.common.maskable.distributions.MaskableDistribution",
+    "stable_baselines3.common.buffers.BaseBuffer",
+    "stable_baselines3.common.distributions.Distribution",
+    "torch.distributions.distribution.Distribution",
+}
+_SPACE, _STRATEGY, _TENSOR = "gymnasium.spaces.space.Space", "privgym.core.strategy.Strategy", "torch.Tensor"
+
+
+@dataclass
+class UserCode:
+    """The part of a strategy that privgym did not write, and that the audit therefore checks."""
+
+    code: object
+    """A function, or an object such as a policy."""
+    unit: str
+    """What one call of it decides: a "run" or a "step"."""
+    wrappers: Sequence[object] = ()
+    """What the wrappers around a policy hold. They may count episodes, but not draw random numbers."""
+    calls: int = 0
+
+
+class HiddenState(pickle.Pickler):
+    """What `code` can reach, as it is now."""
+
+    checksums: dict[str, int]
+    """For each of its own variables or attributes."""
+    generators: dict[str, list[int]]
+    """For each of those, a checksum of every random generator that it holds."""
+    environments: list[Any]
+    """Every environment, wrapper and batch of episodes. Their episodes are not part of the checksums."""
+    has_user_code: bool
+    """Whether any function or class in it comes from outside the installed libraries."""
+
+    def __init__(self, code: Any) -> None:
+        super().__init__(self, pickle.HIGHEST_PROTOCOL)
+        self.checksums, self.generators, self.environments = {}, {}, []
+        self.has_user_code = False
+        function = inspect.unwrap(code) if isinstance(code, FunctionType) else None
+        self._own_package = _package(function.__globals__) if isinstance(function, FunctionType) else None
+        if isinstance(function, FunctionType):
+            named = _variables(function)
+        else:
+            named = dict(getattr(getattr(code, "__self__", code), "__dict__", {}))
+        with warnings.catch_warnings(action="ignore"):
+            for name, value in (named | {"its own state": code}).items():
+                self._checksum, self._drawn = 0, self.generators.setdefault(name, [])
+                with suppress(RecursionError):  # What lies deeper is left to the replays.
+                    self.dump(value)
+                self.checksums[name] = self._checksum
+
+    def write(self, data: Any) -> None:
+        """The pickler's output."""
+        self._checksum = zlib.crc32(data, self._checksum)
+
+    def reducer_override(self, thing: Any) -> Any:
+        """Pickle anything but plain containers as the list of its contents, which may form cycles."""
+        return NotImplemented if thing is list else (list, (), None, iter(self._contents(thing)))
+
+    def _contents(self, thing: Any) -> Sequence[Any]:
+        if isinstance(thing, FunctionType | ModuleType | type):
+            return self._definition(thing)
+        kinds = _kinds(thing)
+        if kinds & _SCRATCH:
+            return []
+        if kinds & _ENVIRONMENTS:
+            self.environments.append(thing)
+            return [each for name, each in vars(thing).items() if name == "obs_rms" or is_layer(each)]
+        if _STRATEGY in kinds and type(thing).__module__.startswith("privgym."):  # The rest is caches.
+            return [thing.user_code and thing.user_code.code]
+        with suppress(Exception):
+            if _TENSOR in kinds:  # Its own pickle holds a memory address.
+                return [thing.detach().cpu().numpy()]
+            if kinds & _GENERATORS:
+                self._drawn.append(zlib.crc32(pickle.dumps(thing)))
+            reduced = thing.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+            if isinstance(reduced, str):
+                return [reduced, getattr(thing, "__wrapped__", None)]
+            items = [list(each) for each in reduced[3:5] if each]
+            return [*reduced[:3], *items, getattr(thing, "__dict__", None) or None]
+        return [type(thing), *gc.get_referents(thing)]
+
+    def _definition(self, thing: FunctionType | ModuleType | type) -> Sequence[Any]:
+        """A library's definitions are taken to keep no state, though they may wrap a user's."""
+        if isinstance(thing, FunctionType):
+            if self._is_library(thing.__globals__):
+                return [thing.__qualname__, _closure(thing)]
+            self.has_user_code = True
+            return [thing.__qualname__, _variables(thing)]
+        module = thing if isinstance(thing, ModuleType) else sys.modules.get(thing.__module__)
+        if module and self._is_library(vars(module)):
+            return [thing.__name__]
+        self.has_user_code = True
+        members = {
+            name: member
+            for name, member in list(vars(thing).items())
+            if not name.startswith("__") or isinstance(member, FunctionType)
+        }
+        return [members, getattr(thing, "__bases__", None)]
+
+    def _is_library(self, module: dict[str, Any]) -> bool:
+        """Whether the module with these globals is privgym, or is installed and not the code's own."""
+        package, file = _package(module), module.get("__file__") or ""
+        if package == "privgym" or package in sys.builtin_module_names:
+            return True
+        return package != self._own_package and _is_installed(file)
+
+
+def is_layer(thing: object) -> bool:
+    """Whether this is an environment, a wrapper, a batch, a list of them, or a space."""
+    if type(thing) is list:
+        return bool(thing) and is_layer(thing[0])
+    return bool(_kinds(thing) & {*_ENVIRONMENTS, _SPACE})
+
+
+def _kinds(thing: object) -> set[str]:
+    """The full names of its class and of that class's ancestors."""
+    kind: type = type(thing)
+    return _class_names(kind)
+
+
+@lru_cache(1024)
+def _class_names(kind: type) -> set[str]:
+    return {f"{each.__module__}.{each.__qualname__}" for each in kind.__mro__}
+
+
+def _package(module: dict[str, Any]) -> str:
+    return str(module.get("__name__")).partition(".")[0]
+
+
+@lru_cache(1024)
+def _is_installed(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file or file.startswith(sysconfig.get_path("stdlib"))
+
+
+def _closure(function: FunctionType) -> dict[str, Any]:
+    variables = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # It has no value yet.
+            variables[name] = cell.cell_contents
+    return variables
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for nested in code.co_consts:
+        if isinstance(nested, CodeType):
+            yield from _names(nested)
+
+
+def _variables(function: FunctionType) -> dict[str, Any]:
+    """Its globals, the modules that it imports, its closure, its defaults and its attributes."""
+    named = {
+        name: scope[name]
+        for name in _names(function.__code__)
+        for scope in (sys.modules, function.__globals__)
+        if name in scope
+    }
+    positional = function.__code__.co_varnames[: function.__code__.co_argcount]
+    defaults = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
+    return named | _closure(function) | defaults | (function.__kwdefaults__ or {}) | vars(function)

@@ -1,0 +1,31 @@
+"""Asking a user's oracle, for strategies and environments alike."""
+
+from collections.abc import Callable
+from typing import Any
+
+from privgym.core.errors import PrivgymError
+from privgym.core.numbers import as_scalar
+
+Ask = Callable[..., bool]
+"""Takes a query q, and in several dimensions an axis, and says whether the target is at least q."""
+
+
+def check_oracle(oracle: object) -> None:
+    if not callable(oracle):
+        raise PrivgymError(f"the oracle must be a function such as `lambda q: target >= q`, not {oracle!r}")
+
+
+def consult(oracle: Ask, query: float, *axis: int) -> bool:
+    """The oracle's response. It is an error if it raises, or answers anything but True, False, 1 or 0."""
+    try:
+        response: Any = oracle(query, *axis)
+    except PrivgymError:
+        raise
+    except Exception as error:
+        raise PrivgymError(f"the oracle raised {error!r} (query {query})") from error
+    if response is True or response is False:
+        return response
+    scalar = as_scalar(response)
+    if not isinstance(scalar, int | float) or scalar not in (0, 1):
+        raise PrivgymError(f"the oracle must answer True or False, not {response!r} (query {query})")
+    return bool(scalar)
