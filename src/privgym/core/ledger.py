@@ -10,6 +10,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from filelock import FileLock
 from platformdirs import user_data_path
 
 from privgym.core.errors import PrivgymError, StorageError
@@ -19,6 +20,8 @@ DEFAULT_BUDGET = 1.0
 DEFAULT_ACCOUNT = "default"
 VERSION = 1
 
+_WAIT = 60  # The seconds for which another process may hold the ledger.
+_DISK_ERRORS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")
 _APPLICATION = int.from_bytes(b"pgym")
 _SCHEMA = f"""
 PRAGMA application_id = {_APPLICATION};
@@ -141,29 +144,42 @@ class Account:
         return row and Balance(*row)
 
     def _create(self) -> None:
-        """The file appears whole or not at all, so an empty one is damaged, and gives no fresh budget."""
+        """The file appears whole or not at all, so an empty one is damaged, and gives no fresh budget.
+
+        A rename would replace a ledger that another process has just made, so creators take turns.
+        """
         self.path.parent.mkdir(parents=True, exist_ok=True)
+        lock = self.path.with_name(f".{self.path.name}.creating")
         with tempfile.TemporaryDirectory(dir=self.path.parent) as folder:
-            with closing(sqlite3.connect(fresh := Path(folder, "ledger"))) as database:
+            fresh = Path(folder, "ledger")
+            with closing(sqlite3.connect(fresh)) as database:
                 database.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
-            with suppress(FileExistsError):
-                os.link(fresh, self.path)
+            with FileLock(lock, timeout=_WAIT):
+                if not os.path.lexists(self.path):
+                    fresh.rename(self.path)
+        with suppress(OSError):  # Now that the ledger exists, no creator renames, with or without the lock.
+            lock.unlink()
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         """Sole use of the ledger. What the body writes is on disk when this ends."""
-        if not self._checked and not os.path.lexists(self.path):
-            self._create()
         address = f"{self.path.absolute().as_uri()}?mode=rw"
         try:
-            with closing(sqlite3.connect(address, timeout=60, isolation_level=None, uri=True)) as database:
+            if not self._checked and not os.path.lexists(self.path):
+                self._create()
+            with closing(sqlite3.connect(address, timeout=_WAIT, isolation_level=None, uri=True)) as database:
                 database.execute("PRAGMA synchronous = EXTRA")
                 database.execute("BEGIN IMMEDIATE")
                 if not self._checked:
                     self._check(database)
                 yield database
                 database.execute("COMMIT")
-        except (sqlite3.Error, UnicodeDecodeError) as error:
+        except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
+            if isinstance(error, OSError) or getattr(error, "sqlite_errorname", "").startswith(_DISK_ERRORS):
+                raise StorageError(
+                    f"the ledger {self.path} cannot be written: {getattr(error, 'strerror', None) or error}. "
+                    "Check that its disk has room, and that you may write there"
+                ) from error
             raise StorageError(f"the ledger {self.path} is damaged or cannot be used: {error}") from error
 
     def _check(self, database: sqlite3.Connection) -> None:
