@@ -4,11 +4,10 @@ import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from privgym.baselines import gauges
 from privgym.baselines.statistics import Quantile, Statistic, Task
 from privgym.core import intervals
+from privgym.core.arrays import read_array
 from privgym.core.errors import PrivgymError
 from privgym.core.intervals import UNIT
 from privgym.core.numbers import is_finite
@@ -88,6 +87,7 @@ def estimate(
     task = Task(table, ESTIMATORS[estimator], curator, tolerance / width * (1 - 1e-9), 1 - confidence)
     if estimator == "bpminer" and not (statistic.block_rows or _is_worth_sampling(task, statistic)):
         task, estimator = replace(task, gauge=gauges.OnePass), "whole-table"
+    statistic.check(task)
     passes = task.gauge if issubclass(task.gauge, gauges.OnePass) else gauges.OnePass
     if (least := statistic.least_privacy(task, passes.sensitivity(len(table)))) > curator.left * UNIT:
         raise PrivgymError(
@@ -111,14 +111,7 @@ def estimate(
 
 
 def _read_table(table: Any, statistic: Statistic) -> Any:
-    try:
-        given = np.ma.asarray(table)
-        if given.dtype.kind in "mMc":
-            raise TypeError
-        kind = given.dtype if given.dtype == np.float32 else np.float64  # Widened, a 0.1 would be above 0.1.
-        rows = np.ma.filled(given.astype(kind, copy=False), math.nan)
-    except (TypeError, ValueError):
-        raise PrivgymError("the values must be numbers, with NaN or None for an empty cell") from None
+    rows = read_array(table)
     if rows.ndim not in ((1, 2) if statistic.block_rows else (1,)):
         raise PrivgymError("the values must be one column. Only a function of a block takes several")
     if not len(rows):

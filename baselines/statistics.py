@@ -7,7 +7,7 @@ cancels.
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +21,9 @@ from privgym.core.numbers import Floats, is_finite, read_whole
 from privgym.core.releases import GRID, Curator
 
 Interval = tuple[float, float]
+
+BLOCK_ROWS = 10
+"""The rows of a function's block, unless the user says otherwise."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,9 @@ class Statistic(ABC):
     def scaled(self, values: Floats) -> Floats:
         inside: Floats = values.astype(np.float64).clip(self.low, self.high)
         return (inside - self.low) / (self.high - self.low)
+
+    def check(self, task: Task) -> None:  # noqa: B027
+        """Fail on what is wrong whatever the cells hold, before anything is charged."""
 
     @abstractmethod
     def covers(self, task: Task) -> str:
@@ -155,10 +161,12 @@ def _tail(risk: float) -> float:
 
 
 class Share(Mean):
-    """The share of the filled cells that are above a number, or that equal one."""
+    """The share of the filled cells that are above a number, or that equal one. True is 1."""
 
     def __init__(self, above: float | None = None, equals: float | None = None, condition: str = "") -> None:
         super().__init__((0, 1))
+        if isinstance(equals, bool | np.bool_):
+            equals = int(equals)
         if (above is None) == (equals is None) or not is_finite(equals if above is None else above):
             raise PrivgymError("a share takes one finite number: either above or equals")
         self._above, self._equals = (None if each is None else float(each) for each in (above, equals))
@@ -230,16 +238,41 @@ class Quantile(Statistic):
 class BlockFunction(Statistic):
     """The mean of a user's function of a block of rows. The function must keep no state, and show nothing.
 
-    Where it raises, or returns NaN or no number, the block counts as the middle of the bounds.
+    Where it raises, or returns NaN or no number, the block counts as the middle of the bounds, since an error
+    would tell of the block. So that this hides no mistake, the function is first tried on made-up blocks.
     """
 
     block_rows: int
 
     def __init__(
-        self, function: Callable[[Any], float], bounds: Sequence[float] | None, block_rows: int = 10
+        self, function: Callable[[Any], float], bounds: Sequence[float] | None, block_rows: int = BLOCK_ROWS
     ) -> None:
         super().__init__(bounds)
-        self._function, self.block_rows = function, read_whole("block_rows", block_rows, least=1)
+        self._function = function
+        self._name = getattr(function, "__name__", "the function")
+        self.block_rows = read_whole("block_rows", block_rows, least=1)
+
+    def check(self, task: Task) -> None:
+        """Refuse a function that gives a number for none of the made-up blocks."""
+        rows = self.block_rows
+        if issubclass(task.gauge, OnePass):
+            rows = len(task.table) // task.gauge.blocks(len(task.table))
+        shape = (rows, *task.table.shape[1:])
+        failures: list[BaseException] = []
+        with warnings.catch_warnings(action="ignore"):
+            for block in _made_up_blocks(shape, self.low, self.high):
+                try:
+                    self._value(block.astype(task.table.dtype))
+                except (Exception, SystemExit) as error:
+                    failures = failures or [error]
+                else:
+                    return
+        (first,) = failures
+        raise PrivgymError(
+            f"{self._name} fails on every made-up block of shape {shape}: {type(first).__name__}: {first}. "
+            "It must return one number. If it has an answer only for rare blocks, let it return the middle "
+            "of the bounds for the others. Nothing was charged"
+        ) from first
 
     def covers(self, task: Task) -> str:
         blocks = f"blocks of {self.block_rows} rows drawn with replacement"
@@ -247,8 +280,7 @@ class BlockFunction(Statistic):
             blocks = (
                 f"the {task.gauge.blocks(len(task.table)):,} random blocks into which the rows were dealt"
             )
-        name = getattr(self._function, "__name__", "the function")
-        return f"the mean of {name}, {self._clipped}, over {blocks}; not its value on the whole table"
+        return f"the mean of {self._name}, {self._clipped}, over {blocks}; not its value on the whole table"
 
     def least_privacy(self, task: Task, sensitivity: float) -> float:
         rows = 1 if issubclass(task.gauge, OnePass) else 1.5 * self.block_rows
@@ -264,6 +296,33 @@ class BlockFunction(Statistic):
         with warnings.catch_warnings(action="ignore"):  # A warning would tell of the block.
             for index, block in enumerate(blocks):
                 with suppress(Exception, SystemExit):
-                    value = float(self._function(block))
-                    values[index] = values[index] if math.isnan(value) else value
+                    values[index] = self._value(block)
         return self.scaled(values)
+
+    def _value(self, block: Floats) -> float:
+        result = self._function(block)
+        try:
+            value = float(result)
+        except (TypeError, ValueError):
+            raise TypeError(f"it returned a {type(result).__name__}, not a number") from None
+        if math.isnan(value):
+            raise ValueError("it returned NaN")
+        return value
+
+
+def _made_up_blocks(shape: tuple[int, ...], low: float, high: float) -> Iterator[Floats]:
+    """Blocks of many kinds and sizes of cell, since the bounds are on the function's result alone."""
+    random = np.random.default_rng(0)
+    spans = [(low, high)]
+    for size in 10.0 ** np.arange(-3, 13):
+        spans += [(0, size), (size, 3 * size), (-size, size), (-size, 0)]
+    for start, stop in spans:
+        block = random.uniform(start, stop, shape)
+        yield block
+        yield block.round()
+        yield np.sort(block, axis=0)
+        yield np.sort(block, axis=-1)
+        if block.size > 1:
+            yield np.where(np.arange(block.size).reshape(shape) % 2, math.nan, block)
+    for value in (low, high, (low + high) / 2, *range(-1, 101)):
+        yield np.full(shape, float(value))

@@ -3,6 +3,7 @@
 python benchmarks/mining.py [coverage cost sizes speed]
 """
 
+import json
 import tempfile
 from pathlib import Path
 
@@ -89,39 +90,45 @@ def sizes():
 
 
 PEAK = """
-import sys, privgym
-privgym.mine(sys.argv[1], "delay", bounds=(-60, 180), tolerance=4.8, ledger=sys.argv[2])
+import json, sys, privgym
+privgym.mine(sys.argv[1], **json.loads(sys.argv[2]))
 """
+MEAN = {"column": "delay", "statistic": "mean", "bounds": BOUNDS, "tolerance": TOLERANCE}
+MEDIAN = MEAN | {"statistic": "median"}
+SHARE = {"column": "origin", "statistic": "share", "equals": "JFK", "tolerance": 0.02}
+PLAIN = "id, delay, ['JFK', 'LGA', 'EWR'][id % 3 + 1] AS origin"
+NOTE = "CASE WHEN id % {} = 0 THEN 'late,' || chr(10) || 'then diverted' ELSE 'ok' END AS note"
+FILES = {  # The suffix, the columns, DuckDB's options for writing, and the questions.
+    "CSV": ("csv", PLAIN, "", (MEAN, MEDIAN, SHARE)),
+    "CSV, every number distinct": ("csv", "id, delay + hash(id) / 2 ** 64 AS delay", "", (MEAN,)),
+    "CSV, every cell quoted": ("csv", PLAIN, "(FORCE_QUOTE *)", (MEAN, SHARE)),
+    "CSV, a line break in 1% of rows": ("csv", f"{PLAIN}, {NOTE.format(100)}", "", (MEAN,)),
+    "CSV, a line break in every row": ("csv", f"{PLAIN}, {NOTE.format(1)}", "", (MEAN,)),
+    "CSV, gzipped": ("csv.gz", PLAIN, "", (MEAN,)),
+    "Parquet": ("parquet", PLAIN, "", (MEAN, MEDIAN, SHARE)),
+}
 
 
 def speed():
-    """On 10 million rows of three columns: the best of five turns, against fetching the column."""
-    table("file", "statistic", "DuckDB's read, s", "`mine`, s", "ratio", "peak memory of a mean, MB")
-    with tempfile.TemporaryDirectory() as folder:
-        delays, ledger = {"delay": np.random.default_rng(0).choice(DELAYS, 10**7)}, f"{folder}/ledger"  # noqa: F841
-        for file in (f"{folder}/big.csv", f"{folder}/big.parquet"):
-            duckdb.sql(
-                f"COPY (SELECT row_number() OVER () AS id, delay, 'JFK' AS origin FROM delays) TO '{file}'"
-            )
-            (peak,) = with_peak(PEAK, file, ledger)
-            for statistic in ("mean", "median"):
-                read, mined = np.min([race(file, statistic, ledger) for _ in range(5)], axis=0)
-                row(
-                    Path(file).suffix[1:],
-                    statistic,
-                    f"{read:.2f}",
-                    f"{mined:.2f}",
-                    f"{mined / read:.2f}",
-                    f"{peak:.0f}",
-                )
+    """On 10 million rows: the best of five turns, against DuckDB fetching the column as an array."""
+    table("file", "statistic", "DuckDB's read, s", "`mine`, s", "ratio", "peak memory, MB")
+    rows = {"id": np.arange(10**7), "delay": np.random.default_rng(0).choice(DELAYS, 10**7)}  # noqa: F841
+    for name, (suffix, columns, options, questions) in FILES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            file = f"{folder}/big.{suffix}"
+            duckdb.sql(f"COPY (SELECT {columns} FROM rows) TO '{file}' {options}")
+            for question in questions:
+                arguments = question | {"ledger": f"{folder}/ledger"}
+                (peak,) = with_peak(PEAK, file, json.dumps(arguments))
+                read, mined = np.min([race(file, arguments) for _ in range(5)], axis=0)
+                statistic = "share of a text" if question is SHARE else question["statistic"]
+                row(name, statistic, f"{read:.2f}", f"{mined:.2f}", f"{mined / read:.2f}", f"{peak:.0f}")
 
 
-def race(file, statistic, ledger):
+def race(file, arguments):
     return (
-        seconds(lambda: duckdb.connect().sql(f"SELECT delay FROM '{file}'").fetchnumpy()),
-        seconds(
-            lambda: privgym.mine(file, "delay", statistic, bounds=BOUNDS, tolerance=TOLERANCE, ledger=ledger)
-        ),
+        seconds(lambda: duckdb.connect().sql(f"SELECT {arguments['column']} FROM '{file}'").fetchnumpy()),
+        seconds(lambda: privgym.mine(file, **arguments)),
     )
 
 

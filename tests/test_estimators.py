@@ -56,13 +56,15 @@ def test_the_classic_reading_does_not_cover(delays):
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
-def test_every_estimator_serves_every_statistic(estimator):
-    values, near = np.random.default_rng(1).random(100_000), 0.7 if "classic" in estimator else 0.06
+def test_every_estimator_serves_every_statistic(estimator, monkeypatch):
+    if "classic" in estimator:  # Their intervals ignore their noise, which would drown a wrong estimate too.
+        monkeypatch.setattr("privgym.baselines.gauges.RELEASE_PRIVACY", 8.0)
+    values = np.random.default_rng(1).random(100_000)
     cases = [(Mean((0, 1)), 0.5), (Share(above=0.7), 0.3), (Quantile(0.25, (0, 1)), 0.25)]
     cases += [] if estimator == "whole-table" else [(BlockFunction(np.var, (0, 1)), 1 / 12)]
     for statistic, truth in cases:
-        found = simulate(values, statistic, 0.03, estimator=estimator, seed=0)
-        assert found.met and abs(found.estimate - truth) < near and found.privacy_spent > 0
+        found = simulate(values, statistic, 0.03, estimator=estimator, spend=1000, seed=0)
+        assert found.met and abs(found.estimate - truth) < 0.06 and found.privacy_spent > 0
 
 
 def test_on_flights_the_default_costs_far_less_than_gupt(delays):
@@ -91,11 +93,45 @@ def test_a_median_is_the_tables_and_a_function_says_that_it_is_not():
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    "function", [lambda block: 1 / 0, np.nanmean, lambda block: "text", lambda block: exit()]
+    "function",
+    [
+        lambda block: int(block[0]),
+        np.nanmean,
+        lambda block: "text" if np.isnan(block[0]) else 1,
+        lambda block: exit() if np.isnan(block[0]) else 1,
+    ],
 )
-def test_a_function_that_fails_gives_the_public_default(function):
+def test_a_block_on_which_the_function_fails_gives_the_public_default(function):
     found = simulate(np.full(50_000, np.nan), BlockFunction(function, (0, 10)), 0.5, seed=0)
     assert found.met and found.low <= 5 <= found.high
+
+
+@pytest.mark.parametrize(
+    ("function", "cell"),
+    [
+        (lambda block: {42.0: 1}[block[0]], 42),
+        (lambda block: 1 if (block == block.round()).all() else None, 3),
+        (lambda block: np.sign(block[block > 10**6].max()), 10**7),
+        (lambda block: math.sqrt(-block.max()), -1),
+    ],
+)
+def test_a_function_that_suits_only_some_blocks_is_used(function, cell):
+    found = simulate(np.full(50_000, cell), BlockFunction(function, (0, 10)), 0.5, seed=0)
+    assert found.met and found.low <= 1 <= found.high
+
+
+@pytest.mark.parametrize(("estimator", "rows"), [("bpminer", 10), ("gupt", 256)])
+def test_made_up_blocks_are_shaped_as_real_ones_and_tell_nothing_of_them(estimator, rows):
+    def blocks_tried(cell):
+        seen = []
+        with pytest.raises(PrivgymError, match="made-up"):
+            table = np.full((10_000, 3), cell, np.float32)
+            simulate(table, BlockFunction(seen.append, (0, 1)), 0.1, estimator=estimator)
+        return np.array(seen)
+
+    tried = blocks_tried(0.25)
+    assert tried.shape[1:] == (rows, 3) and tried.dtype == np.float32
+    np.testing.assert_equal(tried, blocks_tried(np.nan))
 
 
 @pytest.mark.parametrize("rows", [2000, 400_000])

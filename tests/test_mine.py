@@ -1,3 +1,4 @@
+import errno
 import json
 import re
 import shutil
@@ -8,18 +9,17 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pytest
+from filelock import FileLock
+from pyarrow import csv, parquet
 
 import privgym
 from privgym import StorageError
 from privgym.core.ledger import Account
-from privgym.core.tables import Dialect, read_column
 
 STORED = Path(__file__).parent / "data" / "ledger-v1.sqlite"
 MEAN = ("--column", "age", "--bounds", 0, 100, "--tolerance", 2)
-CELLS = [31.5, np.nan, 7, 52]
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def mined(cli, *arguments, status=0):
 
 
 def test_each_statistic_from_csv_and_parquet(cli, table):
-    duckdb.read_csv(str(table)).write_parquet("people.parquet")
+    parquet.write_table(csv.read_csv(table), "people.parquet")
     sure = ("--confidence", 0.999999, "--budget", 100)
     for file, options, truth in [
         (table, MEAN, 40),
@@ -189,75 +189,111 @@ def test_a_damaged_ledger_is_refused_and_left_alone(damage, table, tmp_path):
     assert ledger.read_bytes() == before
 
 
+def test_a_ledger_needs_no_hard_links(monkeypatch, tmp_path):
+    def refuse(*arguments, **options):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr("os.link", refuse)
+    ledger = tmp_path / "stick" / "ledger"
+    assert Account(ledger).charge(7, "test")
+    assert Account(ledger).balance.spent == 7
+    assert list(ledger.parent.iterdir()) == [ledger]
+
+
+def test_a_slower_creator_leaves_the_first_ones_ledger_alone(monkeypatch, tmp_path):
+    ledger = tmp_path / "ledger"
+
+    def lock_after_a_rival(*arguments, **options):
+        monkeypatch.setattr("privgym.core.ledger.FileLock", FileLock)
+        Account(ledger).charge(5, "rival")
+        return FileLock(*arguments, **options)
+
+    monkeypatch.setattr("privgym.core.ledger.FileLock", lock_after_a_rival)
+    assert Account(ledger).charge(7, "test")
+    assert Account(ledger).balance.spent == 12
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_full_disk_names_the_ledger(exists, monkeypatch, tmp_path):
+    ledger = tmp_path / "ledger"
+    if exists:
+        Account(ledger).charge(5, "test")
+    connect = sqlite3.connect
+
+    def connect_without_room(*arguments, **options):
+        database = connect(*arguments, **options)
+        database.execute("PRAGMA max_page_count = 1")
+        return database
+
+    with monkeypatch.context() as patch:
+        patch.setattr("sqlite3.connect", connect_without_room)
+        with pytest.raises(StorageError, match=f"{re.escape(str(ledger))} cannot be written: .*disk is full"):
+            Account(ledger).charge(7, "a purpose that needs a new page" * 500)
+    assert Account(ledger).balance.spent == (5 if exists else 0)
+
+
+@pytest.mark.parametrize("estimator", ["bpminer", "gupt"])
 @pytest.mark.parametrize(
-    ("content", "dialect"),
+    ("function", "cause"),
     [
-        ("id,age\n1,31.5\n2,\n3,7\n4,52\n", {}),
-        ("\ufeffid;AGE\r\n1;31.5\r\n2;NA\r\n3;7\r\n4;52", {}),
-        ("id\t Age \n1\t 31.5\n2\t n/a \n3\t7\n4\t5.2e1\n", {}),
-        ('id|age\n"a|\nb"|"31.5"\n2|null\n3|7\n4|52\n', {}),
-        ("Survey of 2024\n\nid,age\n1,31.5\n\n2,NA\n3,7\n4,52\n\n\n", {"skip_rows": 1}),
-        ("\n\nid,age\n1,31.5\n2,NA\n3,7\n4,52\n", {}),
-        ("id;age\n1;31,5\n2;-99\n3;7\n4;52\n", {"decimal_comma": True, "empty": ["-99,0"]}),
-        ("id,age\n#1,31.5\n'2,\n3',7\n4,52\n", {}),
-        ("age\n31.5\n\n7\n52\n", {}),
-        ("Survey,\n,\nid,age\n1,31.5\n2,\n3,7\n4,52\n", {"skip_rows": 2}),
-        ("id;age\n1;31,5\n2;\n3;7\n4;52\n", {"decimal_comma": True}),
-        ("id,age\n1,31.5\n2,-999.0\n3,7\n4,52\n", {"empty": ["-999", "it's missing"]}),
-        ("id,age\né,31.5\n2,\n3,7\n4,52\n", {"encoding": "latin-1"}),
-        ("id\tage\né\t31.5\n2\t\n3\t7\n4\t52\n", {"encoding": "utf-16"}),
+        (lambda block: block.mena(), "AttributeError.*mena"),
+        (lambda block: block[:, 1].mean(), "IndexError"),
+        (lambda block, weight: 1, "TypeError.*weight"),
+        (lambda block: 1 / 0, "ZeroDivisionError"),
+        (lambda block: sys.exit(), "SystemExit"),
+        (lambda block: None, "NoneType, not a number"),
+        (lambda block: "text", "str, not a number"),
+        (lambda block: 2 * block, "ndarray, not a number"),
+        (lambda block: np.nan, "returned NaN"),
     ],
 )
-def test_files_as_people_save_them_read_alike(content, dialect, tmp_path):
-    (tmp_path / "t1.csv").write_text("age\n99\n")
-    (tmp_path / "t[1].csv").write_text(content, dialect.get("encoding", "utf-8"), newline="")
-    np.testing.assert_equal(read_column(tmp_path / "t[1].csv", "age", Dialect(**dialect)), CELLS)
+def test_a_function_that_always_fails_costs_nothing(function, cause, estimator):
+    with pytest.raises(privgym.PrivgymError, match=cause):
+        privgym.mine(np.ones(10**5), None, function, bounds=(0, 9), tolerance=2, estimator=estimator)
+    assert not Account().path.exists()
+
+
+def test_block_rows_is_only_for_a_function():
+    for statistic, options in (("mean", {"bounds": (0, 1)}), ("share", {"above": 0})):
+        with pytest.raises(privgym.PrivgymError, match="takes no block_rows"):
+            privgym.mine(np.ones(10**4), None, statistic, block_rows=10, tolerance=0.1, **options)
 
 
 @pytest.mark.parametrize(
-    ("cells", "equals", "dialect", "matches"),
+    ("content", "options"),
     [
-        (["ΒΟΛΟΣ", "İzmir"], "ΒΟΛΟΣ", {}, [1, 0]),
-        (["ΒΟΛΟΣ", "İzmir"], "İzmir", {}, [0, 1]),
-        (["Zu\u0308rich", "ZÜRICH", "Zurich"], "zürich", {}, [1, 1, 0]),
-        (["1,50", "15"], "1,5", {"decimal_comma": True}, [1, 0]),
-        (["1E5", "100000"], "1E5", {}, [1, 0]),
-        (["9007199254740993", "9007199254740992"], "9007199254740993", {}, [1, 0]),
+        (b"Leeds;30\nYork;40\n", ("--no-header", "--column", 1, "--separator", ";", "--equals", "leeds")),
+        (b"'a,b',x\n'c,d',y\n", ("--no-header", "--column", 2, "--quote", "'", "--equals", "x")),
+        (b'"a,x\nb",y\n', ("--no-header", "--column", 2, "--quote", "none", "--equals", "x")),
+        (b'"a\\"",x\nb,y\n', ("--no-header", "--column", 1, "--escape", "\\", "--equals", 'a"')),
+        (b'x,a"\ny,b\n', ("--no-header", "--column", 1, "--no-multiline", "--equals", "x")),
+        (b'x,"a\nb,c"\ny,d\n', ("--no-header", "--column", 1, "--multiline", "--equals", "x")),
+        (b"x\ry\n", ("--no-header", "--column", 1, "--cr-line-ends", "--equals", "x")),
+        (b"O\x92Neil\nAnn\n", ("--no-header", "--column", 1, "--encoding", "cp1252", "--equals", "O’Neil")),
+        (b"NA\nEU\n", ("--no-header", "--column", 1, "--no-default-empty", "--equals", "NA")),
+        (b"x\ny\nNA\n?\n", ("--no-header", "--column", 1, "--empty", "?", "--equals", "x")),
     ],
 )
-def test_equals_matches_what_a_reader_would(cells, equals, dialect, matches, tmp_path):
-    (tmp_path / "t.csv").write_text("id;x\n" + "".join(f"1;{cell}\n" for cell in cells), "utf-8")
-    assert read_column(tmp_path / "t.csv", "x", Dialect(**dialect), equals).tolist() == matches
+def test_each_file_option_reaches_the_reader(cli, content, options):
+    Path("t.csv").write_bytes(content * 4000)
+    found = mined(
+        cli, "t.csv", "--statistic", "share", "--tolerance", 0.04, "--confidence", 0.999999, *options
+    )
+    assert found["low"] <= 0.5 <= found["high"]
 
 
-def test_single_precision_numbers_compare_as_they_were_written(tmp_path):
-    duckdb.sql("SELECT 0.1::FLOAT AS x FROM range(20000)").write_parquet(file := str(tmp_path / "t.parquet"))
-    for table, column in ((file, "x"), (np.full(20_000, 0.1, np.float32), None)):
-        assert privgym.mine(table, column, "share", equals=0.1, tolerance=0.03).estimate > 0.8
-        assert privgym.mine(table, column, "share", above=0.1, tolerance=0.03).estimate < 0.2
-
-
-def test_an_array_that_would_be_misread_is_refused():
-    for values, options in (
-        (np.array([5, "NaT"], "m8[s]"), {}),
-        (np.ones(9), {"dialect": Dialect(empty=["1"])}),
-    ):
-        with pytest.raises(privgym.PrivgymError, match="must be numbers|no column or dialect"):
-            privgym.mine(values, bounds=(0, 9), tolerance=1, **options)
-
-
-def test_names_and_values_stay_text(tmp_path):
-    (tmp_path / "t.csv").write_text('id,"a""b.c\'"\n1,x\'); --\n2,y\n')
-    assert read_column(tmp_path / "t.csv", "a\"b.c'", Dialect(), equals="x'); --").tolist() == [1, 0]
+def test_the_command_starts_without_the_table_library():
+    code = "import sys, privgym.cli; sys.exit('pyarrow' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 @pytest.mark.parametrize(
     ("content", "options", "cause"),
     [
         (b"SECRET,4242\nb,1\n", MEAN, "no column 'age'"),
-        (b"id,age\n1,SECRET\n", MEAN, "text that is no number, first in row 1"),
-        (b"id,age\n" + b"1,2\n" * 50_000 + b"1,SECRET\n", MEAN, "row 50001"),
-        (b"id,age\n" + b"1,2\n" * 50_000 + b"1,2,SECRET\n", MEAN, "number of fields.* line 50002"),
+        (b"id,age\n1,SECRET\n", MEAN, "line 2.*text that is no number"),
+        (b"id,age\n" + b"1,2\n" * 50_000 + b"1,SECRET\n", MEAN, "line 50002"),
+        (b"id,age\n" + b"1,2\n" * 50_000 + b"1,2,SECRET\n", MEAN, "2 fields, but line 50002 has 3"),
         (b"id,age\n1,2\n1,2,SECRET\n3,4\n", MEAN, "same number of fields"),
         (b"id;age\n1;4242,5\n2;1,5\n", MEAN, "--decimal-comma"),
         (
@@ -265,15 +301,12 @@ def test_names_and_values_stay_text(tmp_path):
             ("--column", "age", "--statistic", "share", "--equals", 1.5, "--tolerance", 0.1),
             "comma",
         ),
-        (b"SECRET,\nid,age\n1,2\n", MEAN, "title.*--skip-rows"),
-        (b"SECRET\nid,age\n1,2\n3,4\n", MEAN, "title.*--skip-rows"),
         (b"Age,,\nid,age,y\n1,2,3\n", MEAN, "title.*--skip-rows"),
         (
             b"id,age\n" + b"1,10\n" * 100 + b"id,age,y\n" + b"1,90,SECRET\n" * 300,
             MEAN,
-            "number of fields|uneven",
+            "line 102 has 3",
         ),
-        (b"id,age\r\n1,2\r\n3,4\n5,6\r\n", MEAN, "mixed line endings"),
         (b"age\n" + b"1\n" * 1000, (*MEAN, "--statistic", "quantile", "--quantile", 0.99), "out of reach"),
         (b"age,Age\n1,4242\n", MEAN, "2 columns named"),
         (b"id,age\nSECRET\xe9,2\n1,\xe9\n", MEAN, "encoding"),
@@ -285,10 +318,13 @@ def test_names_and_values_stay_text(tmp_path):
         (b"age\n1\n", (*MEAN, "--statistic", "mode"), "unknown statistic"),
         (b"age\n1\n", (*MEAN, "--estimator", "bpminer-classic"), "simulation only"),
         (b"age\n1\n", (*MEAN, "--spend", "nan"), "spend must be"),
+        (b"age\n1\n", (*MEAN, "--encoding", "base64"), "encoding must be"),
+        (b"age\n1\n", (*MEAN, "--quote", "ab"), "quote must be"),
+        (b"age\n1\n", (*MEAN, "--separator", '"'), "separator must be"),
         (
             b"age\n1\n",
             ("--column", "age", "--statistic", "share", "--equals", "NA", "--tolerance", 0.1),
-            "--empty",
+            "--no-default-empty",
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

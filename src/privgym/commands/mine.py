@@ -9,6 +9,7 @@ import typer
 from privgym import mining
 from privgym.commands import options
 from privgym.commands.options import option
+from privgym.core.dialect import EMPTY, Dialect
 from privgym.core.errors import PrivgymError
 from privgym.core.intervals import UNIT
 from privgym.core.ledger import DEFAULT_ACCOUNT, DEFAULT_BUDGET, Account
@@ -21,9 +22,13 @@ Ledger = Annotated[Path | None, option("The ledger's file.", "one for each user"
 Name = Annotated[str, option("The ledger's account. Use another only for other people's data.")]
 
 
+def _mark(given: str | None) -> str | None:
+    return None if not given or given.lower() == "none" else given
+
+
 def mine(
     table: Annotated[Path, typer.Argument(help="A CSV or Parquet file, with one row for each person.")],
-    column: Annotated[str, typer.Option(help="The column's name.")],
+    column: Annotated[str, typer.Option(help="The column's name, or with --no-header its number.")],
     tolerance: Annotated[float, typer.Option(help="The interval's half-width, in the column's units.")],
     statistic: Annotated[str, typer.Option(help="mean, share, median or quantile.")] = "mean",
     bounds: Annotated[
@@ -46,25 +51,46 @@ def mine(
     ledger: Ledger = None,
     account: Name = DEFAULT_ACCOUNT,
     empty: Annotated[
-        list[str] | None,
-        option("What marks an empty cell. Repeat it for several.", "NA, N/A, #N/A, NaN, NULL"),
+        list[str] | None, option("A further marker of an empty cell. Repeat it for several.")
     ] = None,
-    separator: Annotated[str | None, option("The separator of a CSV file.", "worked out")] = None,
-    skip_rows: Annotated[int, option("The lines above the header.")] = 0,
+    default_empty: Annotated[bool, option(f"Whether {', '.join(EMPTY)} mark an empty cell.")] = True,
     decimal_comma: Annotated[bool, typer.Option("--decimal-comma", help="Numbers are written 1,5.")] = False,
-    encoding: Annotated[str, option("utf-8, utf-16 or latin-1.")] = "utf-8",
+    header: Annotated[bool, option("Whether a line of a CSV file names the columns.")] = True,
+    skip_rows: Annotated[int, option("The lines to pass over before looking for the header.")] = 0,
+    separator: Annotated[str | None, option("The separator, such as ';' or '\\t'.", "the header's")] = None,
+    quote: Annotated[str, option("The mark around a quoted cell, or none.")] = '"',
+    escape: Annotated[
+        str | None, option("What escapes a quotation mark inside a cell, such as a backslash.", "doubling it")
+    ] = None,
+    multiline: Annotated[
+        bool | None, option("Whether quoted cells hold line breaks.", "unless their lines look like rows")
+    ] = None,
+    cr_line_ends: Annotated[
+        bool, typer.Option("--cr-line-ends", help="A carriage return alone ends a line, whatever line 1 has.")
+    ] = False,
+    encoding: Annotated[str, option("Any that Python knows, such as cp1252 or utf-16.")] = "utf-8",
     as_json: options.Json = False,
 ) -> None:
     """Estimate a statistic of one column with differential privacy, and charge it to a ledger."""
     with options.output(as_json) as (console, result):
-        from privgym.core.tables import EMPTY, Dialect
-
+        dialect = Dialect(
+            empty=empty or (),
+            default_empty=default_empty,
+            decimal_comma=decimal_comma,
+            header=header,
+            skip_rows=skip_rows,
+            separator=separator,
+            quote=_mark(quote),
+            escape=_mark(escape),
+            multiline=multiline,
+            cr_line_ends=cr_line_ends,
+            encoding=encoding,
+        )
         is_new = not Account(ledger, account).balance.spent
         found = mining.mine(
             table, column, statistic, tolerance=tolerance, bounds=bounds, above=above, equals=equals,
             quantile=quantile, confidence=confidence, estimator=estimator, budget=budget, spend=spend,
-            ledger=ledger, account=account,
-            dialect=Dialect(empty or EMPTY, separator, skip_rows, decimal_comma, encoding),
+            ledger=ledger, account=account, dialect=dialect,
         )  # fmt: skip
         result |= found.to_json()
         console.print(str(found))

@@ -93,5 +93,11 @@ def table_pools(table: str | os.PathLike[str]) -> Pools:
     from privgym.core import tables
 
     with tables.flights_file() if table == "flights" else nullcontext(table) as path:
-        columns = tables.read_numeric_columns(path)
+        try:
+            columns = tables.read_numeric_columns(path)
+        except PrivgymError as error:
+            raise PrivgymError(
+                f"{error}. A public table takes none of the file options of `privgym mine`: it must be "
+                "Parquet, or CSV with its header first"
+            ) from None
     return Pools.of(table_sources(columns), len(columns[0]))

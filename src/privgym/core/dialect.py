@@ -1,0 +1,85 @@
+"""The options that say how a table is written."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from privgym.core.errors import PrivgymError
+from privgym.core.numbers import read_whole
+
+EMPTY = ("NA", "N/A", "#N/A", "NaN", "NULL")
+"""The usual markers of an empty cell."""
+
+TRUTH_VALUES = {"false": 0.0, "true": 1.0}
+
+_PLAIN_DECIMAL = re.compile(r"[-+]?(\d{1,15}(\.\d*)?|\.\d+)", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a table is written. Each field is an option of `privgym mine`, and none is guessed from the rows.
+
+    Raises:
+        PrivgymError: if a field has a value that no file could be read with.
+    """
+
+    empty: Sequence[str] = ()
+    """What marks an empty cell, in any letter case, besides a blank and the usual markers."""
+    separator: str | None = None
+    """If None, it is the comma, semicolon, tab or pipe that sets the column's name apart in the header."""
+    skip_rows: int = 0
+    """The lines at the top that are passed over before the header is looked for."""
+    decimal_comma: bool = False
+    encoding: str = "utf-8"
+    """Any text encoding that Python knows."""
+    default_empty: bool = True
+    """Whether the usual markers, `EMPTY`, mark an empty cell."""
+    header: bool = True
+    """If False, the columns are called 1, 2, 3 and so on."""
+    quote: str | None = '"'
+    """The mark around a quoted cell, or None if no cell is quoted."""
+    escape: str | None = None
+    """A character that makes the next one plain text, as a backslash does in some exports."""
+    multiline: bool | None = None
+    """Whether quoted cells hold line breaks. If None they may, unless their lines look like rows."""
+    cr_line_ends: bool = False
+    """Whether a carriage return alone ends a line. It always does where the first line ends so."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.empty, str) or not all(isinstance(each, str) for each in self.empty):
+            raise PrivgymError(f"empty must be a list of texts, such as ['NA', '-999'], not {self.empty!r}")
+        read_whole("skip_rows", self.skip_rows, least=0)
+        try:
+            "text".encode(self.encoding)
+        except (LookupError, TypeError, ValueError):
+            raise PrivgymError(
+                f"encoding must be one that Python knows, such as cp1252 or utf-16, not {self.encoding!r}"
+            ) from None
+        for name, mark in (("quote", self.quote), ("escape", self.escape)):
+            if mark is not None and not (isinstance(mark, str) and re.fullmatch("[!-~]", mark)):
+                raise PrivgymError(f"{name} must be one visible ASCII character, or none, not {mark!r}")
+        if self.separator is not None and not (
+            isinstance(self.separator, str)
+            and self.separator
+            and set(self.separator).isdisjoint({"\r", "\n", "\0", self.quote})
+            and self.separator != self.escape
+        ):
+            raise PrivgymError(
+                "separator must be text such as ';', other than a line break, the quote and the escape, "
+                f"not {self.separator!r}"
+            )
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        """Everything that marks an empty cell."""
+        return ("", *(EMPTY if self.default_empty else ()), *self.empty)
+
+    def number(self, text: str) -> float | None:
+        """The number that an option's text stands for: True, False, or a plain decimal that a float holds.
+
+        Any other text gives None, so that codes such as 1E5 and long identifiers are compared as text.
+        """
+        plain = text.strip().lower()
+        if self.decimal_comma:
+            plain = plain.replace(",", ".")
+        return float(plain) if _PLAIN_DECIMAL.fullmatch(plain) else TRUTH_VALUES.get(plain)
