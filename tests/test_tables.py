@@ -142,8 +142,11 @@ def test_other_forms_read_alike(read, content, options):
         'age,note\n30,"a,b\nc,d"\n40,ok\n',
         'id,note,age\n1,"a,b\nc,d",30\n2,ok,40\n',
         'id,address,age\n1,"12 Main St\nSpringfield, IL 62701",30\n2,ok,40\n',
+        'note,age\n"Dear Ann,\nthanks",30\n"Springfield\n62701",40\n',
+        '"note","age"\n"a,b\nc","30"\n"one\nt,wo\nthree","40"\n',
         'a,b,age\n"1\n2","3\n4",30\n5,6,40\n',
         'height,age\n5\'11",30\n12",40\n',
+        '"Survey\nage,note,x\n30,6",age\n40,a,b\n',
         "Source,Survey\nid,age\n1,30\n2,40\n",
         WORLD_BANK + '"id","age",\n"1","30",\n"2","40",\n',
     ],
@@ -244,6 +247,16 @@ def test_equals_matches_what_a_reader_would(read, cells, equals, options, matche
     separator = options.get("separator", ";")
     content = f"id{separator}x\n" + "".join(f"1{separator}{cell}\n" for cell in cells)
     np.testing.assert_equal(read(content, "x", equals, **options), matches)
+
+
+def test_a_value_may_be_the_columns_name(read):
+    for content in (
+        "id,smoker,\n1,smoker,\n2,never,\n",
+        ",smoker\n0,smoker\n1,never\n",
+        "smoker\nsmoker\nnever\n",
+    ):
+        assert read(content, "smoker", "smoker").tolist() == [1, 0]
+    assert read("0,1\n0,1\n1,0\n", "1").tolist() == [1, 0]
 
 
 def as_parquet(**columns):

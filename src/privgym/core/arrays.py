@@ -63,7 +63,7 @@ def _read(values: Any) -> Floats:
 
 
 def _read_sequence(values: Sequence[Any]) -> Floats:
-    first = next(iter(values), None)
+    first: Any = next(iter(values), None)
     if not _is_row(first):
         return _read_cells(values)
     if not all(_is_row(row) and len(row) == len(first) for row in values):

@@ -104,10 +104,13 @@ class _Columns:
         syntax = self._layout.syntax
         names = [str(position) for position in range(self._layout.width)]
         wanted = [names[position] for position in positions]
-        text = b"\n" + block.text  # Arrow treats the very first bytes apart, so no row may be there.
+        stream = pa.BufferOutputStream()
+        stream.write(b"\n")  # Arrow treats the very first bytes apart, so no row may be there.
+        stream.write(block.text)
+        text = stream.getvalue()
         with suppress(pa.ArrowInvalid):  # Its message quotes the row.
             table = csv.read_csv(
-                pa.py_buffer(text),
+                text,
                 csv.ReadOptions(column_names=names, skip_rows=1, block_size=len(text), use_threads=False),
                 csv.ParseOptions(
                     delimiter=syntax.delimiter,
@@ -145,6 +148,8 @@ class _Columns:
         names = set(self._layout.names) - {""}
         if all(self._dialect.number(name) is not None for name in names):
             return  # A row may well have the same numbers as such a header.
+        if [*names] == fold(self._reader.equals or ""):
+            return  # The one name is the very value that is being counted.
 
         def are_names(column: pa.Array) -> pa.Array:
             encoded = column.dictionary_encode()

@@ -67,15 +67,16 @@ def find_layout(lines: list[str], column: str | None, dialect: Dialect, suffix: 
         if wanted is None:
             return top.layout(start, max(top.syntaxes, key=lambda each: len(top.cells(start, each))), None)
         for syntax in top.syntaxes:
-            if wanted and (count := top.names(start, syntax).count(wanted)):
-                if count > 1:
-                    raise PrivgymError(
-                        f"it has {count} columns named {column!r}. Rename all but one, or choose by number "
-                        f"with --no-header --skip-rows {top.number(start)}"
-                    )
-                top.check_is_no_row(start, syntax, numeric and dialect.number(wanted) is None)
-                top.check_is_no_title(start, syntax, wanted)
-                return top.layout(start, syntax, wanted)
+            if not top.is_header(start, syntax, wanted):
+                continue
+            if (count := top.names(start, syntax).count(wanted)) > 1:
+                raise PrivgymError(
+                    f"it has {count} columns named {column!r}. Rename all but one, or choose by number with "
+                    f"--no-header --skip-rows {top.number(start)}"
+                )
+            top.check_is_no_row(start, syntax, numeric and dialect.number(wanted) is None)
+            top.check_is_no_title(start, syntax, wanted)
+            return top.layout(start, syntax, wanted)
     raise PrivgymError(  # If there is no header, the names are cells. So they are not listed.
         f"it has no column {column!r}: check its spelling. Otherwise use --no-header with a number for "
         "--column if no line names the columns, --separator unless that is a comma, semicolon, tab or pipe, "
@@ -127,6 +128,17 @@ class _Top:
     def _end(self, start: int, syntax: Syntax) -> int:
         """The index of the line after the row that starts at a line."""
         return start + 1 + "".join(self.cells(start, syntax)).count("\n")
+
+    def is_header(self, start: int, syntax: Syntax, wanted: str) -> bool:
+        """Whether a row has the name, and is no title whose stray quotation mark swallows the header."""
+        if not wanted or wanted not in self.names(start, syntax):
+            return False
+        end = self._end(start, syntax)
+        return not any(
+            wanted in self.names(inner, other) and self._end(inner, other) < end
+            for inner in range(start + 1, end)
+            for other in self.syntaxes
+        )
 
     def layout(self, start: int, syntax: Syntax, wanted: str | None) -> Layout:
         """The layout under the header that starts at a line."""

@@ -16,7 +16,7 @@ Take two files that differ in one line, and are both accepted. Each has an even 
 line switches in both or in neither. Then every line has the same place in both, and only one row differs.
 
 A line such as the third above could be a row, or the end of a cell, and must be given one role for good. It
-is a row if it is as wide as the header and its mark follows a digit. Otherwise it switches.
+is a row if it is as wide as the header and its mark follows a small number. Otherwise it switches.
 
 Two stray marks can still pair up. That does no harm to privacy, but it would lose rows in silence. So a cell
 whose lines look like rows is refused too.
@@ -37,6 +37,7 @@ from privgym.core.errors import PrivgymError
 
 _LONGEST_ROW = 2**23  # In bytes. A cell that is still open after so many is taken to be unclosed.
 _SHORT_NOTE = 8  # In lines. A few lines of prose may well have as many commas as rows have.
+_GROUP = 16  # In lines. A match has a fixed cost, so lines are first tried in groups.
 _NO_QUOTING = "If quotation marks are ordinary text in this file, use --quote none"
 
 Mask = NDArray[np.bool_]
@@ -62,11 +63,10 @@ class Block:
         ]
 
 
-def _split_lines(text: bytes) -> pa.Array:
-    """The lines with their endings, as a view of the text."""
-    ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1
-    offsets = np.concatenate([[0], ends]).astype(np.int32)
-    return pa.Array.from_buffers(pa.binary(), len(ends), [None, pa.py_buffer(offsets), pa.py_buffer(text)])
+def _pieces(text: bytes, offsets: NDArray[np.int32]) -> pa.Array:
+    """A view of the text between each offset and the next."""
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
+    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
 
 
 def _join_lines(lines: pa.Array) -> bytes:
@@ -93,8 +93,7 @@ class RowFinder:
         self._syntax = syntax = layout.syntax
         cell = syntax.simple_cell
         row = cell if layout.width == 1 and layout.blank_is_row else f"{cell}(?:{syntax.between}{cell})+"
-        self._simple_line = rf"(?:{row})?\r?\n"
-        """A line that does not switch, and that Arrow can be given as it is."""
+        self._simple_lines = rf"\A(?:(?:{row})?\r?\n)*\z"
 
     def blocks(self, chunks: Iterable[bytes]) -> Iterator[Block]:
         """Check the text below the header, which comes in chunks that each end in a line feed.
@@ -106,7 +105,7 @@ class RowFinder:
         open_row = b""
         for chunk in chunks:
             text = open_row + chunk
-            if pc.match_substring_regex(pa.scalar(text), rf"\A(?:{self._simple_line})*\z").as_py():
+            if self._are_simple(pa.array([text]))[0]:
                 block = Block(text, first_line)
             else:
                 block, open_row = self._check_each_line(text, first_line)
@@ -118,11 +117,20 @@ class RowFinder:
         if open_row:
             raise PrivgymError(f"a quotation mark in line {first_line} is not closed. {_NO_QUOTING}")
 
+    def _are_simple(self, texts: pa.Array) -> Mask:
+        """Which texts have only lines that do not switch, and that Arrow can be given as they are."""
+        found: Mask = pc.match_substring_regex(texts, self._simple_lines).to_numpy(zero_copy_only=False)
+        return found
+
     def _check_each_line(self, text: bytes, first_line: int) -> tuple[Block, bytes]:
         """The whole rows of a text, and the lines of a last row that is still open."""
         syntax = self._syntax
-        lines = _split_lines(text)
-        simple = pc.match_substring_regex(lines, rf"\A{self._simple_line}").to_numpy(zero_copy_only=False)
+        ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1
+        offsets = np.append(0, ends).astype(np.int32)
+        lines = _pieces(text, offsets)
+        groups = _pieces(text, np.append(offsets[:-1:_GROUP], offsets[-1]))
+        simple = self._are_simple(groups).repeat(_GROUP)[: len(lines)]
+        simple[~simple] = self._are_simple(lines.filter(~simple))
         opens = _matches(lines, syntax.opens, ~simple)
         closes = _matches(lines, syntax.closes, ~simple)
         switches = self._switches(lines, opens, closes)
@@ -150,16 +158,23 @@ class RowFinder:
             return np.zeros(len(lines), bool)
         if self._dialect.multiline:
             return opens | closes
-        # A note in the first column looks like a row whenever it ends in a digit, so more is asked there.
+        return (opens | closes) & ~self._are_rows_with_inches(lines, closes)
+
+    def _are_rows_with_inches(self, lines: pa.Array, among: Mask) -> Mask:
+        """Which of the chosen lines are rows by themselves, whose first mark follows a small number."""
+        syntax = self._syntax
         no_mark = f"[^{syntax.mark}]*"
+        number = rf"(?:{no_mark}[^\d{syntax.mark}])?(?:\d\d?|\d\.\d+)"
+        found = _matches(lines, f"{number}{syntax.mark}.*", among)
+        # The end of a note in the first column is always as wide as a row, so more is asked there.
+        first_column = rf" *[\d.]*|{no_mark}\d' ?[\d.]*"
         cell_start = no_mark if self._layout.is_spaced else f"(?:[^ {syntax.mark}]{no_mark})?"
         later_column = no_mark + syntax.between + cell_start
-        first_column = rf"[\d. ]*|{no_mark}\d' ?[\d.]*"
-        inches = _matches(lines, rf"(?:{later_column}|{first_column})\d{syntax.mark}.*", closes)
-        inches = _matches(lines, syntax.whole, inches)
-        if self._layout.names:
-            inches = self._have_width(lines, len(self._layout.names), inches)
-        return (opens | closes) & ~inches
+        found = _matches(lines, f"(?:{first_column}|{later_column}){syntax.mark}.*", found)
+        found = _matches(lines, syntax.whole, found)
+        if not self._layout.names:  # With no header, the width comes from a row, and so may not be used.
+            return found
+        return self._have_width(lines, len(self._layout.names), found)
 
     def _have_width(self, lines: pa.Array, width: int, among: Mask) -> Mask:
         """Which of the chosen lines have so many cells, each line being taken by itself.
@@ -185,7 +200,7 @@ class RowFinder:
     def _check_no_row_is_swallowed(
         self, lines: pa.Array, inside: Mask, ends_inside: Mask, first_line: int
     ) -> None:
-        """Refuse a row of several lines if most look like rows themselves. In a short one, the last must."""
+        """Refuse a row of several lines if they look like rows themselves: all of a few, or most of many."""
         firsts = np.flatnonzero(~inside & ends_inside)
         lasts = np.flatnonzero(inside & ~ends_inside)
         if not len(firsts):
@@ -193,11 +208,11 @@ class RowFinder:
         lines = lines[: len(inside)]
         filled = (inside | ends_inside) & ~_matches(lines, self._syntax.blank, inside & ends_inside)
         sizes = np.add.reduceat(filled, firsts)
-        suspect = self._have_width(lines, self._layout.width, inside & ~ends_inside)[lasts]
-        suspect |= sizes > _SHORT_NOTE
-        if not suspect.any():
-            return
-        suspect &= 2 * np.add.reduceat(self._have_width(lines, self._layout.width, filled), firsts) > sizes
+        is_long = sizes > _SHORT_NOTE
+        if not (is_long.any() or self._have_width(lines, self._layout.width, inside & ~ends_inside).any()):
+            return  # The usual case, at speed.
+        like_rows = np.add.reduceat(self._have_width(lines, self._layout.width, filled), firsts)
+        suspect = np.where(is_long, 2 * like_rows > sizes, like_rows == sizes)
         for first, last, size in zip(firsts[suspect], lasts[suspect], sizes[suspect], strict=True):
             if size > _SHORT_NOTE or self._have_like_cells(lines[first].as_py(), lines[last].as_py()):
                 raise PrivgymError(
@@ -207,14 +222,19 @@ class RowFinder:
                 )
 
     def _have_like_cells(self, first: bytes, last: bytes) -> bool:
-        """False if some column has a number in one of two lines, and a word in the other."""
+        """Whether a row's first and last lines could be rows of one table, to judge by their cells."""
+        quote = self._syntax.quote or ""
         markers = {marker.lower() for marker in self._dialect.markers}
-        cells = (line.decode(errors="replace").split(self._syntax.delimiter) for line in (first, last))
-        for pair in zip(*cells, strict=False):
-            if any(cell.strip().lower() in markers or str(self._syntax.quote) in cell for cell in pair):
-                continue
-            if (self._dialect.number(pair[0]) is None) != (self._dialect.number(pair[1]) is None):
-                return False
+        above = first.decode(errors="replace").split(self._syntax.delimiter)
+        below = last.decode(errors="replace").split(self._syntax.delimiter)
+        if below[-1].strip() and not above[-1].strip():
+            return False  # As in a letter that starts "Dear Ann,".
+        for pair in zip(above, below, strict=False):
+            texts = [cell.strip().strip(quote).lower() for cell in pair]
+            if markers.isdisjoint(texts) and not any(cell.count(quote) % 2 for cell in pair):
+                are_numbers = {self._dialect.number(text) is not None for text in texts}
+                if len(are_numbers) > 1:
+                    return False
         return True
 
     def _tidy(self, lines: pa.Array, among: Mask) -> pa.Array:

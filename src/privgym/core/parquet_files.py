@@ -1,5 +1,6 @@
 """Reading columns of a Parquet file."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,7 +22,7 @@ def read_parquet(path: Path, column: str | None, reader: CellReader) -> list[Flo
         PrivgymError: if the file or the column cannot be read. Its message leaves the path to the caller.
     """
     with (
-        path.open("rb") as stream,
+        pa.OSFile(os.fsencode(path)) as stream,
         suppress(pa.ArrowException, OSError, UnicodeError),  # Arrow's messages may quote the file's bytes.
     ):
         file = parquet.ParquetFile(stream, page_checksum_verification=True)
