@@ -6,9 +6,11 @@ import itertools
 import random
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from privgym import PrivgymError
+from privgym.core.cells import BadCell, CellReader
 from privgym.core.tables import Dialect, read_column
 
 NOTES = ["ok", "", "a, b", "a;b|c\td", 'say "hi"', "C:\\", "one\ntwo", "one\n\ntwo, 3\n", "é", "1"]
@@ -129,3 +131,19 @@ def test_no_pairing_of_quotation_marks_changes_two_rows(header, tmp_path):
     for first, second in itertools.combinations(accepted, 2):
         if sum(a != b for a, b in zip(first, second, strict=True)) == 1:
             assert are_neighbours(accepted[first], accepted[second], False), (first, second)
+
+
+@pytest.mark.parametrize("equals", [None, "1"])
+@pytest.mark.parametrize("dialect", [Dialect(), Dialect(empty=["inf", "1e1"], decimal_comma=True)])
+def test_a_cell_reads_the_same_beside_numbers_and_beside_words(dialect, equals):
+    reader = CellReader(dialect, equals)
+
+    def beside(other, cell):
+        try:
+            return str(reader.read(pa.array([other, cell]))[1])
+        except BadCell:
+            return "refused"
+
+    pieces = ["", "+", "-", "1", ".", ",", "E1", "e", "_", " ", "INF", "inity", "NaN", "(a_1)"]
+    for cell in map("".join, itertools.product(["", "+", "-", "1"], pieces, pieces)):
+        assert beside("1", cell) == beside("true", cell), cell

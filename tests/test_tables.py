@@ -3,6 +3,7 @@
 import datetime
 import gzip
 from decimal import Decimal
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -291,6 +292,8 @@ def test_true_and_false_mean_the_same_in_every_file(read, equals, numbers):
         (pa.array(["Leeds", "York", None]).dictionary_encode(), "leeds"),
         (pa.array(["Leeds", "York", "NA"], pa.large_string()), "leeds"),
         (pa.array([b"Leeds", b"York", None]), "leeds"),
+        (pa.array([UUID(int=1).bytes, UUID(int=2).bytes, None], pa.uuid()), str(UUID(int=1))),
+        (pa.array([500, 0, None], pa.timestamp("ms", "UTC")), "1970-01-01 00:00:00.5+00"),
         (pa.array([1.5, 2.5, NAN]), "1.5"),
         (pa.array([datetime.date(2020, 1, 1), datetime.date(2020, 1, 2), None]), "2020-01-01"),
         (

@@ -54,11 +54,16 @@ def fold_bytes(cells: pa.Array) -> pa.Array:
 
 
 def _as_text(cells: pa.Array) -> pa.Array:
-    """Bytes as UTF-8 text.
+    """Cells as a database would print them.
 
     Raises:
-        BadCell: for the first cell that is not UTF-8.
+        BadCell: for the first cell of bytes that are not UTF-8.
     """
+    if isinstance(cells.type, pa.UuidType):
+        return pa.array([cell and str(cell) for cell in cells.to_pylist()], pa.string())
+    if pa.types.is_timestamp(cells.type) or pa.types.is_time(cells.type):
+        text = pc.replace_substring_regex(cells.cast(pa.string()), r"(\.\d*[1-9])0*|\.0+", r"\1")
+        return pc.replace_substring(text, "Z", "+00")
     with suppress(pa.ArrowInvalid):
         return cells.cast(pa.string())
     valid = [cell.decode(errors="ignore").encode() == cell for cell in cells.fill_null(b"").to_pylist()]
@@ -75,7 +80,6 @@ class CellReader:
         self.equals = equals
         self._decimal_comma = dialect.decimal_comma
         self._markers = pa.array(fold(*dialect.markers))
-        self._spelled_markers = pa.array([each for each in dialect.markers if each.isascii()])
         self._codes = [code for code in map(dialect.number, dialect.markers) if code is not None]
         self._wanted_number = None if equals is None else dialect.number(equals)
         self._wanted_text = None
@@ -106,12 +110,11 @@ class CellReader:
             if pa.types.is_decimal(kind):  # By way of text, it is rounded to the nearest float.
                 return self._from_numbers(_to_numpy(cells.cast(pa.string()).cast(pa.float64())))
         text = _as_text(cells)
-        if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
-            text = pc.replace_substring_regex(text, r"\.0+$", "")
-        if self._wanted_text is None:
-            with suppress(pa.ArrowInvalid):
-                self._plain_numbers(text[:100])  # A cast that fails is slow, so let it fail early.
-                return self._from_numbers(self._plain_numbers(text))
+        # A cast that fails is slow, so a few cells are tried first.
+        if self._wanted_text is None and self._plain_numbers(text[:100]) is not None:
+            numbers = self._plain_numbers(text)
+            if numbers is not None:
+                return self._from_numbers(numbers)
         return self._from_any_text(text)
 
     def _from_numbers(self, numbers: Floats) -> Floats:
@@ -128,11 +131,15 @@ class CellReader:
             return text
         return pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
 
-    def _plain_numbers(self, text: pa.Array) -> Floats:
-        """The usual case, at speed. It gives each cell what `_from_any_text` would, or else fails."""
-        trimmed = pc.ascii_trim(text, " \t")
-        filled = pc.if_else(pc.is_in(trimmed, self._spelled_markers), None, trimmed)
-        return _to_numpy(self._with_decimal_point(filled).cast(pa.float64()))
+    def _plain_numbers(self, text: pa.Array) -> Floats | None:
+        """The usual case, at speed: what `_from_any_text` would find, if all are finite numbers or empty."""
+        text = folded(text)
+        filled = pc.if_else(pc.is_in(text, self._markers), None, text)
+        with suppress(pa.ArrowInvalid):
+            numbers = self._with_decimal_point(filled).cast(pa.float64())
+            if pc.all(pc.is_finite(numbers), min_count=0).as_py():  # Arrow's versions spell NaN differently.
+                return _to_numpy(numbers)
+        return None
 
     def _from_any_text(self, text: pa.Array) -> Floats:
         """Read each distinct text once."""
