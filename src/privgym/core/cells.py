@@ -133,7 +133,7 @@ class CellReader:
 
     def _plain_numbers(self, text: pa.Array) -> Floats | None:
         """The usual case, at speed: what `_from_any_text` would find, if all are finite numbers or empty."""
-        text = folded(text)
+        text = pc.ascii_lower(pc.ascii_trim(text, " \t"))
         filled = pc.if_else(pc.is_in(text, self._markers), None, text)
         with suppress(pa.ArrowInvalid):
             numbers = self._with_decimal_point(filled).cast(pa.float64())
