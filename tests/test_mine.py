@@ -268,7 +268,7 @@ def test_block_rows_is_only_for_a_function():
         (b'"a\\"",x\nb,y\n', ("--no-header", "--column", 1, "--escape", "\\", "--equals", 'a"')),
         (b'x,a"\ny,b\n', ("--no-header", "--column", 1, "--no-multiline", "--equals", "x")),
         (b'x,"a\nb,c"\ny,d\n', ("--no-header", "--column", 1, "--multiline", "--equals", "x")),
-        (b"x\ry\n", ("--no-header", "--column", 1, "--cr-line-ends", "--equals", "x")),
+        (b"x\ry\n", ("--no-header", "--column", 1, "--equals", "x")),
         (b"O\x92Neil\nAnn\n", ("--no-header", "--column", 1, "--encoding", "cp1252", "--equals", "O’Neil")),
         (b"NA\nEU\n", ("--no-header", "--column", 1, "--no-default-empty", "--equals", "NA")),
         (b"x\ny\nNA\n?\n", ("--no-header", "--column", 1, "--empty", "?", "--equals", "x")),

@@ -17,7 +17,7 @@ NOTES = ["ok", "", "a, b", "a;b|c\td", 'say "hi"', "C:\\", "one\ntwo", "one\n\nt
 BARE_NOTES = ["6'2\"", '5" nail', 'end"', "it's"]
 CELLS = ["1", "0", "2.5", "", "NA", "True", " 1 "]
 PIECES = [
-    *(character.encode() for character in '"""\'\\\\,;\t|\r \0a1'),
+    *(character.encode() for character in '"""\'\\\\,;\t| \0a1'),
     b"\xe9",
     b"\xef\xbb\xbf",
     b'""',
@@ -25,9 +25,9 @@ PIECES = [
 ]
 
 
-def read(path, lines, column, dialect, equals):
+def read(path, lines, column, dialect, equals, ending=b"\n"):
     """The numbers, with -1 for an empty cell, or None if the file is refused."""
-    path.write_bytes(b"\n".join(lines) + b"\n")
+    path.write_bytes(ending.join(lines) + ending)
     try:
         return np.nan_to_num(read_column(path, column, dialect, equals), nan=-1).tolist()
     except PrivgymError:
@@ -62,7 +62,7 @@ def random_table(choices):
         escapechar=escape,
         doublequote=escape is None,
         quoting=choices.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
-        lineterminator=choices.choice(["\n", "\r\n"]),
+        lineterminator="\n",
     )
     if header:
         text.write(choices.choice(["", "A title\n\n"]))
@@ -108,14 +108,31 @@ def test_one_changed_line_changes_one_row_at_most(seed, tmp_path, monkeypatch):
         monkeypatch.setattr("privgym.core.text_files.CHUNK", choices.choice([8, 2**20]))
         lines, above, column, dialect = random_table(choices)
         equals = choices.choice([None, "1", "na1"])
-        before = read(path, lines, column, dialect, equals)
+        ending = choices.choice([b"\n", b"\r\n", b"\r"])
+        before = read(path, lines, column, dialect, equals, ending)
         for at in list(range(above, len(lines))) * 2 if before else ():
             line = changed(lines[at], lines[above:], choices)
-            after = read(path, [*lines[:at], line, *lines[at + 1 :]], column, dialect, equals)
+            after = read(path, [*lines[:at], line, *lines[at + 1 :]], column, dialect, equals, ending)
             if after is not None:
                 compared += 1
                 assert are_neighbours(before, after, is_blank(line) != is_blank(lines[at])), (lines, at, line)
     assert compared > 50
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_quick_check_of_notes_reads_as_the_check_of_each_line_does(seed, tmp_path, monkeypatch):
+    choices, accepted = random.Random(seed), 0
+    for _ in range(300):
+        monkeypatch.setattr("privgym.core.text_files.CHUNK", choices.choice([8, 30, 2**20]))
+        lines, above, column, dialect = random_table(choices)
+        at = choices.randrange(above, len(lines))
+        lines[at] = changed(lines[at], lines[above:], choices)
+        quick = read(tmp_path / "t.csv", lines, column, dialect, "1")
+        with monkeypatch.context() as patch:
+            patch.setattr("privgym.core.csv_rows.RowFinder._check_at_once", lambda *arguments: None)
+            assert read(tmp_path / "t.csv", lines, column, dialect, "1") == quick, lines
+        accepted += quick is not None
+    assert accepted > 50
 
 
 @pytest.mark.parametrize("header", [b"x,note", b"note,x"])

@@ -165,7 +165,7 @@ def test_importing_and_help_neither_compile_nor_load_torch():
     code = (
         "import sys, contextlib, privgym.cli\n"
         "with contextlib.suppress(SystemExit): privgym.cli.main()\n"
-        "sys.exit(bool({'torch', 'numba', 'scipy', 'matplotlib', 'duckdb'} & set(sys.modules)))"
+        "sys.exit(bool({'torch', 'numba', 'scipy', 'matplotlib', 'pyarrow'} & set(sys.modules)))"
     )
     assert b"Usage" in subprocess.check_output([sys.executable, "-c", code, "--help"])
 

@@ -65,9 +65,6 @@ def mine(
     multiline: Annotated[
         bool | None, option("Whether quoted cells hold line breaks.", "unless their lines look like rows")
     ] = None,
-    cr_line_ends: Annotated[
-        bool, typer.Option("--cr-line-ends", help="A carriage return alone ends a line, whatever line 1 has.")
-    ] = False,
     encoding: Annotated[str, option("Any that Python knows, such as cp1252 or utf-16.")] = "utf-8",
     as_json: options.Json = False,
 ) -> None:
@@ -83,7 +80,6 @@ def mine(
             quote=_mark(quote),
             escape=_mark(escape),
             multiline=multiline,
-            cr_line_ends=cr_line_ends,
             encoding=encoding,
         )
         is_new = not Account(ledger, account).balance.spent

@@ -59,7 +59,7 @@ class Block:
         return [
             (self.first_line + start, "\n".join(lines[start:stop]))
             for start, stop in pairwise([*starts, len(lines)])
-            if with_blank_lines or lines[start].strip("\r")
+            if with_blank_lines or lines[start]
         ]
 
 
@@ -80,7 +80,7 @@ def _matches(lines: pa.Array, pattern: str, among: Mask) -> Mask:
     """Which lines are among those chosen, and match the pattern from end to end."""
     found = np.zeros(len(lines), bool)
     chosen = lines if among.all() else lines.filter(among)
-    found[among] = pc.match_substring_regex(chosen, rf"\A(?:{pattern})\r*\n").to_numpy(zero_copy_only=False)
+    found[among] = pc.match_substring_regex(chosen, rf"\A(?:{pattern})\n").to_numpy(zero_copy_only=False)
     return found
 
 
@@ -93,29 +93,64 @@ class RowFinder:
         self._syntax = syntax = layout.syntax
         cell = syntax.simple_cell
         row = cell if layout.width == 1 and layout.blank_is_row else f"{cell}(?:{syntax.between}{cell})+"
-        self._simple_lines = rf"\A(?:(?:{row})?\r?\n)*\z"
+        self._simple_lines = rf"\A(?:(?:{row})?\n)*\z"
+        self._simple_notes = None
+        if syntax.quote and not (syntax.escape or dialect.multiline is False or syntax.delimiter.isdigit()):
+            noted = f"(?:{cell}{syntax.between})+{self._plain_note()}(?:{syntax.between}{cell})*"
+            self._simple_notes = rf"\A(?:(?:{row}|{noted})?\n)*\z"
+
+    def _plain_note(self) -> str:
+        """The pattern of a short cell with line breaks, whose first and last lines plainly switch.
+
+        Its last line is too narrow for a row, if it is not in the first column, and ends in no number.
+        """
+        mark, between = self._syntax.mark, self._syntax.between
+        first = rf"(?:[^{mark}\n]|{mark}{mark})*\n"
+        middle = rf"(?:[ \t]*[^{mark}\s][^{mark}\n]*)?\n"
+        prose_comma = "" if self._layout.is_spaced else f"|{between} "
+        last = rf"(?:[^{mark}{between}\n]{prose_comma})*[^{mark}{between}\d\s]"
+        return f"{mark}{first}(?:{middle}){{0,{_SHORT_NOTE - 2}}}{last}{mark}"
 
     def blocks(self, chunks: Iterable[bytes]) -> Iterator[Block]:
         """Check the text below the header, which comes in chunks that each end in a line feed.
 
         Raises:
-            PrivgymError: naming a line where a quotation mark or a carriage return is out of place.
+            PrivgymError: naming a line where a quotation mark is out of place.
         """
         first_line = self._layout.lines_above + 1
         open_row = b""
         for chunk in chunks:
             text = open_row + chunk
-            if self._are_simple(pa.array([text]))[0]:
-                block = Block(text, first_line)
-            else:
-                block, open_row = self._check_each_line(text, first_line)
+            block, open_row = self._check_at_once(text, first_line) or self._check_each_line(text, first_line)
             if block.text:
                 yield block
             first_line += int(np.count_nonzero(np.frombuffer(block.text, np.uint8) == ord("\n")))
             if len(open_row) > _LONGEST_ROW:
                 break
+        if 0 < len(open_row) <= _LONGEST_ROW:  # The quick check leaves a last row with a bare mark open.
+            block, open_row = self._check_each_line(open_row, first_line)
+            yield from [block] if block.text else []
+            first_line += block.text.count(b"\n")
         if open_row:
             raise PrivgymError(f"a quotation mark in line {first_line} is not closed. {_NO_QUOTING}")
+
+    def _check_at_once(self, text: bytes, first_line: int) -> tuple[Block, bytes] | None:
+        """What `_check_each_line` would find, at speed, if the text has only simple lines and plain notes."""
+        if self._are_simple(pa.array([text]))[0]:
+            return Block(text, first_line), b""
+        if self._simple_notes is None:
+            return None
+        # In such a text, a line switches just if it has an odd number of marks.
+        characters = np.frombuffer(text, np.uint8)
+        ends = np.flatnonzero(characters == ord("\n")) + 1
+        marks = np.flatnonzero(characters == ord(self._syntax.quote or ""))
+        ends_inside = np.searchsorted(marks, ends) % 2 == 1
+        if ends_inside[-_SHORT_NOTE:].all():
+            return None
+        end = int(ends[~ends_inside][-1])
+        if not pc.match_substring_regex(pa.array([text[:end]]), self._simple_notes)[0].as_py():
+            return None
+        return Block(text[:end], first_line, np.append(False, ends_inside)), text[end:]
 
     def _are_simple(self, texts: pa.Array) -> Mask:
         """Which texts have only lines that do not switch, and that Arrow can be given as they are."""
@@ -238,14 +273,14 @@ class RowFinder:
         return True
 
     def _tidy(self, lines: pa.Array, among: Mask) -> pa.Array:
-        """Remove what Arrow would misread: spaces on a blank line or before a mark, and doubled returns."""
+        """Remove what Arrow would misread: spaces on a blank line or before a mark."""
         syntax = self._syntax
         padding = "" if syntax.delimiter == " " else " +"
         before_mark = f"(^|{syntax.between}){padding}({syntax.mark})"
-        untidy = _matches(lines, rf"{syntax.blank}|.*\r\r|.*{before_mark}.*", among)
+        untidy = _matches(lines, rf"{syntax.blank}|.*{before_mark}.*", among)
         if not untidy.any():
             return lines
-        tidied = pc.replace_substring_regex(lines.filter(untidy), rf"^{syntax.blank}\n|\r+\n", "\n")
+        tidied = pc.replace_substring_regex(lines.filter(untidy), rf"^{syntax.blank}\n", "\n")
         return pc.replace_with_mask(lines, untidy, pc.replace_substring_regex(tidied, before_mark, r"\1\2"))
 
     def _fault(self, lines: pa.Array, index: int, inside: Mask, first_line: int) -> str:
@@ -269,10 +304,6 @@ class RowFinder:
             return (
                 f"line {number} has a quotation mark at the end of a cell that is not quoted, so it could "
                 "close a cell from a line above. If no cell has a line break, use --no-multiline"
-            )
-        if b"\r" in line[0].as_py().rstrip(b"\r\n"):
-            return (
-                f"line {number} has a carriage return in its middle. If that ends a row, use --cr-line-ends"
             )
         if looks_like(self._syntax.opens):
             return f"a quotation mark in line {number} is not closed on that line. {_NO_QUOTING}"

@@ -38,8 +38,8 @@ class Syntax:
         escaping = _literal(self.escape) if self.escape else never
         padding = "" if self.delimiter == " " else " *"
 
-        plain = rf"(?:[^{between}{special}\r\n]|{escaping}[^\r\n])"
-        visible = rf"(?:[^ {between}{special}\r\n]|{escaping}[^\r\n])"
+        plain = rf"(?:[^{between}{special}\n]|{escaping}[^\n])"
+        visible = rf"(?:[^ {between}{special}\n]|{escaping}[^\n])"
         unquoted = f"(?:{padding}{visible}(?:{plain}|{mark})*|{padding})"
         inside = rf"(?:[^{special}\n]|{mark}{mark}|{escaping}[^\n])*"
         self.quoted = f"{padding}{mark}{inside}{mark}{padding}"
@@ -48,7 +48,7 @@ class Syntax:
         left_open = f"{padding}{mark}{inside}{escaping}?"
         closing = f"{inside}{mark}{padding}(?:{between}{strict})*"
 
-        self.blank = "[" + _literal(" \t\r".replace(self.delimiter, "")) + "]*"
+        self.blank = "[" + _literal(" \t".replace(self.delimiter, "")) + "]*"
         self.whole = f"{loose}(?:{between}{loose})*"
         self.opens = f"(?:{strict}{between})*{left_open}"
         self.continues = f"{inside}{escaping}?|{closing}{between}{left_open}"
@@ -58,7 +58,7 @@ class Syntax:
 
         over_lines = rf"(?:[^{special}]|{mark}{mark}|{escaping}[\s\S])*" if quote else ""
         self._cell = re.compile(
-            rf"(?:{padding}{mark}({over_lines}){mark}{padding}|({unquoted}))({between}|\r*\n|\r*\Z)"
+            rf"(?:{padding}{mark}({over_lines}){mark}{padding}|({unquoted}))({between}|\n|\Z)"
         )
         self._doubled_or_escaped = re.compile(rf"{mark}({mark})|{escaping}([\s\S])")
 

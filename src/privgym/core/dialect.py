@@ -42,8 +42,6 @@ class Dialect:
     """A character that makes the next one plain text, as a backslash does in some exports."""
     multiline: bool | None = None
     """Whether quoted cells hold line breaks. If None they may, unless their lines look like rows."""
-    cr_line_ends: bool = False
-    """Whether a carriage return alone ends a line. It always does where the first line ends so."""
 
     def __post_init__(self) -> None:
         if isinstance(self.empty, str) or not all(isinstance(each, str) for each in self.empty):

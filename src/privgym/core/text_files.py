@@ -25,7 +25,6 @@ class TextFile:
 
     def __init__(self, path: Path, dialect: Dialect) -> None:
         self._path = path
-        self._dialect = dialect
         self._encoding = codecs.lookup(dialect.encoding).name
         self._compression = _COMPRESSIONS.get(path.suffix.lower())
         self.suffix = (Path(path.stem) if self._compression else path).suffix.lower()
@@ -34,23 +33,17 @@ class TextFile:
     def _bytes(self) -> pa.NativeFile:
         return pa.input_stream(self._path.open("rb"), compression=self._compression)
 
-    def _text(self, newline: str | None) -> TextIO:
+    def _text(self) -> TextIO:
         errors = "strict" if self._encoding.startswith(_STRICT_ENCODINGS) else "surrogateescape"
-        return io.TextIOWrapper(self._bytes(), self._encoding, errors, newline)
-
-    def _cr_ends_lines(self) -> bool:
-        if self._dialect.cr_line_ends or not self._dialect.header:  # With no header, line 1 is private.
-            return self._dialect.cr_line_ends
-        with self._text(newline="") as file:  # Some programs end a line in two returns and a line feed.
-            return file.readline().endswith("\r") and not file.read(2).lstrip("\r").startswith("\n")
+        return io.TextIOWrapper(self._bytes(), self._encoding, errors)
 
     def chunks(self, skip: int, size: int | None = None) -> Iterator[str]:
         """The text after `skip` lines, in chunks of whole lines that each end in a line feed.
 
-        Byte order marks are left out. A byte that is no text becomes a lone surrogate, as does NUL, and so
-        matters only in a cell that is read.
+        A line may have ended in LF, CRLF or CR. Byte order marks are left out. A byte that is no text becomes
+        a lone surrogate, as does NUL, and so matters only in a cell that is read.
         """
-        with self._text(newline=None if self._cr_ends_lines() else "\n") as file:
+        with self._text() as file:
             for _ in islice(file, skip):
                 pass
             while chunk := file.read(size or CHUNK) + file.readline():
