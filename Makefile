@@ -12,7 +12,7 @@ test: setup
 
 # Kernels check no index, so the environments' tests run once more with Numba's checks on.
 test-bounds: setup
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n 2 $(addprefix tests/test_,envs.py vector.py vec_env.py two_player.py budget.py)
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n 2 tests/envs tests/agents/test_vec_env.py
 
 lint: setup
 	$(BIN)/ruff check .

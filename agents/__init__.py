@@ -1,18 +1,18 @@
 """Training on Stable-Baselines3, and learned adversaries. The only part of privgym that imports torch."""
 
-from privgym.agents.attacking import Attack, attack
-from privgym.agents.auditing import AuditCallback
-from privgym.agents.exact_adversary import ExactAdversary
-from privgym.agents.learned import LearnedAdversary
-from privgym.agents.loading import load_agent, load_budget_policy
-from privgym.agents.opponents import load_learned
-from privgym.agents.policy_adversary import PolicyAdversary
-from privgym.agents.sequence_adversary import SequenceAdversary
-from privgym.agents.settings import Settings
-from privgym.agents.task import Task
-from privgym.agents.trainer import use_one_thread
-from privgym.agents.training import train
-from privgym.agents.vec_env import NativeVecEnv
+from privgym.agents.adversaries.attacking import Attack, attack
+from privgym.agents.adversaries.by_name import load_learned
+from privgym.agents.adversaries.exact import ExactAdversary
+from privgym.agents.adversaries.imitation import PolicyAdversary
+from privgym.agents.adversaries.learned import LearnedAdversary
+from privgym.agents.adversaries.sequence import SequenceAdversary
+from privgym.agents.benchmark.task import Task
+from privgym.agents.policies.vec_env import NativeVecEnv
+from privgym.agents.training.algorithms import use_one_thread
+from privgym.agents.training.callback import AuditCallback
+from privgym.agents.training.loading import load_agent, load_budget_policy
+from privgym.agents.training.loop import train
+from privgym.agents.training.settings import Settings
 
 __all__ = [
     "Attack",

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import ceil_log2, floor_log2
-from privgym.core.problem import Problem
+from privgym.search.problem import Problem
 
 
 def _ratio(problem: Problem) -> Fraction:
@@ -56,7 +56,7 @@ def xu_lower(problem: Problem) -> float | None:
 
 def xu_localized(problem: Problem, error_rate: float = 0.0) -> float | None:
     """Xu's Lemma 5.4: a lower bound on the mean number of queries in the target's own δ-cell."""
-    if not (problem.is_basic and _has_nested_cells(problem)) or _ratio(problem) == 1:
+    if not (problem.model == "basic" and _has_nested_cells(problem)) or _ratio(problem) == 1:
         return None
     return (1 - error_rate) * math.log2(_ratio(problem)) - binary_entropy(error_rate)
 
@@ -137,7 +137,7 @@ class Bound(NamedTuple):
 
 
 _XU, _XXY, _NESTED = "ε ≤ δ/4 and δ < 1/L", "2ε ≤ δ", "1/δ and δ/ε are whole"
-BOUNDS = {
+BASIC = {
     "sharper_lower": Bound("sharper lower", "lower", _NESTED, sharper_lower),
     "xu_discrete": Bound("Xu discrete lower", "lower", f"ε < δ < 1/L, and {_NESTED}", xu_discrete),
     "xxy_lower": Bound("XXY lower", "lower", _XXY, xxy_lower),
@@ -147,54 +147,17 @@ BOUNDS = {
     "leading_term": Bound("L·log(1/ε)", "asymptote", "", leading_term),
 }
 _BISECTIONS = Bound("d·⌈log(1/ε)⌉", "lower", "", lambda problem: problem.bisections)
-_NOISY = {
+NOISY = {
     "fano_lower": Bound("Fano lower", "lower", "", fano_lower),
     "xxy_noisy_lower": Bound("XXY lower *", "other", _XXY, xxy_noisy_lower),
     "xxy_noisy_upper": Bound("XXY upper *", "upper", _XXY, xxy_noisy_upper),
 }
-_WATCHED = {
+WATCHED = {
     "bisections": _BISECTIONS._replace(title="⌈log(1/ε)⌉"),
     "watched_lower": Bound("watched lower", "lower", _NESTED, watched_lower),
 }
-_MULTI = {
+SEVERAL_DIMENSIONS = {
     "bisections": _BISECTIONS,
     "xxy_lower": Bound("XXY lower *", "other", _XXY, xxy_lower),
-    "xxy_upper": BOUNDS["xxy_upper"],
+    "xxy_upper": BASIC["xxy_upper"],
 }
-
-
-def bounds_for(problem: Problem) -> dict[str, Bound]:
-    """The bounds of the problem's model. Those of the kind "other" are for another criterion."""
-    return (
-        _NOISY
-        if problem.noise
-        else _WATCHED
-        if problem.watched < 1
-        else BOUNDS
-        if problem.is_basic
-        else _MULTI
-    )
-
-
-def caveat(problem: Problem) -> str:
-    """What the star in a bound's title means."""
-    if problem.is_basic:
-        return "L·log(1/ε) is the asymptote as ε → 0, and no bound at this ε."
-    if problem.noise:
-        return "* XXY bound the mean number of queries, for an accuracy criterion that is not this one."
-    return (
-        "* For learners that treat the axes separately."
-        if problem.dimensions > 1
-        else "The watched model is our own."
-    )
-
-
-def bounds(problem: Problem) -> dict[str, float | None]:
-    """Every bound on the queries, by name."""
-    return {name: bound.value(problem) for name, bound in bounds_for(problem).items()}
-
-
-def least_queries(problem: Problem) -> int:
-    """The best of the lower bounds."""
-    lower = [bound.value(problem) or 0 for bound in bounds_for(problem).values() if bound.kind == "lower"]
-    return math.ceil(max(0 if problem.noise else problem.bisections, *lower))

@@ -1,130 +1,87 @@
-"""The private estimators: BPMiner, and those that it is compared with. docs/bpminer.md describes them."""
+"""Simulating the estimators: BPMiner, and the rivals that it is compared with."""
 
-import math
-from dataclasses import asdict, dataclass, replace
+from statistics import NormalDist
 from typing import Any
 
-from privgym.baselines import gauges
-from privgym.baselines.statistics import Quantile, Statistic, Task
-from privgym.core import intervals
-from privgym.core.arrays import read_array
-from privgym.core.errors import PrivgymError
-from privgym.core.intervals import UNIT
-from privgym.core.numbers import is_finite
-from privgym.core.releases import Curator, Simulator
+import numpy as np
 
-ESTIMATORS: dict[str, type[gauges.Gauge]] = {
-    "bpminer": gauges.Sequential,
-    "whole-table": gauges.OnePass,
-    "gupt": gauges.Gupt,
-    "winsorized": gauges.Winsorized,
-    "bpminer-classic": gauges.Classic,
-    "bpminer-classic-winsorized": gauges.ClassicWinsorized,
+from privgym.core.numbers import Floats
+from privgym.mining import intervals
+from privgym.mining.estimates import ESTIMATORS, Estimate, Estimators, estimate
+from privgym.mining.interval_estimators import MOST_ROWS, RELEASE_PRIVACY, Gupt, IntervalEstimator
+from privgym.mining.intervals import sampling_charge
+from privgym.mining.mechanisms import Curator, SimulatedCurator
+from privgym.mining.statistics import Statistic
+
+
+class Winsorized(Gupt):
+    """Smith (2011): clip the blocks around their private quartiles. Its interval ignores that clipping."""
+
+    is_laplace = False
+
+    def _release(self, privacy: float) -> tuple[float, float]:
+        return _winsorized_mean(
+            self.reading.deal(self.curator, self.blocks(self.rows)), privacy, self.curator
+        )
+
+
+def _winsorized_mean(values: Floats, privacy: float, curator: Curator) -> tuple[float, float]:
+    assert isinstance(curator, SimulatedCurator)
+    random, count, edges = curator.random, len(values), np.concatenate([[0], np.sort(values), [1]])
+
+    def quartile(share: float) -> float:
+        """The exponential mechanism on the gaps between the values, at a quarter of the privacy."""
+        with np.errstate(divide="ignore"):
+            scores = np.log(np.diff(edges)) - privacy / 8 * abs(np.arange(count + 1) - share * count)
+        gap = (scores + random.gumbel(size=count + 1)).argmax()
+        return float(random.uniform(edges[gap], edges[gap + 1]))
+
+    first, third = quartile(0.25), quartile(0.75)
+    middle, radius = (first + third) / 2, 4 * count ** (1 / 3 + 0.1) * abs(third - first)
+    low, high = max(middle - radius, 0), min(middle + radius, 1)
+    scale = 2 * (high - low) / (privacy * count)
+    return float(values.clip(low, high).mean() + random.laplace(0, scale)), scale
+
+
+class Classic(IntervalEstimator):
+    """BPMiner read directly. Its stop looks at unprotected data, and its interval ignores its noise."""
+
+    def _buy(self, target: float, most: int) -> bool:
+        rows, values = self.reading.block_rows or 1, np.zeros(0)
+        normal = NormalDist().inv_cdf(1 - self.risk / 2)
+        while len(values) * rows < MOST_ROWS:
+            values = np.concatenate([values, self.reading.sample(self.curator, max(len(values), 256))])
+            counts = np.arange(1, len(values) + 1)
+            variances = np.cumsum(values**2) / counts - (np.cumsum(values) / counts) ** 2
+            if (
+                enough := counts >= normal**2 * (variances + 1 / counts) / target**2
+            ).any():  # Chow and Robbins.
+                blocks = int(enough.argmax()) + 1
+                units = sampling_charge(blocks * rows, RELEASE_PRIVACY, self.rows)
+                if units > most or not self.curator.charge(units, blocks * rows):
+                    break
+                self._report(self._aggregate(values[:blocks]), target)
+                return True
+        return False
+
+    def _aggregate(self, values: Floats) -> float:
+        return self.curator.release([values], 1 / RELEASE_PRIVACY) / len(values)
+
+
+class ClassicWinsorized(Classic):
+    """The paper's second variant: the same stop, then Smith's winsorized mean."""
+
+    def _aggregate(self, values: Floats) -> float:
+        return _winsorized_mean(values, RELEASE_PRIVACY, self.curator)[0]
+
+
+SIMULATED: Estimators = {
+    **ESTIMATORS,
+    "winsorized": Winsorized,
+    "bpminer-classic": Classic,
+    "bpminer-classic-winsorized": ClassicWinsorized,
 }
-SOUND = ("bpminer", "whole-table", "gupt")
-"""Those whose privacy and coverage are both proved. The others are for simulation only."""
-
-_FINEST = 1e-7  # Of the range. Values are summed on a grid that is a hundred times finer.
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """An interval, its middle, and what it cost."""
-
-    estimate: float
-    low: float
-    high: float
-    privacy_spent: float
-    rows_read: int
-    met: bool
-    """Whether the interval is within the tolerance. If not, the allowance ran out first."""
-    confidence: float
-    covers: str
-    """What the interval is on."""
-    estimator: str
-    privacy_left: float | None = None
-    """In the ledger's account. A simulation has none."""
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def __str__(self) -> str:
-        places = max(2 - math.floor(math.log10(self.high - self.low or 1)), 0)
-        low, high = (
-            end(value * 10**places) / 10**places
-            for end, value in ((math.floor, self.low), (math.ceil, self.high))
-        )
-        left = "" if self.privacy_left is None else f", {self.privacy_left:.6g} left"
-        return (
-            f"{self.estimate:.{places}f}, between {low:.{places}f} and {high:.{places}f} with "
-            f"{100 * self.confidence:g}% confidence: {self.covers}\n"
-            f"Privacy: {self.privacy_spent:.3g} spent{left}. Rows read: {self.rows_read:,} ({self.estimator})"
-        )
-
-
-def check_request(statistic: Statistic, tolerance: float, confidence: float, estimator: str) -> None:
-    """Fail on what is wrong whatever the table holds."""
-    if estimator not in ESTIMATORS:
-        raise PrivgymError(f"unknown estimator {estimator!r}: choose from {', '.join(ESTIMATORS)}")
-    if not (is_finite(confidence) and 0.5 <= confidence < 1):
-        raise PrivgymError(f"confidence must be at least 0.5 and below 1, such as 0.95, not {confidence!r}")
-    width = statistic.high - statistic.low
-    if not (is_finite(tolerance) and _FINEST <= tolerance / width < 0.5):
-        raise PrivgymError(
-            f"tolerance must be at least {_FINEST * width:.3g}, and below {width / 2:g}, which is half the "
-            f"range and needs no data, not {tolerance!r}"
-        )
-    if statistic.block_rows and estimator == "whole-table":
-        raise PrivgymError("whole-table has no blocks for a function: use bpminer or gupt")
-
-
-def estimate(
-    table: Any, statistic: Statistic, tolerance: float, confidence: float, estimator: str, curator: Curator
-) -> Estimate:
-    """Buy an interval through `curator`. A tolerance that is plainly out of reach is refused at no charge."""
-    check_request(statistic, tolerance, confidence, estimator)
-    table, width = _read_table(table, statistic), statistic.high - statistic.low
-    task = Task(table, ESTIMATORS[estimator], curator, tolerance / width * (1 - 1e-9), 1 - confidence)
-    if estimator == "bpminer" and not (statistic.block_rows or _is_worth_sampling(task, statistic)):
-        task, estimator = replace(task, gauge=gauges.OnePass), "whole-table"
-    statistic.check(task)
-    passes = task.gauge if issubclass(task.gauge, gauges.OnePass) else gauges.OnePass
-    if (least := statistic.least_privacy(task, passes.sensitivity(len(table)))) > curator.left * UNIT:
-        raise PrivgymError(
-            f"a tolerance of {tolerance:g} is out of reach: on {len(table):,} rows it costs at least "
-            f"{least:.3g}, and this call may spend {curator.left * UNIT:.3g}. Widen the tolerance, narrow "
-            "the bounds, or raise --spend within what the budget has left. Nothing was charged"
-        )
-    ends = statistic.interval(task)
-    low, high = (statistic.low + width * float(end) for end in ends)
-    return Estimate(
-        estimate=(low + high) / 2,
-        low=low,
-        high=high,
-        privacy_spent=round(curator.spent * UNIT, 9),
-        rows_read=curator.rows_read,
-        met=bool(ends[1] - ends[0] <= 2 * tolerance / width),
-        confidence=confidence,
-        covers=statistic.covers(task),
-        estimator=estimator,
-    )
-
-
-def _read_table(table: Any, statistic: Statistic) -> Any:
-    rows = read_array(table)
-    if rows.ndim not in ((1, 2) if statistic.block_rows else (1,)):
-        raise PrivgymError("the values must be one column. Only a function of a block takes several")
-    if not len(rows):
-        raise PrivgymError("the table has no rows")
-    return rows
-
-
-def _is_worth_sampling(task: Task, statistic: Statistic) -> bool:
-    """Sampling saves rows, and one pass saves privacy. This chooses from public numbers alone."""
-    blocks, privacy = gauges.plan_batch(intervals.threshold(task.risk), task.tolerance, 0.25)
-    blocks *= 8 if isinstance(statistic, Quantile) else 2
-    rows = len(task.table)
-    return 5 * blocks <= rows and 5 * intervals.sampling_charge(blocks, privacy, rows) <= task.curator.left
+"""What `simulate` takes: the estimators of real releases, and three whose privacy or coverage is unproved."""
 
 
 def simulate(
@@ -138,5 +95,5 @@ def simulate(
     seed: int | None = None,
 ) -> Estimate:
     """What an estimator would give and cost, with seeded noise and no ledger. It protects nobody."""
-    curator = Simulator(intervals.read_privacy("spend", spend), seed)
-    return estimate(values, statistic, tolerance, confidence, estimator, curator)
+    curator = SimulatedCurator(intervals.read_privacy("spend", spend), seed)
+    return estimate(values, statistic, tolerance, confidence, estimator, curator, SIMULATED)

@@ -10,8 +10,9 @@ from timing import row, table
 
 import privgym
 from privgym.baselines import bounds, least_leak
-from privgym.baselines.optimum import most_queries
-from privgym.baselines.reference import HELD_OUT, REFERENCE, refined
+from privgym.baselines.search.models import least_queries
+from privgym.baselines.search.optimum import most_queries
+from privgym.baselines.search.reference import HELD_OUT, REFERENCE, refined
 
 NAMES = ("planned", "pretrained", "two-phase", "replicated-bisection")
 SMALL = [
@@ -75,7 +76,7 @@ def page():
     table("δ", "L", "best lower bound", *NAMES)
     for problem in dict.fromkeys(map(refined, REFERENCE)):
         mark = " †" * (problem in map(refined, HELD_OUT))
-        row(f"{problem.delta}{mark}", problem.level, bounds.least_queries(problem), *cells(problem))
+        row(f"{problem.delta}{mark}", problem.level, least_queries(problem), *cells(problem))
 
     print("\n## Small grids\n")
     print(
@@ -90,7 +91,7 @@ def page():
             problem.epsilon,
             delta,
             level,
-            bounds.least_queries(problem),
+            least_queries(problem),
             grid_optimum(problem),
             *cells(problem, NAMES[:3]),
         )

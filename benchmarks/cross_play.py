@@ -10,7 +10,7 @@ import torch
 
 import privgym
 from privgym.agents import Settings, attack, train
-from privgym.agents.opponents import LEARNED
+from privgym.agents.adversaries.by_name import LEARNED
 from privgym.baselines import ADVERSARIES
 
 

@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from timing import row, run_parts, seconds, table, with_peak
 
 import privgym
-from privgym.baselines.estimators import ESTIMATORS, simulate
-from privgym.baselines.statistics import Mean, Quantile, Share
-from privgym.core import tables
+from privgym.baselines.estimators import SIMULATED, simulate
+from privgym.core.tables import reading as tables
+from privgym.mining.statistics import Mean, Quantile, Share
 
 BOUNDS, TOLERANCE, RUNS = (-60, 180), 4.8, 1000
 
@@ -58,7 +58,7 @@ def coverage():
 
 def cost():
     table("estimator", "privacy spent", "rows read", f"covered, of {RUNS:,}")
-    for name in ESTIMATORS:
+    for name in SIMULATED:
         found = runs(DELAYS, Mean(BOUNDS), estimator=name)
         privacy, rows = mean_of(found, "privacy_spent"), mean_of(found, "rows_read")
         row(f"`{name}`", f"{privacy:.2g}", f"{rows:,.0f}", covered(found, np.nanmean(DELAYS.clip(*BOUNDS))))

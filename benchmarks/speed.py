@@ -109,8 +109,8 @@ def share():
     for name, settings in {
         "discrete, scripted": Settings.create(problem, adversary="truncated-proportional"),
         "continuous, scripted": Settings.create(problem, "continuous", adversary="truncated-proportional"),
-        "public": Settings.for_public(problem),
-        "budget": Settings.for_budget(demand="mixed"),
+        "public": Settings.create(problem, "public"),
+        "budget": Settings.create(None, "budget"),
         "discrete, exact adversary": Settings.create(problem),
     }.items():
         with tempfile.TemporaryDirectory() as folder:

@@ -1,7 +1,30 @@
 """Gymnasium environments. Importing this registers their ids."""
 
-from privgym.envs.playing import play
-from privgym.envs.registration import IDS, make_bare, make_search
-from privgym.envs.search import ContinuousSearch, DiscreteSearch, SearchEnv
+from privgym.envs.audited import AuditedEnv
+from privgym.envs.batch import Batch
+from privgym.envs.budget import BudgetAllocation
+from privgym.envs.noisy import NoisySearch
+from privgym.envs.public import PublicSearch
+from privgym.envs.registration import IDS, make_bare, make_search, register
+from privgym.envs.search import ContinuousSearch, DiscreteSearch, MultiSearch, SearchEnv
+from privgym.envs.search.playing import play
+from privgym.envs.single import BatchEnv, MaskedEnv
 
-__all__ = ["IDS", "ContinuousSearch", "DiscreteSearch", "SearchEnv", "make_bare", "make_search", "play"]
+__all__ = [
+    "IDS",
+    "AuditedEnv",
+    "Batch",
+    "BatchEnv",
+    "BudgetAllocation",
+    "ContinuousSearch",
+    "DiscreteSearch",
+    "MaskedEnv",
+    "MultiSearch",
+    "NoisySearch",
+    "PublicSearch",
+    "SearchEnv",
+    "make_bare",
+    "make_search",
+    "play",
+    "register",
+]

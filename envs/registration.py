@@ -1,48 +1,97 @@
-"""The environments' ids. Importing this registers them."""
+"""Finding environments by name. Importing this registers privgym's own with Gymnasium.
 
+An environment goes by its short name, by its Gymnasium id, or by either after "file.py:" or "module:". Only
+`load_env` runs such a file, so a name that comes from a stored folder runs no code.
+"""
+
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
 
 from privgym.core.errors import PrivgymError
-from privgym.envs.search import SearchEnv
+from privgym.core.importing import run_source
+from privgym.envs.budget import BudgetAllocation
+from privgym.envs.noisy import NoisySearch
+from privgym.envs.public import PublicSearch
+from privgym.envs.search import ContinuousSearch, DiscreteSearch, MultiSearch, SearchEnv
 from privgym.envs.single import BatchEnv
 
-_CLASSES = {
-    "discrete": "search:DiscreteSearch",
-    "continuous": "search:ContinuousSearch",
-    "public": "public:PublicSearch",
-    "noisy": "noisy:NoisySearch",
-    "multi": "search:MultiSearch",
-    "budget": "budget:BudgetAllocation",
-}
-IDS = {name: f"privgym/{place.partition(':')[2]}-v0" for name, place in _CLASSES.items()}
-
-for _name, _place in _CLASSES.items():
-    gym.register(IDS[_name], f"privgym.envs.{_place}", vector_entry_point=f"privgym.envs.vector:{_name}")
+IDS: dict[str, str] = {}
+"""The Gymnasium id of each short name."""
 
 
-def check_name(env: str) -> None:
-    """Fail unless `env` is an environment's short name."""
-    if env not in IDS:
-        raise PrivgymError(f"unknown environment {env!r}: choose from {', '.join(IDS)}")
+def register(kind: type[BatchEnv[Any]], env_id: str | None = None) -> None:
+    """Register an environment with Gymnasium, with a native vector form, and under its short `name`.
+
+    Args:
+        kind: its class.
+        env_id: by default, "privgym/<the class's name>-v0".
+
+    Raises:
+        PrivgymError: if another environment has its name.
+    """
+    env_id = env_id or f"privgym/{kind.__name__}-v0"
+    if IDS.setdefault(kind.name, env_id) != env_id:
+        raise PrivgymError(
+            f"{IDS[kind.name]} is named {kind.name!r}: give {kind.__name__} a `name` of its own"
+        )
+    # A spec is plain JSON only if its entry points are text, which must name something importable.
+    entry_point: Any = (
+        f"{kind.__module__}:{kind.__name__}" if kind.__module__.startswith("privgym.") else kind
+    )
+    vector = f"privgym.envs.vector:{kind.name}" if kind.is_batched() else None
+    gym.register(env_id, entry_point, vector_entry_point=vector)
+
+
+for _kind in (DiscreteSearch, ContinuousSearch, PublicSearch, NoisySearch, MultiSearch, BudgetAllocation):
+    register(_kind)
+
+
+def env_id_of(env: str) -> str:
+    """The Gymnasium id of a registered environment."""
+    name = env.rpartition(":")[2]
+    if (env_id := IDS.get(name, name)) not in gym.registry:
+        raise PrivgymError(
+            f"unknown environment {env!r}: choose from {', '.join(IDS)}. For one of your own, import the "
+            f"file that registers it, or give --env FILE.py:{name}"
+        )
+    return env_id
+
+
+def load_env(env: str, folder: Path = Path()) -> str:
+    """The same, after running the file or the module that is named before it. A path starts from `folder`."""
+    source, _, name = env.rpartition(":")
+    if source and IDS.get(name, name) not in gym.registry:
+        run_source(str(folder / Path(source).expanduser()) if source.endswith(".py") else source)
+    return env_id_of(env)
+
+
+def env_class(env: str) -> type[BatchEnv[Any]]:
+    """The class of a registered environment, which describes it."""
+    entry_point = gym.spec(env_id_of(env)).entry_point
+    kind = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+    if not (isinstance(kind, type) and issubclass(kind, BatchEnv)):
+        raise PrivgymError(f"{env} is no privgym environment: its entry point must be a subclass of BatchEnv")
+    return kind
 
 
 def make_bare(env: str, **arguments: Any) -> BatchEnv[Any]:
-    """An environment without wrappers, from its id or its short name."""
-    env_id = IDS.get(env, env.removeprefix("privgym:"))
-    if env_id not in IDS.values():
-        check_name(env)
-    made = gym.make(env_id, **arguments).unwrapped
-    assert isinstance(made, BatchEnv)
-    return made
+    """A registered environment without wrappers."""
+    env_class(env)
+    made: Any = gym.make(env_id_of(env), **arguments).unwrapped
+    return made  # type: ignore[no-any-return]
 
 
 def make_search(env: str, **arguments: Any) -> SearchEnv:
     """The same, for an environment that has an adversary."""
-    made = make_bare(env, **arguments)
-    if not isinstance(made, SearchEnv):
-        raise PrivgymError(
-            f"the environment {env!r} has no adversary: choose discrete, continuous, noisy or multi"
-        )
+    if not isinstance(made := make_bare(env, **arguments), SearchEnv):
+        raise PrivgymError(f"the environment {env!r} has no adversary: choose {takers('adversary', 'or')}")
     return made
+
+
+def takers(argument: str, conjunction: str) -> str:
+    """The names of the environments that take an argument, in words."""
+    *others, last = [name for name in IDS if argument in env_class(name).parameters()] or ["other"]
+    return f"{', '.join(others)} {conjunction} {last}" if others else last

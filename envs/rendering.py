@@ -1,20 +1,13 @@
 """One episode as text or as a picture. Both show the target, so they are for people, never for agents."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from privgym.core.adversary import Guess
-from privgym.core.problem import Problem
-from privgym.core.strategy import Run
-
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_COLUMNS = 64
 
 
 def add_legend(figure: "Figure", **placement: Any) -> None:
@@ -37,99 +30,3 @@ class View(ABC):
 
         pixels, (width, height) = FigureCanvasAgg(self.figure()).print_to_buffer()  # type: ignore[no-untyped-call]
         return np.frombuffer(pixels, np.uint8).reshape(height, width, 4)[..., :3].copy()
-
-
-@dataclass(frozen=True)
-class Scene(View):
-    """An episode of `length` queries, so far. `guess` is the adversary's, for this transcript alone."""
-
-    problem: Problem
-    length: int
-    queries: tuple[float, ...]
-    responses: tuple[bool, ...]
-    target: float | None
-    adversary: str
-    guess: Guess | None
-    missed: tuple[bool, ...] = ()
-    """Whether the adversary missed each query, under partial watching."""
-
-    def _brackets(self) -> list[tuple[float, float]]:
-        """The learner's bracket after each query. Under noise it holds the middle 95% of the posterior."""
-        steps, noise = range(1, len(self.queries) + 1), float(self.problem.noise)
-        if not noise:
-            return [Run(self.queries[:step], self.responses[:step], 0.0).bracket for step in steps]
-        edges = np.unique(np.clip([0, 1, *self.queries], 0, 1))
-        agrees = (edges[:-1] >= np.array(self.queries)[:, None]) == np.array(self.responses, bool)[:, None]
-        logs = np.cumsum(agrees, axis=0) * np.log((1 - noise) / noise)
-        masses = np.cumsum(np.exp(logs - logs.max(axis=1, keepdims=True)) * np.diff(edges), axis=1)
-        ends = (np.interp([0.025, 0.975], [0, *row / row[-1]], edges) for row in masses)
-        return [(low, high) for low, high in ends]
-
-    def _windows(self) -> list[tuple[float, float]]:
-        return [] if self.guess is None else self.guess.likeliest()
-
-    def text(self) -> str:
-        """A line for each query (|) with the bracket that it leaves (=), then the target and the guess."""
-
-        def line(label: str, span: tuple[float, float], fill: str, mark: float | None, note: str) -> str:
-            row = "".join(
-                fill if span[0] < (column + 1) / _COLUMNS and column / _COLUMNS < span[1] else "."
-                for column in range(_COLUMNS)
-            )
-            if mark is not None:
-                at = min(max(int(mark * _COLUMNS), 0), _COLUMNS - 1)
-                row = row[:at] + ("|" if fill else "X") + row[at + 1 :]
-            return f"{label:>6} {row} {note}"
-
-        lines = [f"{self.problem}; {len(self.queries)} of {self.length} queries"]
-        for step, bracket in enumerate(self._brackets()):
-            note = f"X {'≥' if self.responses[step] else '<'} {self.queries[step]:.6g}"
-            note += ", unseen" * any(self.missed[step : step + 1])
-            lines.append(line(str(step + 1), bracket, "=", self.queries[step], note))
-        if self.target is not None:
-            lines.append(line("target", (0, 0), "", self.target, f"X = {self.target:.6g}"))
-        for start, chance in self._windows()[:1]:
-            end = start + self.problem.window
-            note = f"[{start:.4g}, {end:.4g}) with chance {chance:.2g} ({self.adversary})"
-            lines.append(line("guess", (start, end), "#", None, note))
-        return "\n".join(lines) + "\n"
-
-    def figure(self, title: str = "") -> "Figure":
-        """The queries over time, with the bracket, the target and the adversary's guess."""
-        from matplotlib.figure import Figure
-
-        figure = Figure(figsize=(8, 4.8), dpi=100, layout="constrained")
-        axes = figure.subplots()
-        steps = np.arange(1, len(self.queries) + 1)
-        low, high = np.array([(0.0, 1.0), *self._brackets()]).T
-        axes.stairs(
-            high, np.arange(len(high) + 1) - 0.5, baseline=low, fill=True, color="#bcd6ec",
-            label="learner's 95% interval" if self.problem.noise else "learner's bracket",
-        )  # fmt: skip
-        windows, width = self._windows(), self.problem.window
-        for rank, (start, chance) in enumerate(windows[:_COLUMNS]):
-            label = None if rank else f"guess of the {self.adversary} adversary"
-            axes.axhspan(start, start + width, color="#e69f00", alpha=0.1 + 0.4 * chance, lw=0, label=label)
-        if self.target is not None:
-            axes.axhline(self.target, color="#c0392b", lw=1.2, label=f"target {self.target:.4g}")
-        above, queries = np.array(self.responses, bool), np.array(self.queries)
-        for chosen, marker, label in (
-            (above, "^", "answered above"),
-            (~above, "v", "answered below"),
-        ):
-            axes.plot(
-                steps[chosen],
-                queries[chosen],
-                marker,
-                color="#1b2a41",
-                ms=6 if self.length < 60 else 3,
-                label=label,
-            )
-        if any(self.missed):
-            unseen = np.array(self.missed)
-            axes.plot(steps[unseen], queries[unseen], "o", color="#999999", mfc="none", ms=12, label="unseen")
-        axes.set(xlim=(-0.5, self.length + 0.5), ylim=(-0.02, 1.02), xlabel="step", ylabel="position")
-        axes.locator_params(axis="x", integer=True)
-        axes.set_title(f"{title}\n{self.problem}".strip(), parse_math=False)
-        add_legend(figure, loc="outside lower center", ncols=3)
-        return figure

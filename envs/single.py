@@ -1,28 +1,47 @@
-"""A batch of one episode as a Gymnasium environment."""
+"""The base of every environment: a batch of one episode, and a description for the rest of privgym."""
 
+import inspect
 from abc import abstractmethod
-from typing import Any, Generic, TypeVar
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
 
 import gymnasium as gym
 import numpy as np
 
-from privgym.core.batch import Actions, Batch, Masks, Observations
 from privgym.core.errors import PrivgymError
-from privgym.core.oracles import check_oracle
+from privgym.core.numbers import Actions, Masks, Observations
 from privgym.core.streams import stream
+from privgym.envs.batch import Batch
 from privgym.envs.rendering import View
+from privgym.search.oracles import check_oracle
 
 B = TypeVar("B", bound=Batch)
 
 SETTINGS = frozenset(
     {"action_space", "observation_space", "metadata", "render_mode", "spec"}
-    | {"budgets", "game", "market", "moves", "penalty", "problem", "problems", "rules", "view"}
+    | {"budgets", "game", "market", "moves", "penalty", "problem", "problems", "queries", "rules", "view"}
 )
 """The attributes of an environment that no episode changes."""
 
+GENERAL = "general"
+"""The variant of training that is for many problems at once."""
+
 
 class BatchEnv(gym.Env[Observations, Any], Generic[B]):
-    """What every environment shares. The rules are in its batch, which the vector environments use too."""
+    """What every environment shares. The rules are in its batch, which the vector environments use too.
+
+    Its class describes it to `from_policy`, `train`, `compare` and the benchmark, none of which knows any
+    environment by name. A subclass inherits that description. CONTRIBUTING.md has an example.
+    """
+
+    name: ClassVar[str]
+    """Its short name, on the command line and in suites."""
+    training: ClassVar[Path | None] = None
+    """The file with its trainer and hyperparameters, in the format of `privgym.envs.hyperparameters`."""
+    judge: ClassVar[str]
+    """The "module:Class" that scores its policies, and measures its baselines."""
+    group: ClassVar[str]
+    """The benchmark averages scores within a group. The same algorithms fit all of its problems."""
 
     metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 2}  # noqa: RUF012
 
@@ -40,9 +59,52 @@ class BatchEnv(gym.Env[Observations, Any], Generic[B]):
     def batch(self, count: int) -> B:
         """`count` episodes under this environment's rules, yet to be started."""
 
-    @abstractmethod
     def scene(self) -> View:
         """The episode so far, for people."""
+        raise PrivgymError(f"the {self.name} environment does not render")
+
+    @classmethod
+    def plan_training(
+        cls, arguments: dict[str, Any], adversary: str | None
+    ) -> tuple[dict[str, Any], str | None]:
+        """The arguments and the adversary of a training run, from those that the user chose."""
+        return arguments, adversary
+
+    @classmethod
+    def training_variant(cls, arguments: dict[str, Any], adversary: str | None) -> str | None:
+        """The variant in its `training` file that applies to a run, if any."""
+        return None
+
+    @classmethod
+    def parameters(cls) -> set[str]:
+        """The names of its arguments, with those that it passes on to its parents."""
+        names: set[str] = set()
+        for kind in cls.__mro__:
+            if "__init__" in vars(kind):
+                own = inspect.signature(vars(kind)["__init__"]).parameters
+                names |= set(own)
+                if not any(each.kind is each.VAR_KEYWORD for each in own.values()):
+                    break
+        return names
+
+    @classmethod
+    def _is_foreign(cls, method: str) -> bool:
+        return not getattr(getattr(cls, method, None), "__module__", "privgym.").startswith("privgym.")
+
+    @classmethod
+    def has_own_arguments(cls) -> bool:
+        """Whether a class from outside privgym takes the arguments."""
+        return cls._is_foreign("__init__")
+
+    @classmethod
+    def is_batched(cls) -> bool:
+        """Whether its batch holds all its rules: no subclass resets, steps or masks in its own way."""
+        return not any(map(cls._is_foreign, ("reset", "step", "action_masks")))
+
+    @classmethod
+    def is_described(cls) -> bool:
+        """Whether the shortcuts in its description hold: no subclass has changed the rules under them."""
+        return cls.is_batched() and (cls._is_foreign("as_strategy") or not cls._is_foreign("batch"))
 
     def _begin(self) -> None:
         """Take note of a new episode."""
@@ -70,7 +132,7 @@ class BatchEnv(gym.Env[Observations, Any], Generic[B]):
         return episode.observe()[0], reward, episode.over.item(), False, self._info()
 
     def _info(self) -> dict[str, Any]:
-        return dict(zip(self.episode.figures, self.episode.info().ravel().tolist()))  # noqa: B905
+        return dict(zip(self.episode.info_keys, self.episode.info().ravel().tolist()))  # noqa: B905
 
     def render(self) -> Any:
         if self.render_mode is None:

@@ -8,13 +8,12 @@ import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import parallel_to_aec
 
-from privgym.core.adversary import Adversary, Guess
-from privgym.core.batch import Observations
 from privgym.core.errors import PrivgymError
-from privgym.core.game import Episodes
-from privgym.core.numbers import Floats
-from privgym.core.problem import Problem
+from privgym.core.numbers import Floats, Observations
 from privgym.envs import make_search
+from privgym.envs.search.episodes import Episodes
+from privgym.search.adversary import Adversary, Guess
+from privgym.search.problem import Problem
 
 LEARNER, ADVERSARY = "learner", "adversary"
 Seen = dict[str, Observations]
@@ -71,7 +70,7 @@ class SearchGame(ParallelEnv[str, Observations, Any]):  # type: ignore[misc]
             raise PrivgymError("this game is never truncated: set `queries` in place of max_episode_steps")
         self._seat = _Seat()
         self._env = make_search(env, adversary=self._seat, **arguments)
-        if not self._env.problem.is_basic or type(self._env.episode) is not Episodes:
+        if self._env.problem.model != "basic" or type(self._env.episode) is not Episodes:
             raise PrivgymError(f"the two-player game is for the basic model, not for {self._env.problem}")
         self.rules, self.render_mode = self._env.rules, self._env.render_mode
         self.possible_agents = [LEARNER, ADVERSARY]

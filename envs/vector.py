@@ -8,11 +8,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from privgym.core.batch import Actions, Batch, Masks, Observations
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import Floats, read_whole
+from privgym.core.numbers import Actions, Floats, Masks, Observations, read_whole
 from privgym.core.streams import stream
-from privgym.envs.registration import IDS, make_bare
+from privgym.envs.batch import Batch
+from privgym.envs.registration import IDS, env_class, make_bare
+from privgym.envs.single import BatchEnv
 
 _MODES = {
     key: mode for mode in (AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP) for key in (mode, mode.value)
@@ -27,6 +28,14 @@ def refuse_unbatched(given: Mapping[str, Any], fix: str) -> None:
             raise PrivgymError(f"a native vector environment does not {verb}, and takes no {name}: {fix}")
 
 
+def make_batched(env_id: str, arguments: dict[str, Any], fix: str) -> BatchEnv[Any]:
+    """An environment whose batch can stand for many copies of it."""
+    refuse_unbatched(arguments, fix)
+    if not env_class(env_id).is_batched():
+        raise PrivgymError(f"{env_id} resets, steps or masks in its own way, which a batch would not: {fix}")
+    return make_bare(env_id, **arguments)
+
+
 class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
     """`num_envs` episodes of `gym.make(env_id, **arguments)` in one compiled batch.
 
@@ -39,15 +48,14 @@ class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
     ) -> None:
         if autoreset_mode not in _MODES:
             raise PrivgymError(f"autoreset_mode must be 'NextStep' or 'SameStep', not {autoreset_mode!r}")
-        refuse_unbatched(arguments, "pass vectorization_mode='sync'")
-        self.env = env = make_bare(env_id, **arguments)
+        self.env = env = make_batched(env_id, arguments, "pass vectorization_mode='sync'")
         self.num_envs = read_whole("num_envs", num_envs, least=1)
         self.metadata = {"autoreset_mode": _MODES[autoreset_mode], "render_modes": []}
         self.single_observation_space, self.single_action_space = env.observation_space, env.action_space
         self.observation_space = batch_space(env.observation_space, self.num_envs)
         self.action_space = batch_space(env.action_space, self.num_envs)
         self.batch: Batch = env.batch(self.num_envs)
-        self._keys = [(name, f"_{name}") for name in self.batch.figures]
+        self._keys = [(name, f"_{name}") for name in self.batch.info_keys]
         self._everyone = np.ones(self.num_envs, np.bool_)
         self._same_step = _MODES[autoreset_mode] is AutoresetMode.SAME_STEP
         self.reset()
@@ -100,5 +108,8 @@ class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
         return tuple(self.action_masks())
 
 
-# The registered entry points. They are found by name, so that a spec stays plain JSON.
-globals().update({name: partial(NativeVectorEnv, name) for name in IDS})
+def __getattr__(name: str) -> Any:
+    """Each environment's vector entry point, under its short name, so that a spec stays plain JSON."""
+    if name not in IDS:
+        raise AttributeError(name)
+    return partial(NativeVectorEnv, name)

@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from privgym.core.tables import Dialect
+
 os.environ["OMP_NUM_THREADS"] = "1"
 settings.register_profile("privgym", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("privgym")
@@ -11,16 +13,16 @@ settings.load_profile("privgym")
 @pytest.fixture(autouse=True)
 def own_ledger(monkeypatch, tmp_path):
     """No test may charge the user's real ledger."""
-    monkeypatch.setattr("privgym.core.ledger.user_data_path", lambda name: tmp_path / "home" / name)
+    monkeypatch.setattr("privgym.mining.ledger.user_data_path", lambda name: tmp_path / "home" / name)
 
 
 @pytest.fixture(scope="session")
 def delays():
     """The arrival delays of the flights table."""
-    from privgym.core import tables
+    from privgym.core.tables import reading as tables
 
     with tables.flights_file() as path:
-        return tables.read_column(path, "arr_delay", tables.Dialect())
+        return tables.read_column(path, "arr_delay", Dialect())
 
 
 @pytest.fixture

@@ -10,10 +10,11 @@ import yaml
 
 import privgym
 from privgym.cli import app
-from privgym.core.tables import flights_file
+from privgym.core.tables.reading import flights_file
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = [page for page in PAGES if page.name != "CONTRIBUTING.md"]  # test_extending.py runs that one.
 SLOW = re.compile("--env budget|--noise|--adversary learned|^benchmark")
 
 
@@ -21,7 +22,7 @@ def examples(page, language="python"):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in MANUAL if examples(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -48,7 +49,7 @@ def users_files(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in MANUAL if commands(page)], ids=lambda page: page.name)
 def test_the_commands_run(page, cli, users_files):
     shutil.copytree(users_files, ".", dirs_exist_ok=True)
     for name, *arguments in commands(page):

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import shutil
 import subprocess
 import sys
@@ -8,35 +9,109 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-FOLDERS = {"core": "src/privgym/core", "baselines": "baselines", "envs": "envs", "agents": "agents"}
-
-
+PACKAGE = ROOT / "src/privgym"  # Its links lead to envs/, agents/ and baselines/.
 NEEDS_TORCH = {"torch", "stable_baselines3", "sb3_contrib"}
 
+# Each part may import itself, the parts that it names, and whatever those may import.
+MAY_IMPORT = {
+    "core": [],
+    "search": ["core"],
+    "auditing": ["search"],
+    "baselines.bounds": ["search"],
+    "baselines.search": ["auditing", "baselines.bounds"],
+    "mining": ["core"],
+    "baselines.estimators": ["mining"],
+    "baselines.statistics": ["mining"],
+    "envs.batch": ["search"],
+    "envs.rendering": ["core"],
+    "envs.single": ["envs.batch", "envs.rendering"],
+    "envs.budget": ["mining", "envs.single"],
+    "baselines.allocation": ["envs.budget"],
+    "baselines": ["baselines.search"],
+    "envs": ["baselines", "envs.budget"],
+    "agents": ["envs", "baselines.allocation"],
+    "": ["agents"],  # The public functions.
+    "benchmarking": [""],
+    "reporting": ["benchmarking"],
+    "publishing": ["reporting"],
+    "commands": ["publishing"],
+    "cli": ["commands"],
+    "__init__": ["publishing"],
+    "__main__": ["cli"],
+}
 
-def imports(files):
-    """The first two parts of every name that the files import, at any depth."""
+
+def modules():
+    """The file of each module, by its name inside the package."""
+    folders = {"": PACKAGE} | {f"{name}/": ROOT / name for name in ("agents", "baselines", "envs")}
+    names = {
+        (prefix + file.relative_to(folder).as_posix()).removesuffix(".py").removesuffix("/__init__"): file
+        for prefix, folder in folders.items()
+        for file in folder.rglob("*.py")
+    }
+    return {name.replace("/", "."): file for name, file in names.items()}
+
+
+def imports(file):
+    """Every name that the file imports, at any depth."""
     names = set()
-    for node in (node for file in files for node in ast.walk(ast.parse(file.read_bytes()))):
+    for node in ast.walk(ast.parse(file.read_bytes())):
         if isinstance(node, ast.Import):
             names |= {each.name for each in node.names}
         elif isinstance(node, ast.ImportFrom):
             assert not node.level
             names |= {f"{node.module}.{each.name}" for each in node.names}
-    return {tuple(name.split(".")[:2]) for name in names}
+    return names
 
 
-@pytest.mark.parametrize("part", FOLDERS)
-def test_each_part_imports_only_those_before_it(part):
-    allowed = {("privgym", name) for name in list(FOLDERS)[: list(FOLDERS).index(part) + 1]}
-    ours = {name for name in imports((ROOT / FOLDERS[part]).rglob("*.py")) if name[0] == "privgym"}
-    assert ours and ours <= allowed
+def longest_prefix(name, known):
+    return max((each for each in known if f"{name}.".startswith(f"{each}.")), key=len, default="")
+
+
+@pytest.fixture(scope="module")
+def graph():
+    known = modules()
+    return {
+        module: {
+            longest_prefix(name.removeprefix("privgym."), known) or "__init__"
+            for name in imports(file)
+            if name.startswith("privgym")
+        }
+        for module, file in known.items()
+    }
+
+
+def below(part):
+    return {part}.union(*map(below, MAY_IMPORT[part]))
+
+
+def test_imports_run_one_way(graph):
+    assert len(graph) > 100
+    part = {module: longest_prefix(module, MAY_IMPORT) for module in graph}
+    assert not [
+        (module, other)
+        for module in graph
+        for other in graph[module]
+        if part[other] not in below(part[module])
+    ]
+    assert "search" not in below("mining") and "mining" not in below("baselines.search")
+    for module, others in graph.items():  # The environments share a base, but not their subjects.
+        subjects = {part[other] for other in others} & {"search", "mining"}
+        if module.count(".") > 1 and module.startswith("envs."):
+            assert subjects <= {"mining" if part[module] == "envs.budget" else "search"}, module
+
+
+def test_no_module_imports_itself_through_others(graph):
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(graph)
 
 
 def test_only_the_agents_use_torch():
-    files = {file.resolve() for top in ("src", *FOLDERS.values()) for file in (ROOT / top).rglob("*.py")}
-    users = {file.parent.name for file in files if NEEDS_TORCH & {name[0] for name in imports([file])}}
-    assert users == {"agents"}
+    users = {
+        module
+        for module, file in modules().items()
+        if NEEDS_TORCH & {name.split(".")[0] for name in imports(file)}
+    }
+    assert {module.split(".")[0] for module in users} == {"agents"}
 
 
 def test_the_wheel_has_every_source_file_under_one_name(tmp_path):
@@ -53,4 +128,4 @@ def test_the_wheel_has_every_source_file_under_one_name(tmp_path):
         ROOT / "src/privgym", tmp_path / "privgym", ignore=shutil.ignore_patterns("__pycache__")
     )
     assert packed == {file.relative_to(tmp_path).as_posix() for file in package.rglob("*") if file.is_file()}
-    assert "privgym/agents/training.py" in packed
+    assert "privgym/agents/training/loop.py" in packed

@@ -6,16 +6,16 @@ Importing privgym registers its environments with Gymnasium. It does not import 
 from privgym import baselines
 from privgym.allocation import compare_allocators
 from privgym.api import audit, from_policy, load_strategy
+from privgym.auditing.verdict import Audit
 from privgym.comparison import Comparison, compare
-from privgym.core.adversary import Adversary, Guess
-from privgym.core.coins import Coins
 from privgym.core.errors import PrivgymError, StorageError, StrategyError
-from privgym.core.problem import Problem
-from privgym.core.strategy import Run, Strategy
-from privgym.core.verdict import Audit
 from privgym.envs import play
-from privgym.mining import mine
+from privgym.mining.api import mine
 from privgym.publishing import benchmark, report
+from privgym.search.adversary import Adversary, Guess
+from privgym.search.coins import Coins
+from privgym.search.problem import Problem
+from privgym.search.strategy import Run, Strategy
 
 __all__ = [
     "Adversary",

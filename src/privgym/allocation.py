@@ -11,10 +11,10 @@ from privgym.core.numbers import Floats, read_whole
 from privgym.envs import make_bare
 
 if TYPE_CHECKING:
-    from privgym.agents.allocating import Played
-    from privgym.baselines.allocators import Allocator
-    from privgym.core.allocation import Market
-    from privgym.envs.budget_rendering import Decisions
+    from privgym.agents.policies.allocators import Played
+    from privgym.baselines.allocation.allocators import Allocator
+    from privgym.envs.budget.rendering import Decisions
+    from privgym.envs.budget.rules import Market
 
 EPISODES = 500
 
@@ -69,8 +69,8 @@ class Yardstick:
 
     @classmethod
     def of(cls, market: "Market", episodes: int, seed: int) -> "Yardstick":
-        from privgym.baselines.allocators import scenarios
-        from privgym.baselines.oracle import oracle_value
+        from privgym.baselines.allocation.allocators import scenarios
+        from privgym.baselines.allocation.oracle import oracle_value
 
         chosen = scenarios("comparison", seed, read_whole("episodes", episodes, least=2))
         oracle = np.array([oracle_value(market, scenario) for scenario in chosen])
@@ -93,37 +93,37 @@ class _Batched(NamedTuple):
     market: "Market"
 
     def earnings(self, chosen: Floats) -> Floats:
-        from privgym.baselines.allocators import earnings
+        from privgym.baselines.allocation.allocators import earnings
 
         return earnings(self.allocator, self.market, chosen)
 
     def decisions(self, scenario: float) -> "Decisions":
-        from privgym.envs.budget_rendering import Decisions
+        from privgym.envs.budget.rendering import Decisions
 
         return Decisions.played(self.market, scenario, self.allocator)
 
 
-def _agent(source: Any, market: "Market") -> tuple[str, "_Batched | Played"]:
+def _agent(source: Any, env: Any) -> tuple[str, "_Batched | Played"]:
     from privgym.agents import load_budget_policy
-    from privgym.agents.allocating import Played, as_allocator
-    from privgym.agents.policies import name_of
+    from privgym.agents.policies.allocators import Played, as_allocator
+    from privgym.agents.policies.strategies import name_of
 
     if isinstance(source, str | os.PathLike):
-        return str(source), _Batched(as_allocator(load_budget_policy(os.fspath(source))), market)
+        return str(source), Played(load_budget_policy(os.fspath(source)), env)
     if hasattr(source, "get_env"):  # Its wrappers are part of the policy.
-        return name_of(source), Played(source, None, market)
-    return name_of(source), _Batched(as_allocator(source), market)
+        return name_of(source), Played(source, None, env.market)
+    return name_of(source), _Batched(as_allocator(source), env.market)
 
 
 def compare_allocators(
-    *sources: Any, episodes: int = EPISODES, seed: int = 0, **arguments: Any
+    *sources: Any, episodes: int = EPISODES, seed: int = 0, env: str = "budget", **arguments: Any
 ) -> AllocatorComparison:
     """Play the given agents, the scripted allocators and the oracle on the same fresh episodes.
 
     An agent is "pretrained", a run folder, a model, or a function of a batch of observations. `arguments` are
-    the environment's. Each scripted allocator is first tuned for that environment, on other episodes.
+    those of `env`, which may be a subclass. Each scripted allocator is first tuned for it, on other episodes.
     """
-    from privgym.baselines.allocators import ALLOCATORS
+    from privgym.baselines.allocation.allocators import ALLOCATORS
 
     named = [source for source in sources if not (isinstance(source, str) and source in ALLOCATORS)]
     for source in named:
@@ -132,8 +132,9 @@ def compare_allocators(
                 f"unknown allocator {source!r}: choose from pretrained, {', '.join(ALLOCATORS)}, or give a "
                 "run folder"
             )
-    market = make_bare("budget", **arguments).episode.market
-    agents = [_agent(source, market) for source in named]
+    made = make_bare(env, **arguments)
+    market = made.episode.market
+    agents = [_agent(source, made) for source in named]
     yardstick = Yardstick.of(market, episodes, seed)
     chosen, oracle = yardstick.scenarios, yardstick.oracle
     tuned = {name: script.tune(market, seed) for name, script in ALLOCATORS.items()}

@@ -6,26 +6,31 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from privgym.baselines import ADVERSARIES, bounds, catalogue, load_adversary
-from privgym.core import audit as core
-from privgym.core.adversary import Adversary
+from privgym.auditing.auditor import EFFORT
+from privgym.auditing.verdict import Audit
+from privgym.baselines import ADVERSARIES, bounds, load_adversary
+from privgym.baselines.search.models import MODELS, model_of, strategies_for
 from privgym.core.errors import PrivgymError
-from privgym.core.functions import FunctionStrategy
-from privgym.core.guards import TIMEOUT
 from privgym.core.importing import import_function
 from privgym.core.numbers import is_finite
-from privgym.core.problem import Problem
-from privgym.core.strategy import Strategy
-from privgym.core.verdict import Audit
+from privgym.core.time_limits import TIMEOUT
+from privgym.search.adversary import Adversary
+from privgym.search.functions import FunctionStrategy
+from privgym.search.problem import Problem
+from privgym.search.strategy import Strategy
 
 StrategyLike = Strategy | Callable[..., Any] | str | os.PathLike[str]
-NAMES = (*catalogue.NAMES, "pretrained")
+
+
+def _names() -> list[str]:
+    """Those of every model's scripted strategies, and of the shipped agent."""
+    return [*dict.fromkeys(name for model in MODELS.values() for name in model.strategies), "pretrained"]
 
 
 def is_run_folder(source: object) -> bool:
     """Whether `source` would be read as a run folder. A strategy's name wins over a folder's."""
     if isinstance(source, str):
-        return source not in NAMES and os.path.isdir(source)
+        return source not in _names() and os.path.isdir(source)
     return isinstance(source, os.PathLike)
 
 
@@ -53,18 +58,18 @@ def load_strategy(
         return source
     if hasattr(source, "predict"):
         raise PrivgymError("a model becomes a strategy through privgym.from_policy(model, env)")
-    if not (callable(source) or (isinstance(source, str) and (source in NAMES or ":" in source))):
+    if not (callable(source) or (isinstance(source, str) and (source in _names() or ":" in source))):
         raise PrivgymError(
-            f"unknown strategy {source!r}: choose from {', '.join(NAMES)}, or give a run folder "
+            f"unknown strategy {source!r}: choose from {', '.join(_names())}, or give a run folder "
             "or 'file.py:function'"
         )
     if problem is None:
         raise PrivgymError(f"the strategy {source!r} needs a problem: pass a privgym.Problem")
     if callable(source):
         return FunctionStrategy(source, problem, timeout=timeout)
-    if source in (fitting := catalogue.strategies_for(problem)):
+    if source in (fitting := strategies_for(problem)):
         return fitting[source](problem)
-    if source in NAMES:
+    if source in _names():
         raise PrivgymError(f"{source} has no form for {problem}: choose from {', '.join(fitting)}")
     return FunctionStrategy(import_function(source), problem, source, timeout)
 
@@ -84,7 +89,7 @@ def from_policy(
     optionally, `action_masks`. `env` defaults to the model's own. The strategy acts greedily unless `sample`.
     A model that takes masks gets them, unless `use_masking` is False or it shows that it trained without.
     """
-    from privgym.agents.policies import as_strategy
+    from privgym.agents.policies.strategies import as_strategy
 
     return as_strategy(model, env, sample, name, use_masking)
 
@@ -100,7 +105,7 @@ def audit(
     problem: Problem | None = None,
     *,
     adversaries: Sequence[object] = (),
-    effort: int = core.EFFORT,
+    effort: int = EFFORT,
     samples: int | None = None,
     seed: int | None = 0,
     certificate: bool = True,
@@ -116,7 +121,11 @@ def audit(
     for adversary in load_adversaries(adversaries):
         if scored.setdefault(adversary.name, adversary) is not adversary:
             raise PrivgymError(f"two adversaries are named {adversary.name!r}: give each its own name")
-    found = core.audit(
-        loaded, list(scored.values()), effort=effort, samples=samples, seed=seed, certificate=certificate
+    found = (
+        model_of(loaded.problem)
+        .auditor(
+            loaded, list(scored.values()), effort=effort, samples=samples, seed=seed, certificate=certificate
+        )
+        .audit()
     )
     return replace(found, cell_queries_bound=bounds.xu_localized(loaded.problem, 1 - found.accuracy))

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from privgym.api import StrategyLike, audit, is_run_folder, load_adversaries, load_strategy
+from privgym.auditing.verdict import Audit
 from privgym.baselines import bounds, strategies_for
-from privgym.core.functions import MOST_QUERIES_A_RUN
-from privgym.core.problem import Problem
-from privgym.core.strategy import Strategy
-from privgym.core.verdict import Audit
+from privgym.baselines.search.models import model_of
+from privgym.search.functions import MOST_QUERIES_A_RUN
+from privgym.search.problem import Problem
+from privgym.search.strategy import Strategy
 
 if TYPE_CHECKING:
     from privgym.agents import Attack, LearnedAdversary
@@ -50,7 +51,10 @@ class Comparison:
     def to_json(self) -> dict[str, Any]:
         return {
             "problem": self.problem.to_json(),
-            "bounds": bounds.bounds(self.problem) | {"xu_localized": bounds.xu_localized(self.problem)},
+            "bounds": {
+                name: bound.value(self.problem) for name, bound in model_of(self.problem).bounds.items()
+            }
+            | {"xu_localized": bounds.xu_localized(self.problem)},
             "rows": [row.to_json() for row in self.rows],
         }
 
@@ -61,7 +65,7 @@ def own_problem(sources: Sequence[StrategyLike], default: Problem | None = None)
         if isinstance(source, Strategy):
             return source.problem
         if isinstance(source, str | os.PathLike) and is_run_folder(source):
-            from privgym.agents.runs import RunFolder
+            from privgym.agents.training.run_folder import RunFolder
 
             if problem := RunFolder(Path(source)).settings.problem:
                 return problem

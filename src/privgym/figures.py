@@ -2,29 +2,34 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from privgym.baselines import bounds, strategies_for
-from privgym.baselines.adversaries import STRONGEST, load_adversary
+from privgym.auditing.beliefs import observe
+from privgym.baselines import strategies_for
+from privgym.baselines.search.adversaries import STRONGEST, load_adversary
+from privgym.baselines.search.models import least_queries, model_of
 from privgym.comparison import Comparison
-from privgym.core.adversary import HIDDEN, Adversary, Guess
-from privgym.core.beliefs import observe
+from privgym.core.errors import PrivgymError
 from privgym.core.numbers import floor_log2
-from privgym.core.problem import FINEST_EPSILON, MOST_CELLS, Problem
-from privgym.core.strategy import Strategy
-from privgym.core.windows import best_guess
-from privgym.envs.plane import Plane
-from privgym.envs.rendering import Scene, add_legend
+from privgym.envs.rendering import add_legend
+from privgym.envs.search.plane import Plane
+from privgym.envs.search.rendering import Scene
+from privgym.search.adversary import HIDDEN, Adversary, Guess
+from privgym.search.problem import Problem
+from privgym.search.strategy import Strategy
+from privgym.search.windows import best_guess
 
 if TYPE_CHECKING:
-    from privgym.agents.history import AuditProgress, Progress
+    from privgym.agents.training.history import AuditProgress, Progress
 
-_STRATEGY_COLOURS = ("#999999", "#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#332288")
+_STRATEGY_COLOURS = ("#999999", "#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#332288", "#882255", "#117733")
 _BOUND_COLOURS = ("#d55e00", "#e69f00", "#8c564b", "#7b3294", "#666600", "#1b2a41", "#000000")
 _BOUND_LINES = {"lower": "--", "other": "--", "upper": ":", "asymptote": "-."}
 _MARKERS = "*DPXsv"
@@ -33,28 +38,26 @@ _MARKERS = "*DPXsv"
 def queries_figure(comparison: Comparison) -> Figure:
     """Queries against log(1/ε) at the comparison's δ and L. Lines are formulas, and marks are audits."""
     problem = comparison.problem
-    halvings = range(-floor_log2(problem.delta / problem.epsilon), 2 if problem.noise else 7)
-    epsilons = [problem.epsilon / Fraction(2) ** count for count in halvings]
-    finest = Fraction(1, MOST_CELLS) if problem.noise else FINEST_EPSILON
-    problems = [replace(problem, epsilon=each) for each in epsilons if finest <= each < 1]
+    problems = []
+    for count in range(-floor_log2(problem.delta / problem.epsilon), 2 if problem.noise else 7):
+        with suppress(PrivgymError):  # That ε is out of the model's range.
+            problems.append(replace(problem, epsilon=problem.epsilon / Fraction(2) ** count))
     bits, here = [math.log2(1 / each.epsilon) for each in problems], math.log2(1 / problem.epsilon)
-    scripted, known = strategies_for(problem), bounds.bounds_for(problem)
-    least = [bounds.least_queries(each) for each in problems]
+    scripted, known = strategies_for(problem), model_of(problem).bounds
+    least = [least_queries(each) for each in problems]
 
     figure = Figure(figsize=(9, 5.2), dpi=110, layout="constrained")
     axes = figure.subplots()
-    for (name, make), colour in zip(scripted.items(), _STRATEGY_COLOURS, strict=False):
+    for (name, make), colour in zip(scripted.items(), cycle(_STRATEGY_COLOURS)):
         found = next(row.audit for row in reversed(comparison.rows) if row.strategy.name == name)
         counts = np.array([make(each).planned_queries for each in problems], float)
         leaks = (found and found.private is False) or (counts < least).any()
         label = f"{name} (not private)" if leaks else name
         axes.plot(bits, counts, "x" if name == "planned" else ".-", color=colour, label=label)
-    top = 1.1 * max(
-        scripted["replicated-bisection"](problems[-1]).planned_queries or 0,
-        *(bound.value(problems[-1]) or 0 for bound in known.values() if not problem.noise),
-        0,
-    )
-    for bound, colour in zip(known.values(), _BOUND_COLOURS, strict=False):
+    replicated = scripted["replicated-bisection"](problems[-1]).planned_queries or 0
+    heights = [replicated, *(bound.value(problems[-1]) or 0 for bound in known.values())]
+    top = 1.1 * max(height for height in heights if height <= 3 * replicated)
+    for bound, colour in zip(known.values(), cycle(_BOUND_COLOURS)):
         values = np.array([bound.value(each) for each in problems], float)
         if not np.isnan(values).all():
             label = bound.title.replace("*", "(other terms)") + " (not positive here)" * bool(

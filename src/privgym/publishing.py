@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from privgym.api import is_run_folder
 from privgym.core.errors import PrivgymError, StorageError
-from privgym.core.problem import Problem
+from privgym.search.problem import Problem
 
 if TYPE_CHECKING:
-    from privgym.agents.history import Progress
+    from privgym.agents.training.history import Progress
     from privgym.benchmarking.running import Listener
 
 

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
+from privgym.auditing.beliefs import observe
+from privgym.auditing.verdict import Audit
 from privgym.benchmarking.records import Json
 from privgym.comparison import Comparison
-from privgym.core.beliefs import observe
-from privgym.core.problem import Problem
-from privgym.core.strategy import Strategy
-from privgym.core.verdict import Audit
-from privgym.core.windows import Piece, best_guess, overlap
-from privgym.envs.budget_rendering import Decisions
+from privgym.envs.budget.rendering import Decisions
+from privgym.search.problem import Problem
+from privgym.search.strategy import Strategy
+from privgym.search.windows import Piece, best_guess, overlap
 
 _EPISODES = 2
 _BINS, _UNITS = 128, 10_000

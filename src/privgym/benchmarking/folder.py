@@ -8,13 +8,14 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from privgym.benchmarking.records import Key, Result
-from privgym.benchmarking.suite import Algorithm, Strict, Suite, faults
+from privgym.benchmarking.records import Json, Key, Result
+from privgym.benchmarking.suite import STOCK_FUNCTION, Algorithm, Strict, Suite, faults
 from privgym.core import files
 from privgym.core.errors import StorageError
 
-MANIFEST, VERSION = "benchmark.json", 1
+MANIFEST = "benchmark.json"
 _BENCHMARK, _JOB = "privgym benchmark", "privgym job"
+_VERSIONS = {_BENCHMARK: 2, _JOB: 1}
 M = TypeVar("M", bound=Strict)
 
 
@@ -24,16 +25,30 @@ class _Manifest(Strict):
 
 
 def _write(file: Path, form: str, record: Strict, indent: int | None = None) -> None:
-    content = {"format": form, "version": VERSION, "content": record.model_dump(mode="json")}
+    content = {"format": form, "version": _VERSIONS[form], "content": record.model_dump(mode="json")}
     file.parent.mkdir(parents=True, exist_ok=True)
     files.write_atomically(file, json.dumps(content, indent=indent).encode())
 
 
 def _read(file: Path, form: str, kind: type[M]) -> M:
     try:
-        return kind.model_validate(files.read_versioned(file, form, VERSION).get("content"))
+        return kind.model_validate(files.read_versioned(file, form, _VERSIONS[form]).get("content"))
     except ValidationError as error:
         raise StorageError(f"{file} is damaged: {faults(error)}") from error
+
+
+def _migrated(algorithm: Algorithm, suite: Suite) -> Algorithm:
+    """One of privgym's algorithms from a manifest of version 1, whose hyperparameters had other names."""
+    if algorithm.function != "privgym.agents.stock:train":
+        return algorithm
+    settings = {}
+    for env in {entry.env for entry in suite.problems.values()} & set(algorithm.settings or ()):
+        old: Json = dict((algorithm.settings or {})[env])
+        old.pop("exact_adversary", None)
+        rollout_steps = old.pop("train_freq" if "train_freq" in old else "n_steps")
+        new = {"algorithm": old.pop("class"), **old.pop("policy", {}), **old}
+        settings[env] = new if rollout_steps == "episode" else new | {"rollout_steps": rollout_steps}
+    return Algorithm(function=STOCK_FUNCTION, settings=settings)
 
 
 class BenchmarkFolder:
@@ -41,7 +56,9 @@ class BenchmarkFolder:
 
     def __init__(self, path: Path) -> None:
         manifest = _read(path / MANIFEST, _BENCHMARK, _Manifest)
-        self.path, self.suite, self.algorithms = path, manifest.suite, manifest.algorithms
+        self.path = path
+        self.suite = manifest.suite
+        self.algorithms = {name: _migrated(each, self.suite) for name, each in manifest.algorithms.items()}
 
     def jobs(self) -> list[Key]:
         """Every job, finished or not. The first seed comes first, so that a short run is of use."""

@@ -26,6 +26,8 @@ class Job(Strict):
     entry: Entry
     algorithm: Algorithm | None = None
     code: Code | None = None
+    env_source: str | Code = "privgym"
+    """What registers the entry's environment."""
 
 
 class Result(Strict):

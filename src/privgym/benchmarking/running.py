@@ -8,7 +8,7 @@ from pathlib import Path
 from privgym.benchmarking import pools
 from privgym.benchmarking.folder import BenchmarkFolder, claim
 from privgym.benchmarking.records import Job, Result
-from privgym.benchmarking.suite import load_algorithms, load_suite
+from privgym.benchmarking.suite import env_source, load_algorithms, load_suite
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import read_whole
 
@@ -33,7 +33,7 @@ def run_suite(
     workers = read_whole("workers", _cores() if workers is None else workers, least=1)
     suite, listed, home = load_suite(source)
     algorithms = load_algorithms(
-        [(each, home) for each in listed if not only] + [(each, Path()) for each in own]
+        [(each, home) for each in listed if not only] + [(each, Path()) for each in own], suite
     )
     if not algorithms:
         raise PrivgymError("there is no algorithm to run: give one, such as PPO or 'file.py:function'")
@@ -47,11 +47,15 @@ def run_suite(
             key for key, result in folder.results().items() if not (retry and result.status == "failed")
         }
         keys = [key for key in folder.jobs() if key.algorithm is None or key.algorithm in algorithms]
+        sources = {entry.env: env_source(entry.env, home) for entry in suite.problems.values()}
         jobs = []
         for key in keys:
             if key not in finished:
                 algorithm, code = (None, None) if key.algorithm is None else algorithms[key.algorithm]
-                jobs.append(Job(key=key, entry=suite.problems[key.problem], algorithm=algorithm, code=code))
+                entry = suite.problems[key.problem]
+                jobs.append(
+                    Job(key=key, entry=entry, algorithm=algorithm, code=code, env_source=sources[entry.env])
+                )
         progress(None, len(keys) - len(jobs), len(keys))
         results = pools.on_cluster(jobs, client) if client else pools.on_this_machine(jobs, workers)
         for count, result in enumerate(stack.enter_context(closing(results)), len(keys) - len(jobs) + 1):

@@ -7,20 +7,24 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import trim_mean
+from scipy.stats import bootstrap, trim_mean
 
 from privgym.allocation import in_words
 from privgym.benchmarking.folder import BenchmarkFolder
 from privgym.benchmarking.records import Key, Result
 from privgym.core.numbers import share
-from privgym.core.problem import Problem
 from privgym.core.streams import stream
+from privgym.envs.registration import env_class
+from privgym.search.problem import Problem
 
 RESAMPLES = 10_000
-_GROUPS = {"continuous": "search, real actions", "budget": "allocation"}
 
 
-class Estimate(NamedTuple):
+def _interquartile_mean(*problems: Any, axis: int = -1) -> Any:
+    return trim_mean(np.concatenate(problems, axis), 0.25, axis)
+
+
+class MeanScore(NamedTuple):
     """An interquartile mean and its 95% interval, which one seed cannot give."""
 
     iqm: float
@@ -28,20 +32,20 @@ class Estimate(NamedTuple):
     high: float | None
 
     @classmethod
-    def of(cls, scores: Sequence[Sequence[float]]) -> "Estimate":
+    def of(cls, scores: Sequence[Sequence[float]]) -> "MeanScore":
         """From a row of scores for each problem. Seeds are resampled within each (Agarwal et al., 2021)."""
-        table = np.array(scores, float)
-        iqm, (problems, seeds) = float(trim_mean(table.ravel(), 0.25)), table.shape
-        if seeds == 1:
+        iqm = float(_interquartile_mean(*scores))
+        if len(scores[0]) == 1:
             return cls(iqm, None, None)
-        random, rows = stream("bootstrap", 0), np.arange(problems)[:, None]
-        means = [
-            trim_mean(
-                table[rows, random.integers(seeds, size=(100, problems, seeds))].reshape(100, -1), 0.25, 1
-            )
-            for _ in range(RESAMPLES // 100)
-        ]
-        return cls(iqm, *np.quantile(means, [0.025, 0.975]).tolist())
+        found = bootstrap(
+            scores,
+            _interquartile_mean,
+            n_resamples=RESAMPLES,
+            batch=100,
+            method="percentile",
+            rng=stream("bootstrap", 0),
+        )
+        return cls(iqm, *map(float, found.confidence_interval))
 
     def __str__(self) -> str:
         interval = "" if self.low is None else f" ({share(self.low)} to {share(self.high)})"
@@ -54,7 +58,7 @@ class Summary:
 
     scope: str
     algorithm: str
-    score: Estimate
+    score: MeanScore
     runs: int
     failed: int
     passed: int | None
@@ -78,15 +82,10 @@ class Summary:
 class Heading:
     """A problem, as a report names it. `problem` and `queries` are None for allocation."""
 
-    env: str
+    group: str
     problem: Problem | None
     queries: int | None
     description: str
-
-    @property
-    def group(self) -> str:
-        """The same algorithms fit all the problems of a group."""
-        return _GROUPS.get(self.env, "search, discrete actions")
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,9 @@ class Results:
         for name, entry in folder.suite.problems.items():
             problem, queries = entry.search() or (None, None)
             about = f"{problem}; {queries} queries" if problem else in_words(entry.arguments)
-            problems[name] = Heading(entry.env, problem, queries, f"{about}; {entry.steps:,} steps")
+            problems[name] = Heading(
+                env_class(entry.env).group, problem, queries, f"{about}; {entry.steps:,} steps"
+            )
         return cls(f"Benchmark: {folder.suite}", problems, folder.jobs(), folder.results())
 
     @cached_property
@@ -141,7 +142,7 @@ class Results:
         return Summary(
             scope,
             algorithm,
-            Estimate.of([[result.score for result in row] for row in rows]),
+            MeanScore.of([[result.score for result in row] for row in rows]),
             len(runs),
             sum(result.status == "failed" for result in runs),
             sum(bool(result.passed) for result in runs) if self.problems[problems[0]].problem else None,

@@ -3,23 +3,25 @@
 import hashlib
 import importlib.util
 import os
+import sys
 import threading
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from privgym.core.errors import PrivgymError
 from privgym.core.importing import import_function
-from privgym.core.problem import Problem
 from privgym.envs import make_bare
-from privgym.envs.public import PublicSearch
-from privgym.envs.registration import check_name
-from privgym.envs.search import SearchEnv
+from privgym.envs.audited import AuditedEnv
+from privgym.envs.hyperparameters import ALGORITHMS, algorithms_for, stock_hyperparameters
+from privgym.envs.registration import env_class, load_env
+from privgym.search.problem import Problem
 
 SUITES = ("quick", "standard", "full")
+STOCK_FUNCTION = "privgym.agents.benchmark.algorithm:train"
 MOST_JOBS = 100_000
 _HERE = Path(__file__).parent
 _LOADING = threading.Lock()
@@ -41,9 +43,7 @@ class Entry(Strict):
     def search(self) -> tuple[Problem, int] | None:
         """The search problem and the queries that it allows, or None for allocation."""
         env = make_bare(self.env, **self.arguments)
-        if isinstance(env, PublicSearch):
-            return env.problem, env.budgets[0]
-        return (env.problem, env.rules.queries) if isinstance(env, SearchEnv) else None
+        return (env.problem, env.queries) if isinstance(env, AuditedEnv) else None
 
 
 class Suite(Strict):
@@ -82,6 +82,19 @@ class Code(Strict):
     path: str
     text: str
 
+    @classmethod
+    def of(cls, path: Path) -> "Code":
+        return cls(path=str(path.resolve()), text=path.read_bytes().decode("latin-1"))
+
+    def at_hand(self, scratch: Path) -> Path:
+        """The user's file if it is here unchanged, so that it can import its neighbours, or else a copy."""
+        path, content = Path(self.path), self.text.encode("latin-1")
+        if not (os.path.isfile(path) and path.read_bytes() == content):
+            path = scratch / path.name
+            path.write_bytes(content)
+        sys.path.insert(0, str(path.parent))
+        return path
+
 
 Algorithms = dict[str, tuple[Algorithm, Code | None]]
 
@@ -102,7 +115,7 @@ def load_suite(source: str) -> tuple[Suite, list[str], Path]:
         if len(read.seeds) * len(read.problems) > MOST_JOBS:
             raise PrivgymError(f"problems times seeds may be at most {MOST_JOBS:,}")
         for name, entry in read.problems.items():
-            _check(name, entry)
+            _check(name, entry, path.parent)
     except UnicodeError:
         raise PrivgymError(
             f"the suite {source} is not UTF-8 text, as TOML must be: save it as UTF-8"
@@ -113,9 +126,9 @@ def load_suite(source: str) -> tuple[Suite, list[str], Path]:
     return Suite(**{name: getattr(read, name) for name in Suite.model_fields}), read.algorithms, path.parent
 
 
-def _check(name: str, entry: Entry) -> None:
+def _check(name: str, entry: Entry, folder: Path) -> None:
     try:
-        check_name(entry.env)
+        load_env(entry.env, folder)
         if refused := [each for each in _UNSCORED if each in entry.arguments]:
             raise PrivgymError(f"a suite cannot set {', '.join(refused)}")
         entry.search()
@@ -123,33 +136,45 @@ def _check(name: str, entry: Entry) -> None:
         raise PrivgymError(f"problems.{name}: {str(error).partition(' was raised from')[0]}") from error
 
 
-def load_algorithms(references: Iterable[tuple[str, Path]]) -> Algorithms:
+def load_algorithms(references: Iterable[tuple[str, Path]], suite: Suite) -> Algorithms:
     """Each reference is a name of ours or "[NAME=]file.py:function", with the folder that it starts from."""
-    ours = tomllib.loads((_HERE / "algorithms.toml").read_text("utf-8"))
     loaded: Algorithms = {}
     found: tuple[Algorithm, Code | None]
     for reference, folder in references:
-        if reference in ours:
-            name, found = reference, (_stock(reference, ours[reference]), None)
+        if reference in ALGORITHMS:
+            name, found = reference, (_stock(reference, suite), None)
         elif ":" in reference:
             named = "=" in reference and not os.path.isfile(folder / reference.rpartition(":")[0])
             name, place = reference.split("=", 1) if named else ("", reference)
             name, found = name or place.rpartition(":")[2], _users(place, folder)
-            if name in ours:
+            if name in ALGORITHMS:
                 raise PrivgymError(f"{name} is one of privgym's algorithms: name yours as NAME={place}")
         else:
             raise PrivgymError(
-                f"unknown algorithm {reference!r}: choose from {', '.join(ours)}, or give 'file.py:function'"
+                f"unknown algorithm {reference!r}: choose from {', '.join(ALGORITHMS)}, or give "
+                "'file.py:function'"
             )
         if loaded.setdefault(name, found) != found:
             raise PrivgymError(f"two algorithms are named {name!r}: name each as NAME=file.py:function")
     return loaded
 
 
-def _stock(name: str, tables: dict[str, Any]) -> Algorithm:
-    shared = {"class": name} | tables.get("all", {})
-    settings = {env: shared | table for env, table in tables.items() if env != "all"}
-    return Algorithm(function="privgym.agents.stock:train", settings=settings)
+def _stock(name: str, suite: Suite) -> Algorithm:
+    """One of privgym's algorithms, with its hyperparameters for those of the suite's environments it fits."""
+    envs = {entry.env: make_bare(entry.env, **entry.arguments) for entry in suite.problems.values()}
+    settings = {
+        env: stock_hyperparameters(type(made), name)
+        for env, made in envs.items()
+        if name in algorithms_for(made)
+    }
+    return Algorithm(function=STOCK_FUNCTION, settings=settings)
+
+
+def env_source(env: str, folder: Path) -> str | Code:
+    """The module or the file that registers an environment, for a job's process to load."""
+    module = env_class(env).__module__
+    source = env.rpartition(":")[0] or (str(sys.modules[module].__file__) if module == "__main__" else module)
+    return Code.of(folder / Path(source).expanduser()) if source.endswith(".py") else source
 
 
 def _try_out(place: str) -> None:
@@ -173,4 +198,4 @@ def _users(place: str, folder: Path) -> tuple[Algorithm, Code | None]:
     _try_out(f"{path}:{function}")
     content = path.read_bytes()
     algorithm = Algorithm(function=f"{path.name}:{function}", sha256=hashlib.sha256(content).hexdigest())
-    return algorithm, Code(path=str(path), text=content.decode("latin-1"))
+    return algorithm, Code.of(path)

@@ -11,30 +11,25 @@ from importlib.metadata import version
 from pathlib import Path
 
 from privgym.benchmarking.records import Job, Json, Result
-from privgym.core.importing import import_function
+from privgym.core.importing import import_function, run_source
 
 _LONGEST_ERROR = 2000
 _LIBRARIES = ("privgym", "gymnasium", "numpy", "numba", "torch", "stable-baselines3", "sb3-contrib")
 
 
 def _work(job: Job, scratch: Path) -> Json:
-    from privgym.agents.task import Skipped, Task, perform
-    from privgym.benchmarking import judges
+    from privgym.agents.benchmark.task import Skipped, Task, perform
+    from privgym.benchmarking.judges import judge_of
 
     entry, algorithm, code = job.entry, job.algorithm, job.code
+    source = job.env_source
+    run_source(source if isinstance(source, str) else str(source.at_hand(scratch)))
+    judge = judge_of(entry.env, entry.arguments)
     if algorithm is None or job.key.seed is None:
-        return judges.baselines(entry)
-    place = algorithm.function
-    if code:  # Where the user's own file is at hand, it can import its neighbours.
-        path, content = Path(code.path), code.text.encode("latin-1")
-        if not (os.path.isfile(path) and path.read_bytes() == content):
-            path = scratch / path.name
-            path.write_bytes(content)
-        sys.path.insert(0, str(path.parent))
-        place = f"{path}:{place.rpartition(':')[2]}"
+        return judge.baselines()
+    place = f"{code.at_hand(scratch)}:{algorithm.function.rpartition(':')[2]}" if code else algorithm.function
     settings = (algorithm.settings or {}).get(entry.env, {})
     task = Task(entry.env, entry.arguments, entry.steps, entry.checkpoints, job.key.seed, settings)
-    judge = judges.SearchJudge() if entry.search() else judges.AllocationJudge(entry)
     try:
         policy, env = perform(task, import_function(place), judge.checkpoint)
     except Skipped:

@@ -7,6 +7,7 @@ import typer
 
 from privgym import publishing
 from privgym.commands import options
+from privgym.envs.registration import load_env
 
 if TYPE_CHECKING:
     from privgym.benchmarking.records import Result
@@ -61,9 +62,14 @@ def report(
         Path, typer.Argument(exists=True, file_okay=False, help="A run's or a benchmark's folder.")
     ],
     out: Annotated[Path | None, options.option("The folder for the report.", "the same folder")] = None,
+    env: Annotated[
+        list[str] | None, options.option("FILE.py:ID of an environment of your own.", False)
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Write the report of a run or a benchmark again. A benchmark need not be finished."""
     with options.output(as_json) as (console, result):
+        for each in env or ():
+            load_env(each)
         result["report"] = str(publishing.report(folder, out))
         console.print(f"Report: {result['report']}")

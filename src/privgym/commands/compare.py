@@ -10,9 +10,10 @@ from privgym.allocation import EPISODES, compare_allocators
 from privgym.baselines import ADVERSARIES
 from privgym.commands import options
 from privgym.commands.options import given, refuse
-from privgym.core.adversary import Adversary
-from privgym.core.problem import Problem
-from privgym.envs.registration import check_name
+from privgym.envs import AuditedEnv
+from privgym.envs.registration import env_class, load_env
+from privgym.search.adversary import Adversary
+from privgym.search.problem import Problem
 
 if TYPE_CHECKING:
     from privgym.agents import LearnedAdversary
@@ -24,7 +25,8 @@ def compare(
         typer.Argument(help="Run folders, names or file.py:function.", metavar="[STRATEGY]..."),
     ] = None,
     env: Annotated[
-        str | None, typer.Option(help="budget compares allocators. noisy and multi set the default problem.")
+        str | None,
+        typer.Option(help="budget compares allocators. Any other, or FILE.py:ID, sets the default problem."),
     ] = None,
     epsilon: options.Epsilon = None,
     delta: options.Delta = None,
@@ -63,16 +65,19 @@ def compare(
         model = given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
         sources, chosen = strategies or [], given(epsilon=epsilon, delta=delta, level=level) | model
         market = given(demand=demand, public_table=public_table, episodes=episodes)
-        if env is not None:
-            check_name(env)
-        if env == "budget":
+        env = load_env(env) if env else None
+        if env and not issubclass(env_class(env), AuditedEnv):
             refuse("--env budget", chosen | given(adversary=adversary))
             with console.status("Tuning the scripted allocators, and playing"):
-                found = compare_allocators(*dict.fromkeys([*sources, "pretrained"]), seed=seed, **market)
+                found = compare_allocators(
+                    *dict.fromkeys([*sources, "pretrained"]), seed=seed, env=env, **market
+                )
             result |= show(found, {}, out, console)
             return
         refuse("a search: add --env budget", market)
-        problem = options.read_problem(comparison.own_problem(sources, options.default_problem(env)), chosen)
+        problem = options.read_problem(
+            comparison.own_problem(sources, options.default_problem(env) if env else None), chosen
+        )
         fixed, attackers = _read_adversaries(adversary or [], problem)
         with console.status("Auditing, and training attackers" if attackers else "Auditing"):
             audited = comparison.compare(
@@ -92,13 +97,14 @@ def _read_adversaries(
         if name in ADVERSARIES:
             fixed.append(ADVERSARIES[name])
         elif name != "exact":
-            from privgym.agents import SequenceAdversary, opponents, use_one_thread
+            from privgym.agents import SequenceAdversary, use_one_thread
+            from privgym.agents.adversaries import by_name
 
             use_one_thread()
-            if kind := SequenceAdversary if name == "learned" else opponents.LEARNED.get(name):
+            if kind := SequenceAdversary if name == "learned" else by_name.LEARNED.get(name):
                 attackers.append(kind)
             else:
-                loaded = opponents.fixed_adversary(name, problem)
+                loaded = by_name.fixed_adversary(name, problem)
                 if any(each.name == loaded.name for each in fixed):  # Saved ones are named after their kind.
                     loaded.name = name
                 fixed.append(loaded)

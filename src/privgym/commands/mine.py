@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
-from privgym import mining
 from privgym.commands import options
 from privgym.commands.options import option
-from privgym.core.dialect import EMPTY, Dialect
 from privgym.core.errors import PrivgymError
-from privgym.core.intervals import UNIT
-from privgym.core.ledger import DEFAULT_ACCOUNT, DEFAULT_BUDGET, Account
+from privgym.core.tables.dialect import EMPTY, Dialect
+from privgym.mining import api
+from privgym.mining.intervals import UNIT
+from privgym.mining.ledger import DEFAULT_ACCOUNT, DEFAULT_BUDGET, Account
 
 WIDER = 3
 """The exit status when the interval is wider than the tolerance."""
@@ -46,7 +46,7 @@ def mine(
     ] = None,
     spend: Annotated[
         float | None,
-        option("The most that this call may spend.", f"{mining.CALL_SHARE:.0%} of the budget"),
+        option("The most that this call may spend.", f"{api.CALL_SHARE:.0%} of the budget"),
     ] = None,
     ledger: Ledger = None,
     account: Name = DEFAULT_ACCOUNT,
@@ -83,7 +83,7 @@ def mine(
             encoding=encoding,
         )
         is_new = not Account(ledger, account).balance.spent
-        found = mining.mine(
+        found = api.mine(
             table, column, statistic, tolerance=tolerance, bounds=bounds, above=above, equals=equals,
             quantile=quantile, confidence=confidence, estimator=estimator, budget=budget, spend=spend,
             ledger=ledger, account=account, dialect=dialect,

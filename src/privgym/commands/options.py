@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from privgym.core.errors import PrivgymError
-from privgym.core.problem import Problem
-from privgym.envs import make_search
+from privgym.envs import make_bare
+from privgym.search.problem import Problem
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -57,9 +57,11 @@ def refuse(env: str, options: dict[str, Any]) -> None:
         raise PrivgymError(f"{names} cannot be used with {env}")
 
 
-def default_problem(env: str | None) -> Problem:
-    """That of the environment when it is made with no arguments."""
-    return make_search(env).problem if env in ("noisy", "multi") else Problem()
+def default_problem(env: str) -> Problem:
+    """That of a search environment that is made with no arguments."""
+    made: Any = make_bare(env)
+    problem: Problem = made.problem
+    return problem
 
 
 def read_problem(default: Problem, options: dict[str, Any]) -> Problem:

@@ -9,12 +9,15 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from privgym import figures
-from privgym.agents import Settings, runs, training, use_one_thread
-from privgym.agents.history import AuditProgress, best_of
-from privgym.baselines import bounds
+from privgym.agents import Settings, use_one_thread
+from privgym.agents.training import loop, run_folder
+from privgym.agents.training.history import AuditProgress, best_of
+from privgym.baselines.search.models import least_queries
 from privgym.commands.showing import show
 from privgym.comparison import Comparison
 from privgym.core.errors import StrategyError
+from privgym.envs.registration import env_class
+from privgym.envs.single import GENERAL
 from privgym.reporting.one_run import compare_run, results_of
 from privgym.reporting.writing import write_report
 
@@ -23,9 +26,10 @@ _LINE_SECONDS = 5.0
 
 def train_and_compare(settings: Settings, out: Path | None, steps: int, console: Console) -> dict[str, Any]:
     """Train, show the result, and return it as JSON. The default folder is named after the settings."""
-    folder = out or Path("runs") / f"{settings.kind}-{runs.fingerprint(settings)[:6]}"
+    name = GENERAL if settings.variant == GENERAL else env_class(settings.env_id).name
+    folder = out or Path("runs") / f"{name}-{run_folder.fingerprint(settings)[:6]}"
     problem, budget = settings.problem, settings.arguments.get("queries", math.inf)
-    if problem and budget < (least := bounds.least_queries(problem)):
+    if problem and budget < (least := least_queries(problem)):
         console.print(
             f"No strategy is accurate and private with {budget} queries: the lower bound is {least}."
         )
@@ -55,13 +59,15 @@ def train_and_compare(settings: Settings, out: Path | None, steps: int, console:
 def _train(settings: Settings, folder: Path, steps: int, console: Console) -> list[Any]:
     """Train on one thread, with a line every few seconds and, on a terminal, a bar."""
     use_one_thread()
-    if (folder / runs.MANIFEST).exists():  # The command has no option for these, so a run keeps its own.
-        settings = replace(settings, hyperparameters=runs.RunFolder(folder).settings.hyperparameters)
+    if (folder / run_folder.MANIFEST).exists():
+        stored = run_folder.RunFolder(folder).settings.hyperparameters
+        if stored.get("algorithm") == settings.hyperparameters.get("algorithm"):
+            settings = replace(settings, hyperparameters=stored)  # The command has no option for the rest.
     named = settings.arguments | ({"adversary": settings.adversary} if settings.adversary else {})
     console.print(
         f"Run {folder}: " + (", ".join(f"{name} {value}" for name, value in named.items()) or "all problems")
     )
-    resuming, printed, shown = (folder / runs.CHECKPOINT).exists(), -math.inf, None
+    resuming, printed, shown = (folder / run_folder.CHECKPOINT).exists(), -math.inf, None
     columns = BarColumn(), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("", total=steps)
@@ -78,7 +84,7 @@ def _train(settings: Settings, folder: Path, steps: int, console: Console) -> li
                 console.print(f"{now}  best {best_of(history).score:.3f}")
 
         try:
-            history = training.train(settings, folder, steps, report)
+            history = loop.train(settings, folder, steps, report)
         except KeyboardInterrupt:
             console.print("Interrupted. Repeat the command to resume.")
             raise
@@ -101,5 +107,5 @@ def _conclusion(comparison: Comparison, steps: int) -> str:
     return (
         f"The agent is accurate and private: {found}. Replicated Bisection needs "
         f"{needs['replicated-bisection']}, two-phase {needs['two-phase']}, and no strategy fewer than "
-        f"{bounds.least_queries(problem)}."
+        f"{least_queries(problem)}."
     )

@@ -9,7 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from privgym.allocation import AllocatorComparison, in_words
-from privgym.baselines import ADVERSARIES, bounds
+from privgym.baselines import ADVERSARIES
+from privgym.baselines.search.models import model_of
 from privgym.comparison import Comparison, Row
 from privgym.core.numbers import share
 
@@ -58,7 +59,7 @@ def comparison_table(comparison: Comparison, named: Sequence[str] = ()) -> Group
         table.add_row(*(Text(cell, style) for cell in _cells(row, names, len(attacks))))
     table.add_section()
     notes = []
-    for bound in bounds.bounds_for(problem).values():
+    for bound in model_of(problem).bounds.values():
         value = bound.value(problem)
         table.add_row(bound.title, "–" if value is None else f"{value:.4g}")
         if value is None:
@@ -73,7 +74,7 @@ def comparison_table(comparison: Comparison, named: Sequence[str] = ()) -> Group
             f"acc. = accuracy. leak = the best possible adversary's success, private if ≤ 1/{problem.level}."
         ),
         Text(f"Success of weaker adversaries: {key}."),
-        Text(bounds.caveat(problem)),
+        Text(model_of(problem).caveat),
         *map(Text, notes),
         *(Text(note) for row in rows if (note := _note(row))),
     )

@@ -8,13 +8,17 @@ import typer
 from privgym.commands import options
 from privgym.commands.options import given, refuse
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import read_fraction
-from privgym.envs import IDS
+from privgym.envs import IDS, AuditedEnv
+from privgym.envs.hyperparameters import ALGORITHMS
+from privgym.envs.registration import env_class, load_env
+from privgym.envs.single import GENERAL
+from privgym.search.problem import Problem
 
 
 def train(
     env: Annotated[
-        str | None, options.option(f"One of {', '.join(IDS)}.", "the one that fits the problem")
+        str | None,
+        options.option(f"One of {', '.join(IDS)}, or FILE.py:ID.", "the one that fits the problem"),
     ] = None,
     epsilon: options.Epsilon = None,
     delta: options.Delta = None,
@@ -30,6 +34,9 @@ def train(
     adversary: Annotated[
         list[str] | None,
         typer.Option(help=f"exact, learned, {options.OTHER_ADVERSARIES}.", show_default="exact"),
+    ] = None,
+    algorithm: Annotated[
+        str | None, options.option(f"One of {', '.join(ALGORITHMS)}.", "MaskablePPO, or PPO with no masks")
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Seed of the run.")] = 0,
     out: Annotated[
@@ -61,25 +68,28 @@ def train(
     with options.output(as_json) as (console, result):
         model = given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
         chosen = given(epsilon=epsilon, delta=delta, level=level) | model
-        rules, across = given(queries=queries, penalty=penalty), given(across_problems=across_problems)
         if len(set(adversary or ())) > 1:
             raise PrivgymError("training takes one --adversary: score others with `privgym compare`")
-        private = given(adversary=adversary[0] if adversary else None, mask=mask, resolution=resolution)
-        market = given(demand=demand, public_table=public_table)
-        if env is None:
-            env = "multi" if (dimensions or 1) > 1 else "discrete"
-            env = "noisy" if read_fraction("noise", noise or 0) else env
-        unfit = {"budget": chosen | rules | private | across, "public": private | market}
-        refuse(f"--env {env}", unfit.get(env, market | across))
+        own = given(queries=queries, penalty=penalty, mask=mask, resolution=resolution)
+        own |= given(adversary=adversary[0] if adversary else None, demand=demand, public_table=public_table)
+        env = load_env(env) if env else _env_for(Problem(**model))
+        kind = env_class(env)
+        unfit = {name: value for name, value in own.items() if name not in kind.parameters()}
+        is_search = issubclass(kind, AuditedEnv)
+        across = given(across_problems=across_problems)
+        unfit |= {} if kind.training_variant({}, None) == GENERAL else across
+        refuse(f"--env {kind.name}", unfit if is_search else chosen | unfit)
         refuse("--across-problems", chosen | given(queries=queries) if across else {})
-        problem = options.read_problem(options.default_problem(env), chosen)
+        problem = (
+            options.read_problem(options.default_problem(env), chosen) if is_search and not across else None
+        )
         from privgym.agents import Settings
         from privgym.commands.progress import train_and_compare
 
-        if env == "budget":
-            settings = Settings.for_budget(seed, **given(demand="mixed") | market)
-        elif env == "public":
-            settings = Settings.for_public(None if across else problem, seed, **rules)
-        else:
-            settings = Settings.create(problem, env, seed=seed, **rules, **private)
-        result |= train_and_compare(settings, out, steps or settings.default_steps, console)
+        settings = Settings.create(problem, env, seed=seed, algorithm=algorithm, **own)
+        result |= train_and_compare(settings, out, steps or settings.table["steps"], console)
+
+
+def _env_for(problem: Problem) -> str:
+    """The first environment that takes all the arguments of the problem's model."""
+    return next(name for name in IDS if problem.to_json().keys() <= env_class(name).parameters())

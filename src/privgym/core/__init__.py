@@ -1,1 +1,1 @@
-"""The rules of private search and its audit. Imports no other part of privgym."""
+"""Errors, numbers, files, random streams, compiling and tables: nothing about privacy."""

@@ -42,13 +42,16 @@ class _Kernel:
         if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
             return np.errstate(all="ignore")(self._function)  # Compiled integers wrap around in silence.
         options: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+        numba.extending.typeof_impl.register(_Kernel, _numba_type)
         while _waiting:
             numba.extending.register_jitable(**options)(_waiting.pop())
         return cache_on_disk(numba.njit(**options)(self._function))
 
-    @property
-    def _numba_type_(self) -> Any:
-        """Lets one kernel call another."""
-        return self._dispatcher._numba_type_
-
     __call__ = property(attrgetter("_dispatcher"))  # So that a call passes through no Python frame.
+
+
+def _numba_type(kernel: _Kernel, context: Any) -> Any:
+    """Lets one kernel call another."""
+    import numba
+
+    return numba.typeof(kernel._dispatcher)  # type: ignore[no-untyped-call]

@@ -51,13 +51,13 @@ def slug(name: str) -> str:
 
 
 def read_versioned(file: Path, form: str, version: int) -> dict[str, Any]:
-    """A JSON file that must have this format and version."""
+    """A JSON file that must have this format, and this version or an earlier one."""
     try:
         content: dict[str, Any] = json.loads(file.read_bytes())
         found = content["format"], content["version"]
     except (ValueError, LookupError, TypeError) as error:
         raise damaged(file, error) from error
-    if found != (form, version):
+    if found[0] != form or found[1] not in range(1, version + 1):
         raise StorageError(
             f"{file} has format {found[0]!r} version {found[1]!r}, and this privgym reads {form!r} "
             f"version {version}: a later version needs a later privgym"

@@ -21,6 +21,8 @@ from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 # Classes are known by name, so that their libraries need not be imported.
 _GENERATORS = {
     "numpy.random._generator.Generator",
@@ -36,6 +38,7 @@ _ENVIRONMENTS = {
     "stable_baselines3.common.vec_env.base_vec_env.VecEnv",
 }
 _SCRATCH = {  # No action is read from these, and they are large, or rewritten by every call.
+    "privgym.core.hidden_state.UserCode",
     "sb3_contrib.common.maskable.distributions.MaskableDistribution",
     "stable_baselines3.common.buffers.BaseBuffer",
     "stable_baselines3.common.distributions.Distribution",
@@ -55,6 +58,8 @@ class UserCode:
     wrappers: Sequence[object] = ()
     """What the wrappers around a policy hold. They may count episodes, but not draw random numbers."""
     calls: int = 0
+    latest_state: dict[str, object] | None = None
+    """As the audit last read it, which spares it one reading in two."""
 
 
 class HiddenState(pickle.Pickler):
@@ -66,6 +71,8 @@ class HiddenState(pickle.Pickler):
     """For each of those, a checksum of every random generator that it holds."""
     environments: list[Any]
     """Every environment, wrapper and batch of episodes. Their episodes are not part of the checksums."""
+    size: int
+    """The bytes that went into the checksums."""
     has_user_code: bool
     """Whether any function or class in it comes from outside the installed libraries."""
 
@@ -73,6 +80,7 @@ class HiddenState(pickle.Pickler):
         super().__init__(self, pickle.HIGHEST_PROTOCOL)
         self.checksums, self.generators, self.environments = {}, {}, []
         self.has_user_code = False
+        self.size = 0
         function = inspect.unwrap(code) if isinstance(code, FunctionType) else None
         self._own_package = _package(function.__globals__) if isinstance(function, FunctionType) else None
         if isinstance(function, FunctionType):
@@ -86,15 +94,27 @@ class HiddenState(pickle.Pickler):
                     self.dump(value)
                 self.checksums[name] = self._checksum
 
+    def objects(self) -> dict[int, Any]:
+        """Every container and instance that it reaches, by id, but for environments and what they hold."""
+        return {key: thing for key, (_, thing) in self.memo.copy().items() if not is_layer(thing)}
+
     def write(self, data: Any) -> None:
         """The pickler's output."""
         self._checksum = zlib.crc32(data, self._checksum)
+        self.size += memoryview(data).nbytes
 
     def reducer_override(self, thing: Any) -> Any:
         """Pickle anything but plain containers as the list of its contents, which may form cycles."""
         return NotImplemented if thing is list else (list, (), None, iter(self._contents(thing)))
 
     def _contents(self, thing: Any) -> Sequence[Any]:
+        if (
+            isinstance(thing, np.ndarray | np.generic)
+            and type(thing).__module__ == "numpy"
+            and not thing.dtype.hasobject
+        ):
+            self.size += thing.nbytes
+            return [zlib.crc32(np.ascontiguousarray(thing).view(np.uint8).data)]
         if isinstance(thing, FunctionType | ModuleType | type):
             return self._definition(thing)
         kinds = _kinds(thing)
@@ -114,7 +134,9 @@ class HiddenState(pickle.Pickler):
             if isinstance(reduced, str):
                 return [reduced, getattr(thing, "__wrapped__", None)]
             items = [list(each) for each in reduced[3:5] if each]
-            return [*reduced[:3], *items, getattr(thing, "__dict__", None) or None]
+            # A library's pickle leaves out its caches. A user's might leave out anything.
+            attributes = None if self._is_library_class(type(thing)) else getattr(thing, "__dict__", None)
+            return [*reduced[:3], *items, attributes]
         return [type(thing), *gc.get_referents(thing)]
 
     def _definition(self, thing: FunctionType | ModuleType | type) -> Sequence[Any]:
@@ -124,8 +146,7 @@ class HiddenState(pickle.Pickler):
                 return [thing.__qualname__, _closure(thing)]
             self.has_user_code = True
             return [thing.__qualname__, _variables(thing)]
-        module = thing if isinstance(thing, ModuleType) else sys.modules.get(thing.__module__)
-        if module and self._is_library(vars(module)):
+        if self._is_library(vars(thing)) if isinstance(thing, ModuleType) else self._is_library_class(thing):
             return [thing.__name__]
         self.has_user_code = True
         members = {
@@ -134,6 +155,10 @@ class HiddenState(pickle.Pickler):
             if not name.startswith("__") or isinstance(member, FunctionType)
         }
         return [members, getattr(thing, "__bases__", None)]
+
+    def _is_library_class(self, kind: type) -> bool:
+        module = sys.modules.get(kind.__module__)
+        return module is not None and self._is_library(vars(module))
 
     def _is_library(self, module: dict[str, Any]) -> bool:
         """Whether the module with these globals is privgym, or is installed and not the code's own."""

@@ -13,14 +13,19 @@ from privgym.core.errors import PrivgymError
 def import_function(reference: str) -> Callable[..., Any]:
     """The function that `file.py:function` or `module:function` names. This runs that file's code."""
     source, _, name = reference.rpartition(":")
-    try:
-        names = _run_file(source) if source.endswith(".py") else vars(importlib.import_module(source))
-    except (Exception, SystemExit) as error:
-        raise PrivgymError(f"cannot load {source}: {type(error).__name__}: {error}") from error
+    names = run_source(source)
     if not callable(names.get(name)):
         raise PrivgymError(f"{source} has no function named {name!r}")
     function: Callable[..., Any] = names[name]
     return function
+
+
+def run_source(source: str) -> dict[str, Any]:
+    """Run a file or import a module, and return its names."""
+    try:
+        return _run_file(source) if source.endswith(".py") else vars(importlib.import_module(source))
+    except (Exception, SystemExit) as error:
+        raise PrivgymError(f"cannot load {source}: {type(error).__name__}: {error}") from error
 
 
 def _run_file(source: str) -> dict[str, Any]:

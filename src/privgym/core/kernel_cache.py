@@ -9,6 +9,7 @@ kernel calls in other files, nor to the setting for bounds checks.
 import zlib
 from contextlib import suppress
 from functools import cache
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,19 @@ _LOCK_SECONDS = 5  # A lock is held only while files are read or written, never 
 _FunctionCache: Any = caching.FunctionCache
 
 
+def _files_with_kernels() -> list[Path]:
+    """Every source file of the folders that hold kernels, or anything that they call."""
+    folders = [
+        Path(str(resources.files(f"privgym.{name}")))
+        for name in ("baselines", "core", "envs", "search", "mining")
+    ]
+    return sorted(file for folder in folders for file in folder.rglob("*.py"))
+
+
 @cache
 def _edition() -> int:
     """A number that changes with anything that would change the compiled code."""
-    sources = [file.stat() for file in sorted(Path(__file__).parent.glob("*.py"))]
+    sources = [file.stat() for file in _files_with_kernels()]
     stamps = [(source.st_mtime_ns, source.st_size) for source in sources]
     checks_bounds = numba.config.BOUNDSCHECK  # type: ignore[attr-defined]
     return zlib.crc32(repr((stamps, numba.__version__, checks_bounds)).encode())

@@ -101,3 +101,12 @@ def tidy(value: float, slack: float) -> float:
 def share(value: float | None) -> str:
     """Three decimals, and never a 1 that is only rounding."""
     return "–" if value is None else "1" if value == 1 else f"{min(value, 0.999):.3f}"
+
+
+Observations = NDArray[np.float32]
+
+
+Masks = NDArray[np.bool_]
+
+
+Actions = NDArray[Any]

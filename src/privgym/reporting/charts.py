@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from privgym.baselines import bounds
+from privgym.baselines.search.models import least_queries, model_of
 from privgym.benchmarking.scores import Results
 from privgym.core.files import slug
 from privgym.core.numbers import share
@@ -114,9 +114,10 @@ def _against(results: Results, name: str) -> Figure | None:
     figure, axes = _panel(name, 1.2 + 0.24 * len(bars))
     widest = 1.0
     if problem := heading.problem:
-        lines = {"best lower bound": (float(bounds.least_queries(problem)), "--")}
-        if problem.is_basic:
-            lines["L·log(1/ε), an asymptote"] = bounds.leading_term(problem), ":"
+        lines = {"best lower bound": (float(least_queries(problem)), "--")}
+        for bound in model_of(problem).bounds.values():
+            if bound.kind == "asymptote":
+                lines[f"{bound.title}, an asymptote"] = bound.value(problem) or 0, ":"
         widest = max(heading.queries or 1, *(value for value, _ in lines.values()))
         widest = max([widest, *(bar.length for bar in bars if bar.length <= 2 * widest)])
         for label, (value, style) in lines.items():

@@ -5,49 +5,48 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from privgym.allocation import AllocatorComparison, compare_allocators, in_words
+from privgym.allocation import AllocatorComparison, in_words
 from privgym.api import from_policy, is_run_folder
 from privgym.benchmarking import findings
 from privgym.benchmarking.records import Key, Result
 from privgym.benchmarking.scores import Heading, Results
 from privgym.comparison import Comparison, compare
-from privgym.core.problem import Problem
+from privgym.envs import AuditedEnv, BudgetAllocation
+from privgym.envs.registration import env_class
+from privgym.envs.single import GENERAL
+from privgym.search.problem import Problem
 
 if TYPE_CHECKING:
-    from privgym.agents.history import Progress
-    from privgym.agents.settings import Settings
+    from privgym.agents.training.history import Progress
+    from privgym.agents.training.settings import Settings
 
 
 def compare_run(
     folder: Path, settings: "Settings", problem: Problem | None = None
 ) -> Comparison | AllocatorComparison:
-    """The best agent of a run beside the baselines. One that trained on mixed demand meets steady demand."""
-    if settings.kind != "budget":
-        return compare(folder, problem=problem or settings.problem, seed=settings.seed)
-    arguments = {
-        name: value for name, value in settings.arguments.items() if (name, value) != ("demand", "mixed")
-    }
-    return compare_allocators(folder, seed=settings.seed, **arguments)
+    """The best agent of a run beside the baselines."""
+    from privgym.benchmarking.judges import judge_of
+
+    return judge_of(settings.env_id, settings.arguments).compare(folder, problem, settings.seed)
 
 
 def measure(source: Any, problem: Problem | None, history: Sequence["Progress"]) -> Results:
     """Audit or play a run folder, a model, or anything that can stand for a strategy."""
     if is_run_folder(source):
-        from privgym.agents.runs import RunFolder
-        from privgym.agents.training import read_history
+        from privgym.agents.training.loop import read_history
+        from privgym.agents.training.run_folder import RunFolder
 
         run = RunFolder(Path(source))
         return results_of(compare_run(run.path, run.settings, problem), read_history(run), run.settings)
     if hasattr(source, "get_env"):
-        from privgym.agents.policies import env_of
-        from privgym.agents.wrappers import Wrappers
-        from privgym.envs.budget import BudgetAllocation
+        from privgym.agents.policies.strategies import env_of
+        from privgym.agents.policies.wrappers import Wrappers
+        from privgym.benchmarking.judges import judge_of
 
         base = Wrappers(env_of(source, None)).base
-        if isinstance(base, BudgetAllocation):
-            assert base.spec
+        if base.spec:
             arguments = {name: value for name, value in base.spec.kwargs.items() if name != "render_mode"}
-            return results_of(compare_allocators(source, **arguments), history)
+            return results_of(judge_of(base.spec.id, arguments).compare(source, problem, 0), history)
         source = from_policy(source)
     return results_of(compare(source, problem=problem), history)
 
@@ -66,23 +65,22 @@ def results_of(
             str(problem),
             findings.of_strategy(agent.strategy, agent.audit),
         )
-        heading = Heading(
-            settings.kind if settings else "", problem, agent.audit.queries, agent.strategy.description
-        )
+        group = env_class(settings.env_id).group if settings else AuditedEnv.group
+        heading = Heading(group, problem, agent.audit.queries, agent.strategy.description)
         scripts = findings.of_baselines(replace(comparison, rows=comparison.rows[1:]))
-        label = "score on validation problems" if heading.env == "general" else "score"
+        label = "score on validation problems" if settings and settings.variant == GENERAL else "score"
     else:
         row, title = comparison.rows[0], in_words(comparison.arguments)
         name, found = (
             row.strategy,
             findings.of_allocator(row.value, row.share_of_oracle, row.interval, comparison.example),
         )
-        heading = Heading("budget", None, None, f"{comparison.episodes:,} paired episodes")
+        heading = Heading(BudgetAllocation.group, None, None, f"{comparison.episodes:,} paired episodes")
         scripts = {"findings": replace(comparison, rows=comparison.rows[1:]).to_json()}
         label = "value earned on validation episodes"
     steps = history[-1].steps if history else None
     if settings:  # A run folder keeps its best policy, and its path means nothing to the report's readers.
-        from privgym.agents.history import best_of
+        from privgym.agents.training.history import best_of
 
         name, steps = Path(name).resolve().name, best_of(history).steps if history else None
     own = Result(

@@ -16,6 +16,7 @@ from privgym.core.files import damaged, read_versioned, write_atomically
 PAGE, LIST = "report.html", ".report.json"
 _FORMAT, _VERSION = "privgym report files", 1
 _MARK = '<meta name="generator" content="privgym">'
+_WRITING_SECONDS = 5  # A report's files are written within so long of its page.
 _NAME = r"report\.html|[a-z]+\.csv|figures/[a-z0-9-]+\.pdf"
 
 Checksums = dict[str, list[str]]
@@ -62,7 +63,7 @@ def _write_list(folder: Path, checksums: Checksums) -> None:
 
 
 def _listed(folder: Path) -> Checksums:
-    """The earlier report's files. Where its list is missing, its page names them."""
+    """The earlier report's files. With no list, they are those that its page names and is as old as."""
     if (folder / LIST).exists():
         listed = read_versioned(folder / LIST, _FORMAT, _VERSION).get("files")
         if not isinstance(listed, dict) or not all(re.fullmatch(_NAME, name) for name in listed):
@@ -73,4 +74,8 @@ def _listed(folder: Path) -> Checksums:
         return {}
     figures = re.findall(rf'<img [^>]* title="({_NAME})">', page)
     tables = re.findall(_NAME, "".join(re.findall("<p>Beside this page are (.*)</p>", page)))
-    return {name: [found] for name in (PAGE, *figures, *tables) if (found := _checksum_of(folder / name))}
+    latest = (folder / PAGE).stat().st_mtime + _WRITING_SECONDS
+    found = {name: _checksum_of(folder / name) for name in (PAGE, *figures, *tables)}
+    return {
+        name: [each] for name, each in found.items() if each and (folder / name).stat().st_mtime <= latest
+    }

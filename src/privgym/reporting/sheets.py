@@ -4,7 +4,7 @@ import csv
 import io
 from typing import Any
 
-from privgym.baselines import bounds
+from privgym.baselines.search.models import model_of
 from privgym.benchmarking.scores import Results
 from privgym.reporting.verdicts import baseline_rows
 
@@ -31,7 +31,7 @@ def sheets(results: Results) -> dict[str, bytes]:
             {"problem": name, "bound": key, "kind": bound.kind, "queries": bound.value(heading.problem)}
             for name, heading in results.problems.items()
             if heading.problem
-            for key, bound in bounds.bounds_for(heading.problem).items()
+            for key, bound in model_of(heading.problem).bounds.items()
         ],
     }
     return {f"{name}.csv": _sheet(rows) for name, rows in tables.items() if rows}

@@ -1,6 +1,6 @@
 """What the results come to, in sentences."""
 
-from privgym.baselines import bounds
+from privgym.baselines.search.models import least_queries
 from privgym.benchmarking.records import Json, Result
 from privgym.benchmarking.scores import Results, Summary
 from privgym.core.numbers import share
@@ -76,5 +76,5 @@ def _one_run(results: Results, result: Result) -> list[str]:
         f"Its accuracy is {found['accuracy']:.10g}. The best possible adversary's success, the leak, is "
         f"{leak}, against a limit of 1/{problem.level}. Method: {found['method']}.",
         *script,
-        f"No accurate and private strategy needs fewer than {bounds.least_queries(problem)} queries.",
+        f"No accurate and private strategy needs fewer than {least_queries(problem)} queries.",
     ]

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from privgym.baselines import bounds
+from privgym.baselines.search.models import model_of
 from privgym.benchmarking.scores import RESAMPLES, Results
 from privgym.core.numbers import share
 from privgym.reporting import verdicts
@@ -61,7 +61,7 @@ def _page(results: Results, drawn: list[Chart], tables: list[str]) -> str:
         results=results,
         verdict=verdicts.verdict(results),
         verdicts=verdicts,
-        bounds=bounds,
+        model_of=model_of,
         charts=drawn,
         tables=tables,
         runs=results.run_rows(),

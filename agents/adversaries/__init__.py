@@ -1,0 +1,1 @@
+"""The adversaries that need torch: the exact one, and those that learn."""

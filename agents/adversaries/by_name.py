@@ -1,0 +1,40 @@
+"""The adversaries that need torch, by name or from a file."""
+
+import math
+from pathlib import Path
+
+from privgym.agents.adversaries.exact import ExactAdversary
+from privgym.agents.adversaries.imitation import PolicyAdversary
+from privgym.agents.adversaries.learned import LearnedAdversary, read_saved
+from privgym.agents.adversaries.sequence import SequenceAdversary
+from privgym.baselines.search.adversaries import ADVERSARIES, load_adversary
+from privgym.core.errors import StorageError
+from privgym.search.adversary import Adversary
+from privgym.search.problem import Problem
+
+LEARNED: dict[str, type[LearnedAdversary]] = {
+    each.name: each for each in (SequenceAdversary, PolicyAdversary)
+}
+NAMES = (ExactAdversary.name, "learned", *LEARNED)
+
+
+def load_learned(
+    path: str | Path, problem: Problem | None = None, sharpness: float = math.inf
+) -> LearnedAdversary:
+    """A saved adversary of either kind. It stays fixed unless it is trained again."""
+    tensors, record = read_saved(Path(path))
+    if record["kind"] not in LEARNED:
+        raise StorageError(f"{path} holds an adversary of the unknown kind {record['kind']!r}")
+    saved_for = Problem(**record["problem"])
+    if problem not in (None, saved_for):
+        raise StorageError(f"{path} was saved for {saved_for}, not for {problem}")
+    adversary = LEARNED[record["kind"]](saved_for, sharpness=sharpness)
+    adversary.restore(tensors, record)
+    return adversary
+
+
+def fixed_adversary(reference: str, problem: Problem) -> Adversary:
+    """Whatever `load_adversary` takes, or else a saved adversary from its file."""
+    if reference not in ADVERSARIES and (reference.endswith(".safetensors") or Path(reference).is_file()):
+        return load_learned(reference, problem)
+    return load_adversary(reference, also=NAMES)

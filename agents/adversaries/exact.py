@@ -1,0 +1,87 @@
+"""The adversary that knows the policy, for training."""
+
+from typing import Any
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+
+from privgym.agents.adversaries.boxes import Boxes
+from privgym.agents.adversaries.posterior import Posterior
+from privgym.agents.policies.actor import Actor, is_readable
+from privgym.agents.policies.provenance import note_masking
+from privgym.agents.policies.strategies import uses_masks, why_unreadable
+from privgym.agents.policies.wrappers import Wrappers
+from privgym.core.errors import PrivgymError
+from privgym.core.numbers import Floats
+from privgym.search.adversary import Adversary, Guess, read_sharpness
+from privgym.search.problem import Problem
+
+SHARPNESS = 10.0
+
+
+class ExactAdversary(Adversary):
+    """Works out the exact posterior of the target under the policy that is being trained.
+
+    Give it to the environment as `adversary`, and its `callback()` to `learn`. It draws its window from a
+    softmax of `sharpness` times the windows' masses, so that near ties give the learner a gradient too.
+    """
+
+    name = "exact"
+    catches_up = True
+
+    def __init__(self, sharpness: float = SHARPNESS) -> None:
+        self.sharpness = read_sharpness(sharpness)
+        self._reader: Any = None
+
+    def callback(self) -> BaseCallback:
+        """The callback that shows this adversary the policy, again after each update."""
+        return _Watch(self)
+
+    def watch(self, model: BaseAlgorithm, use_masking: bool | None = None) -> None:
+        """Read the model's policy as it is now. The callback does this during training."""
+        wrappers = Wrappers(model.get_env())
+        base = wrappers.check_adversary(self)
+        if not base.observes_bracket:
+            raise PrivgymError(
+                "the exact adversary does not train under noise, where the public view needs none"
+            )
+        rules = base.rules
+        if wrappers.opaque or not is_readable(model.policy):
+            reason = why_unreadable(model.policy, wrappers)
+            raise PrivgymError(f"the exact adversary cannot read this policy: {reason}")
+        exploration = getattr(model, "exploration_rate", 0.0)
+        actor = Actor(model.policy, rules, exploration, wrappers.normalizer, uses_masks(model, use_masking))
+        self._reader = Posterior(actor) if rules.problem.dimensions == 1 else Boxes(actor)
+
+    def _read(self) -> Any:
+        if self._reader is None:
+            raise PrivgymError(
+                "the exact adversary has seen no policy: pass callback=adversary.callback() to learn()"
+            )
+        return self._reader
+
+    def guess(self, transcripts: Floats, problem: Problem) -> Guess:
+        edges, density = self._read()(transcripts)
+        return Guess.against(edges, density, problem, self.sharpness)
+
+    def box_success(self, transcripts: Floats, low: Floats, high: Floats, problem: Problem) -> Floats:
+        chances: Floats = self._read().success(transcripts, low, high, self.sharpness)
+        return chances
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ExactAdversary":
+        """Copies of an environment share the adversary, so that one callback serves them all."""
+        return self
+
+
+class _Watch(BaseCallback):
+    def __init__(self, adversary: ExactAdversary) -> None:
+        super().__init__()
+        self._adversary = adversary
+
+    def _on_rollout_start(self) -> None:
+        self._adversary.watch(self.model, note_masking(self))
+
+    _on_training_end = _on_rollout_start
+
+    def _on_step(self) -> bool:
+        return True

@@ -1,0 +1,1 @@
+"""What a benchmark gives an algorithm, and the benchmark's own algorithms."""

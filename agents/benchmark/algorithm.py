@@ -1,0 +1,17 @@
+"""The benchmark's own algorithms: Stable-Baselines3 as it comes, with the stock hyperparameters."""
+
+from privgym.agents.adversaries.exact import ExactAdversary
+from privgym.agents.benchmark.task import Task
+from privgym.agents.policies.strategies import bracket_rules
+from privgym.agents.training.algorithms import build_model
+from privgym.envs import make_bare
+
+
+def train(task: Task) -> None:
+    """Train the algorithm of `task.settings`, against the exact adversary where that can read the policy."""
+    env = make_bare(task.env, **task.arguments)
+    adversary = ExactAdversary() if bracket_rules(env) and "adversary" in env.parameters() else None
+    copies = task.make_vec_env(task.settings["copies"], **({"adversary": adversary} if adversary else {}))
+    model = build_model(task.settings, env, copies, task.seed)
+    task.watch(model)
+    model.learn(task.steps, callback=adversary and adversary.callback())

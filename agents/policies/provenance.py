@@ -1,0 +1,98 @@
+"""What a Stable-Baselines3 model shows of how it was trained, so that it is audited the same way.
+
+A saved model keeps neither its environment nor the arguments of `learn`. It does keep its last observation,
+both as the policy saw it and as it was before any VecNormalize.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from sb3_contrib import ARS
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecNormalize
+
+from privgym.agents.policies.wrappers import Wrappers
+from privgym.core.errors import PrivgymError
+
+_MASKING = "privgym_use_masking"  # An attribute of the model, which is saved with it.
+
+
+def note_masking(callback: BaseCallback) -> bool:
+    """Whether the training that this callback is in uses masks. The model keeps the answer."""
+    use_masking = bool(callback.locals.get("use_masking", True))
+    setattr(callback.model, _MASKING, use_masking)
+    return use_masking
+
+
+def trained_with_masks(model: Any) -> bool:
+    """False if the model's last rollout, or a callback of privgym's, shows `use_masking=False`."""
+    buffer: Any = getattr(model, "rollout_buffer", None)
+    if hasattr(buffer, "action_masks") and buffer.pos:
+        if not buffer.action_masks.all():
+            return True
+        with suppress(AttributeError, EOFError, OSError):  # It has no masks, or its processes have ended.
+            if not np.all(model.get_env().env_method("action_masks")):
+                return False
+    return bool(getattr(model, _MASKING, True))
+
+
+def check_fit(model: Any, wrappers: Wrappers, is_own_env: bool) -> None:
+    """Fail if the model cannot have been trained on an environment that is wrapped like this one."""
+    if not isinstance(model, BaseAlgorithm):
+        _check_statistics(wrappers, 0)
+        return
+    if model.num_timesteps or not is_own_env:
+        # ARS counts more steps than it takes, and a normaliser may have been frozen before it trained.
+        has_trained_here = is_own_env and model._last_obs is not None
+        steps = (
+            0
+            if isinstance(model, ARS) or has_trained_here
+            else model.num_timesteps - model._num_timesteps_at_start
+        )
+        _check_statistics(wrappers, steps)
+    _check_normalizer(model, [each for each in wrappers.outer if isinstance(each, VecNormalize)])
+    env: Any = [wrappers.base, *wrappers.inner, *wrappers.outer][-1]
+    for kind in ("observation", "action"):
+        trained, given = (getattr(each, f"{kind}_space") for each in (model, env))
+        if trained != given:
+            raise PrivgymError(
+                f"the model has {kind}s of shape {trained.shape} in {trained}, but the environment's are in "
+                f"{given}: pass the environment as it was made and wrapped for training, with its normaliser"
+            )
+
+
+def _check_statistics(wrappers: Wrappers, steps: int) -> None:
+    """Fail on a normaliser that has seen only first observations, or far fewer than the model's steps."""
+    for layer in (*wrappers.inner, *wrappers.outer):
+        found: Any = vars(layer).get("obs_rms")
+        if not hasattr(found, "count"):
+            continue
+        untouched = found.count < 0.5 and not np.any(found.mean)
+        never_varied = found.count > 0.5 and np.max(found.var) * found.count < 1e-3
+        too_young = isinstance(layer, VecNormalize) and 0.5 < found.count < steps / 2
+        if untouched or never_varied or too_young:
+            raise PrivgymError(
+                f"{type(layer).__name__} has no statistics from the policy's training: pass the very "
+                "environment that it was trained on, or restore its obs_rms, as VecNormalize.load does"
+            )
+
+
+def _check_normalizer(model: BaseAlgorithm, normalizers: list[VecNormalize]) -> None:
+    if any(each.norm_obs for each in normalizers):
+        return
+    own, seen, raw = model.get_vec_normalize_env(), model._last_obs, model._last_original_obs
+    lost = own is not None and own.norm_obs
+    if isinstance(seen, np.ndarray) and isinstance(raw, np.ndarray):
+        # Only a normaliser makes an observation negative. ARS keeps the first, which it makes about 0.
+        lost |= bool((seen != raw).any() if isinstance(model, ARS) else seen.min() < 0 <= raw.min())
+    elif raw is not None and not isinstance(model, OffPolicyAlgorithm):
+        # Loading with an environment drops `seen`. There was a VecNormalize, perhaps for the rewards alone.
+        lost |= not any(each.ret_rms.count > 1 for each in normalizers)
+    if lost:
+        raise PrivgymError(
+            "the model was trained under VecNormalize: pass the environment as it was wrapped, as from "
+            "VecNormalize.load. If only rewards were normalised, load the model with no environment"
+        )

@@ -1,0 +1,1 @@
+"""Training runs: their settings, the model builder, the loop and the run folder."""

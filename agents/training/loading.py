@@ -1,0 +1,65 @@
+"""The agent that a run folder keeps."""
+
+from pathlib import Path
+from typing import Any
+
+from privgym.agents import tensor_files
+from privgym.agents.policies.public_agents import fewest_queries
+from privgym.agents.policies.strategies import as_strategy
+from privgym.agents.training import run_folder
+from privgym.agents.training.algorithms import fresh_policy
+from privgym.agents.training.settings import Settings
+from privgym.core.errors import PrivgymError, StorageError
+from privgym.envs import make_bare
+from privgym.envs.audited import AuditedEnv
+from privgym.envs.registration import env_class
+from privgym.envs.single import GENERAL
+from privgym.search.problem import Problem
+from privgym.search.strategy import Strategy
+
+PRETRAINED = Path(__file__).parent.parent / "pretrained"
+"""Holds a run folder for each environment that has a shipped agent."""
+
+
+def _best(folder: str | Path) -> tuple[Settings, tensor_files.Tensors, dict[str, Any]]:
+    run = run_folder.RunFolder(Path(folder))
+    if not (run.has(run_folder.POLICY) or run.has(run_folder.CHECKPOINT)):
+        raise StorageError(
+            f"{folder} has no {run_folder.POLICY}: it is damaged, or its first rollout never ended"
+        )
+    return run.settings, *run.load(run_folder.POLICY)
+
+
+def _with_weights(settings: Settings, env: Any, weights: tensor_files.Tensors) -> Any:
+    policy = fresh_policy(settings.hyperparameters, env)
+    policy.load_state_dict(weights)
+    return policy
+
+
+def load_agent(source: str | Path, sample: bool = False, problem: Problem | None = None) -> Strategy:
+    """The best policy of a search run, or the shipped one, as a strategy.
+
+    An agent that was trained across problems needs a `problem`, on which it is audited first.
+    """
+    settings, weights, record = _best(PRETRAINED / "public" if source == "pretrained" else source)
+    if not issubclass(env_class(settings.env_id), AuditedEnv):
+        raise PrivgymError(f"{source} holds a budget agent, which is no search strategy: use --env budget")
+    env: Any = settings.make_env()
+    if (
+        queries := record["progress"].get("queries", env.queries)
+    ) != env.queries:  # It learned to need fewer.
+        env = settings.make_env(queries=queries)
+    policy = _with_weights(settings, env, weights)
+    if settings.variant != GENERAL or sample:
+        return as_strategy(policy, env, sample, str(source))
+    if problem is None:
+        raise PrivgymError(f"the agent {source} serves many problems: pass a privgym.Problem")
+    return fewest_queries(policy, problem, str(source))
+
+
+def load_budget_policy(source: str | Path = "pretrained") -> Any:
+    """The best policy of a budget run, or the shipped one. It has Stable-Baselines3's `predict`."""
+    settings, weights, _ = _best(PRETRAINED / "budget" if source == "pretrained" else source)
+    if issubclass(env_class(settings.env_id), AuditedEnv):
+        raise PrivgymError(f"{source} holds a search agent, which cannot play the budget environment")
+    return _with_weights(settings, make_bare(settings.env_id), weights)

@@ -1,0 +1,150 @@
+"""Everything that decides a training run."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from privgym.agents.adversaries.by_name import LEARNED, NAMES, fixed_adversary
+from privgym.agents.adversaries.imitation import PolicyAdversary
+from privgym.core.errors import PrivgymError
+from privgym.core.numbers import read_whole
+from privgym.envs.audited import AuditedEnv
+from privgym.envs.hyperparameters import (
+    Hyperparameters,
+    algorithms_for,
+    default_algorithm,
+    stock_hyperparameters,
+    training_table,
+)
+from privgym.envs.registration import env_class, env_id_of, make_bare, takers
+from privgym.envs.single import GENERAL, BatchEnv
+from privgym.search.problem import Problem
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A run's settings as plain JSON. Equal settings give the same run. Make them with `Settings.create`.
+
+    A run folder stores their fingerprint, so a new field here would make every stored folder look edited.
+    """
+
+    env_id: str
+    arguments: dict[str, Any]
+    """The environment's arguments, but for the adversary."""
+    adversary: str | None
+    seed: int
+    hyperparameters: Hyperparameters = field(repr=False)
+
+    @classmethod
+    def create(
+        cls,
+        problem: Problem | None,
+        env: str = "discrete",
+        *,
+        adversary: str | None = None,
+        seed: int = 0,
+        algorithm: str | None = None,
+        hyperparameters: Hyperparameters | None = None,
+        **arguments: Any,
+    ) -> "Settings":
+        """Check the choices, and fill in the defaults.
+
+        Args:
+            problem: the search problem. None for allocation, or to train across problems.
+            env: a registered environment.
+            adversary: a name, a saved adversary's file or "file.py:function". By default, the exact one.
+            seed: of the whole run.
+            algorithm: a name from the table of algorithms. By default, the environment's tuned one.
+            hyperparameters: changes to that algorithm's.
+            arguments: the environment's others, such as `queries` and `mask`. None stands for the default.
+
+        Raises:
+            PrivgymError: if the environment does not take one of the choices.
+        """
+        kind = env_class(env)
+        arguments = {name: value for name, value in arguments.items() if value is not None}
+        for name in [*arguments, *["adversary"] * bool(adversary)]:
+            if name not in kind.parameters():
+                raise PrivgymError(f"{name} applies only to the {takers(name, 'and')} environments")
+        adversary = PolicyAdversary.name if adversary == "learned" else adversary
+        arguments, adversary = kind.plan_training(arguments, adversary)
+        made = make_bare(env, **arguments | _problem_arguments(env, problem))
+        if problem and isinstance(made, AuditedEnv):
+            made.check_trainable()
+            arguments |= (
+                _problem_arguments(env, problem) if kind.has_own_arguments() else made.run_arguments()
+            )
+            if adversary in LEARNED:
+                problem.check_basic("a learned adversary")
+            if adversary and adversary not in NAMES:
+                fixed_adversary(adversary, problem)
+        arguments = json.loads(json.dumps(arguments, default=str))
+
+        defaults = training_table(kind, kind.training_variant(arguments, adversary))["tuned"]
+        algorithm = algorithm or default_algorithm(made)
+        if algorithm not in algorithms_for(made):
+            raise PrivgymError(
+                f"the algorithm {algorithm!r} does not fit the {kind.name} environment: choose from "
+                f"{', '.join(algorithms_for(made))}"
+            )
+        if algorithm != default_algorithm(made) or not defaults:
+            defaults = stock_hyperparameters(kind, algorithm)
+        if unknown := set(hyperparameters or ()) - set(defaults):
+            raise PrivgymError(
+                f"unknown hyperparameters {sorted(unknown)}: choose from {', '.join(defaults)}"
+            )
+        seed = read_whole("seed", seed, least=0)
+        return cls(env_id_of(env), arguments, adversary, seed, defaults | (hyperparameters or {}))
+
+    @property
+    def variant(self) -> str | None:
+        """Which variant of the environment's training applies."""
+        return env_class(self.env_id).training_variant(self.arguments, self.adversary)
+
+    @property
+    def table(self) -> dict[str, Any]:
+        """The environment's trainer and steps for this run. They are no settings, so a run can go on."""
+        return training_table(env_class(self.env_id), self.variant)
+
+    @property
+    def problem(self) -> Problem | None:
+        """The one search problem that the run is for, if there is one."""
+        env = issubclass(env_class(self.env_id), AuditedEnv) and self.variant != GENERAL and self.make_env()
+        return env.problem if isinstance(env, AuditedEnv) else None
+
+    def make_env(self, **changes: Any) -> BatchEnv[Any]:
+        """The run's environment, with the default adversary: naming the run's own could run a user's code."""
+        return make_bare(self.env_id, **self.arguments | changes)
+
+    def differences(self, other: "Settings") -> list[str]:
+        """Each setting in which `other` differs, in words."""
+        ours, theirs = self._flat(), other._flat()
+        return [
+            f"{name} is {ours.get(name)} there and {theirs.get(name)} here"
+            for name in ours | theirs
+            if ours.get(name) != theirs.get(name)
+        ]
+
+    def _flat(self) -> dict[str, Any]:
+        rest = asdict(self)
+        flat: dict[str, Any] = rest.pop("arguments") | rest.pop("hyperparameters")
+        return flat | rest
+
+
+def _problem_arguments(env: str, problem: Problem | None) -> dict[str, Any]:
+    """The arguments that turn an environment's default problem into this one."""
+    if problem is None:
+        return {}
+    default = make_bare(env)
+    if not isinstance(default, AuditedEnv):
+        raise PrivgymError(f"the {default.name} environment plays no search problem")
+    usual = asdict(default.problem)
+    changes = {name: value for name, value in asdict(problem).items() if value != usual[name]}
+    if problem.accuracy < 1:  # Its default follows the noise.
+        changes["accuracy"] = problem.accuracy
+    for name in changes:
+        if name not in default.parameters():
+            raise PrivgymError(
+                f"the {default.name} environment cannot play {problem}: use {takers(name, 'or')}"
+            )
+    return changes

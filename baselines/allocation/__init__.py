@@ -1,0 +1,1 @@
+"""Scripted allocators, and the oracle that none can beat."""

@@ -1,0 +1,65 @@
+"""How agents train on an environment, as data. Reading it needs no torch.
+
+`algorithms.toml` is the table of algorithms. An environment's own file, which its class names as `training`,
+may have any of these:
+
+| key | meaning |
+|---|---|
+| `trainer` | the "module:Class" that runs `privgym train`. By default it audits after each rollout |
+| `steps` | when `privgym train` gives up |
+| `tuned` | the hyperparameters of `privgym train` with the environment's default algorithm |
+| `variants.NAME` | changes to those three, where the class's `training_variant` gives that name |
+| `stock.ALGORITHM` | changes to an algorithm's usual hyperparameters, for the benchmark and `--algorithm` |
+
+Hyperparameters have one format wherever they stand. docs/training.md lists privgym's own, and any other goes
+to the algorithm's class.
+"""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from privgym.envs.single import BatchEnv
+
+Hyperparameters = dict[str, Any]
+
+ALGORITHMS: dict[str, dict[str, Any]] = tomllib.loads(
+    Path(__file__).with_name("algorithms.toml").read_text("utf-8")
+)
+AUDITING_TRAINER = "privgym.agents.training.search_trainer:SearchTrainer"
+
+
+def training_table(kind: type[BatchEnv[Any]], variant: str | None = None) -> dict[str, Any]:
+    """The file of an environment's class, with the defaults filled in and a variant's changes made."""
+    table: dict[str, Any] = {
+        "trainer": AUDITING_TRAINER,
+        "steps": 1_000_000,
+        "tuned": {},
+        "variants": {},
+        "stock": {},
+    }
+    if kind.training:
+        table |= tomllib.loads(kind.training.read_text("utf-8"))
+    changes: dict[str, Any] = table["variants"].get(variant, {})
+    return table | changes | {"tuned": table["tuned"] | changes.get("tuned", {})}
+
+
+def algorithms_for(env: BatchEnv[Any]) -> list[str]:
+    """The algorithms that fit an environment's actions."""
+    return [
+        name
+        for name, row in ALGORITHMS.items()
+        if type(env.action_space).__name__ in row["actions"]
+        and (hasattr(env, "action_masks") or not row.get("needs_masks"))
+    ]
+
+
+def default_algorithm(env: BatchEnv[Any]) -> str:
+    """That of `privgym train`, and of a run whose hyperparameters name none."""
+    return "MaskablePPO" if hasattr(env, "action_masks") else "PPO"
+
+
+def stock_hyperparameters(kind: type[BatchEnv[Any]], algorithm: str) -> Hyperparameters:
+    """An algorithm's name and its hyperparameters for this environment, as the benchmark uses them."""
+    changes = training_table(kind)["stock"].get(algorithm, {})
+    return {"algorithm": algorithm, **ALGORITHMS[algorithm]["hyperparameters"], **changes}

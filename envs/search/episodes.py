@@ -1,0 +1,166 @@
+"""The rewards of private search, for a batch of episodes that move in step."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from privgym.core.compiling import compiled, shared
+from privgym.core.errors import PrivgymError
+from privgym.core.numbers import SLACK, Actions, Floats, Masks, Observations, is_finite
+from privgym.core.streams import keyed_uniform
+from privgym.envs.batch import Batch
+from privgym.envs.search.rules import Rules
+from privgym.search.adversary import HIDDEN, Adversary, PastEpisode
+from privgym.search.oracles import Ask, consult
+
+
+def read_penalty(penalty: float) -> float:
+    if not is_finite(penalty) or penalty < 0:
+        raise PrivgymError(f"penalty must be a finite number, at least 0, not {penalty!r}")
+    return float(penalty)
+
+
+@dataclass(frozen=True)
+class Game:
+    """The return is the bits learned, up to log(1/ε), minus `penalty` times the adversary's success.
+
+    The success is averaged over the learner's bracket. That leaves its mean as it is, and keeps the reward
+    from telling the learner more about the target than the responses did.
+    """
+
+    rules: Rules
+    adversary: Adversary
+    penalty: float
+    shaped: bool
+
+    def __post_init__(self) -> None:
+        self.adversary.check(self.rules.problem)
+        read_penalty(self.penalty)
+        if self.shaped not in (True, False):
+            raise PrivgymError(f"shaped must be True or False, not {self.shaped!r}")
+
+
+@compiled
+def _earn(low: Floats, high: Floats, success: Floats, epsilon: float, penalty: float, out: Floats) -> None:
+    for at in range(len(out)):
+        out[at] = -math.log2(max(high[at] - low[at], epsilon)) - penalty * success[at]
+
+
+@shared
+def hit_chance(width: Any, epsilon: float) -> Any:
+    """The chance that the middle of a bracket is within ε/2 of the target."""
+    return np.minimum(np.maximum(epsilon / width, 1.0 * (width <= epsilon + 2 * SLACK)), 1.0)
+
+
+@compiled
+def _describe(low: Floats, high: Floats, success: Floats, epsilon: float, out: Floats) -> None:
+    for at in range(len(low)):
+        out[0, at], out[1, at], out[2, at] = low[at], high[at], (low[at] + high[at]) / 2
+        out[3, at], out[4, at] = hit_chance(high[at] - low[at], epsilon), success[at]
+
+
+@compiled
+def _hide(queries: Floats, secrets: Floats, step: int, watched: float, out: Floats) -> None:
+    for at in range(len(out)):
+        out[at] = queries[at] if keyed_uniform(secrets[at], step, 0) < watched else HIDDEN
+
+
+class Episodes(Batch):
+    """Searches that move in step. Whatever they show follows from the responses, never from the targets."""
+
+    info_keys: tuple[str, ...] = ("low", "high", "estimate", "accuracy", "adversary_success")
+
+    def __init__(self, game: Game, count: int) -> None:
+        self.game, self.over = game, np.ones(count, np.bool_)
+        self._epsilon, self._penalty = float(game.rules.problem.epsilon), float(game.penalty)
+        self._ended: tuple[Floats, Floats] | None = None
+        self._watched = float(game.rules.problem.watched)
+        self._hides = self._watched < 1 and not game.adversary.catches_up
+        if self._hides:
+            self.secrets = ("target", "watching")
+
+    def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None:
+        count, rules = len(self.over), self.game.rules
+        self.targets, self._luck = secrets[0], secrets[-1]
+        self._asked = np.empty((rules.queries, count))  # A step is a row, so that kernels sweep along it.
+        self._shown = np.empty_like(self._asked) if self._hides else self._asked
+        self.responses: list[Masks] = []
+        (self.low, self.high), self._paid = rules.start(count), np.zeros(count)
+        self.success: Floats = np.full(count, rules.problem.window**rules.problem.dimensions)
+        self.over[:] = False
+
+    @property
+    def transcripts(self) -> Floats:
+        return self._asked[: len(self.responses)].T
+
+    @property
+    def shown(self) -> Floats:
+        """The transcripts as the adversary sees them."""
+        return self._shown[: len(self.responses)].T
+
+    def step(self, actions: Actions) -> Floats:
+        queries, step, length = self._read(actions), len(self.responses), self.game.rules.queries
+        if step == length:
+            return np.zeros(len(queries))
+        responses = self._consult(self.oracle, queries) if self.oracle else self._respond(queries)
+        self._asked[step] = queries
+        if self._hides:
+            _hide(queries, self._luck, step, self._watched, self._shown[step])
+        self._learn(self._shown[: step + 1].T, queries, responses)
+        self.responses.append(responses)
+        if step + 1 == length:
+            self.over[:] = True
+            self._ended = None if self.oracle else (self.transcripts, self.targets)
+        elif not self.game.shaped:
+            return np.zeros(len(queries))
+        paid, self._paid = self._paid, self._earned()
+        return self._paid - paid
+
+    def _read(self, actions: Actions) -> Floats:
+        return self.game.rules.to_queries(actions, len(self.over))
+
+    def _respond(self, queries: Floats) -> Masks:
+        responses: Masks = self.targets >= queries
+        return responses
+
+    def _learn(self, shown: Floats, queries: Floats, responses: Masks) -> None:
+        """Bring the learner's state and the adversary's success up to date."""
+        rules = self.game.rules
+        low, high = rules.narrow(self.low, self.high, queries, responses)
+        success = self.game.adversary.success(shown, low, high, rules.problem)
+        if self._watched < 1 and not self._hides:  # It is up to date only if it saw this query.
+            success = self._watched * success + (1 - self._watched) * self.success
+        self.low, self.high, self.success = low, high, success
+
+    def _earned(self) -> Floats:
+        """The return so far."""
+        earned = np.empty(len(self.over))
+        _earn(self.low, self.high, self.success, self._epsilon, self._penalty, earned)
+        return earned
+
+    def _consult(self, oracle: Ask, queries: Floats) -> Masks:
+        response = consult(oracle, query := float(queries[0]))
+        if not (query < self.high[0] if response else query > self.low[0]):
+            raise PrivgymError(f"the oracle's response {response} to {query} fits no target in [0, 1)")
+        return np.array([response])
+
+    def observe(self) -> Observations:
+        return self.game.rules.observe(self.transcripts, self.low, self.high)
+
+    def masks(self) -> Masks | None:
+        return self.game.rules.masks(self.transcripts)
+
+    def info(self) -> Floats:
+        figures = np.empty((len(self.info_keys), len(self.over)))
+        _describe(self.low, self.high, self.success, self._epsilon, figures)
+        return figures
+
+    def last_episode(self, index: int) -> PastEpisode | None:
+        """The latest episode that ended in one of the copies, with its target revealed."""
+        if self._ended is None:
+            return None
+        transcripts, targets = self._ended
+        return PastEpisode(tuple(transcripts[index].tolist()), targets[index].tolist())

@@ -1,0 +1,67 @@
+"""An episode in several dimensions, as text or as a picture of its first two axes."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from privgym.envs.rendering import View, add_legend
+from privgym.search.adversary import Adversary, each_axis, on_one_line
+from privgym.search.problem import Problem
+from privgym.search.strategy import Run
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Plane(View):
+    problem: Problem
+    run: Run
+    target: tuple[float, ...] | None
+    adversary: Adversary
+    """It is shown guessing each axis from that axis's queries."""
+
+    def _guess(self) -> list[float]:
+        """The low corner of the likeliest window."""
+        transcripts = each_axis(on_one_line(self.run.axes, self.run.queries)[None], self.problem.dimensions)
+        return [self.adversary.guess(each, self.problem).likeliest()[0][0] for each in transcripts]
+
+    def text(self) -> str:
+        run, lines = self.run, [f"{self.problem}; {len(self.run.queries)} queries"]
+        for step, (query, above, axis) in enumerate(
+            zip(run.queries, run.responses, run.axes, strict=True), 1
+        ):
+            lines.append(f"{step:6} X{axis} {'≥' if above else '<'} {query:.6g}")
+        boxes = {
+            "box": zip(*run.bracket, strict=True),
+            "guess": ((at, at + self.problem.window) for at in self._guess()),
+        }
+        lines += [
+            f"{name:>6} " + " × ".join(f"[{low:.4g}, {high:.4g})" for low, high in box)
+            for name, box in boxes.items()
+        ]
+        if self.target:
+            lines.append(f"target ({', '.join(f'{each:.6g}' for each in self.target)})")
+        return "\n".join(lines) + "\n"
+
+    def figure(self, title: str = "") -> "Figure":
+        from matplotlib.figure import Figure
+        from matplotlib.patches import Rectangle
+
+        figure = Figure(figsize=(8, 5.6), dpi=100, layout="constrained")
+        axes, run, (low, high), width = figure.subplots(), self.run, self.run.bracket, self.problem.window
+        queries, asked = np.array(run.queries), np.array(run.axes)
+        axes.vlines(queries[asked == 0], 0, 1, color="#1b2a41", lw=0.7, label="queries")
+        axes.hlines(queries[asked == 1], 0, 1, color="#1b2a41", lw=0.7)
+        x, y, *_ = self._guess()
+        label = f"guess of the\n{self.adversary.name}\nadversary"
+        axes.add_patch(Rectangle((x, y), width, width, color="#e69f00", alpha=0.5, lw=0, label=label))
+        sides = high[0] - low[0], high[1] - low[1]
+        axes.add_patch(Rectangle(low[:2], *sides, color="#56b4e9", alpha=0.7, lw=0, label="learner's box"))
+        if self.target:
+            axes.plot(*self.target[:2], "+", color="#c0392b", ms=12, label="target")
+        axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="axis 0", ylabel="axis 1", aspect="equal")
+        axes.set_title(f"{title}\n{self.problem}".strip(), parse_math=False)
+        add_legend(figure, loc="outside right center")
+        return figure

@@ -1,0 +1,52 @@
+"""Playing a strategy through an environment."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+
+from privgym.core.errors import PrivgymError
+from privgym.envs.search.env import SearchEnv
+from privgym.search.leaves import Point
+from privgym.search.strategy import Run, Strategy
+
+
+@dataclass(frozen=True)
+class Playthrough:
+    """A strategy's run, and the environment's rewards and last `info`."""
+
+    run: Run
+    rewards: tuple[float, ...]
+    info: dict[str, Any]
+
+
+def play(
+    strategy: Strategy, env: gym.Env[Any, Any], seed: int | None = None, target: Point | None = None
+) -> Playthrough:
+    """Reset `env` and play one episode. A strategy that finishes early repeats its last query."""
+    base = env.unwrapped
+    if not (isinstance(base, SearchEnv) and base.actions_are_queries):
+        raise PrivgymError(f"{env} is not a search environment whose actions are queries")
+    if strategy.problem != base.problem:
+        raise PrivgymError(
+            f"{strategy.name} is for {strategy.problem}, but the environment has {base.problem}"
+        )
+    _, info = env.reset(seed=seed, options={} if target is None else {"target": target})
+    rewards: list[float] = []
+
+    def step(query: float, axis: int = 0) -> bool:
+        nonlocal info
+        if len(rewards) == base.rules.queries:
+            needed = strategy.planned_queries or "more"
+            raise PrivgymError(
+                f"too few queries: the environment allows {len(rewards)}, and {strategy.name} needs {needed}"
+            )
+        action = base.rules.action_for(query, axis)
+        _, reward, _, _, info = env.step(action if action.dtype.kind == "i" else action.reshape(1))
+        rewards.append(float(reward))
+        return bool(base.episode.responses[-1][0])
+
+    run = strategy.run(step, seed)
+    while len(rewards) < base.rules.queries:
+        step(run.queries[-1] if run.queries else 0.0, run.axes[-1] if run.axes else 0)
+    return Playthrough(run, tuple(rewards), info)

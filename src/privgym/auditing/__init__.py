@@ -1,0 +1,1 @@
+"""The audit: a strategy's queries, accuracy and leak against the best possible adversary."""

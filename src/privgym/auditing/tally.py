@@ -1,0 +1,95 @@
+"""Adding up leaves: accuracy, the best adversary's success, and given adversaries' success."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from privgym.core.numbers import MOST_ROUNDING, SLACK, Floats
+from privgym.search.adversary import Guess, each_axis, on_one_line
+from privgym.search.leaves import Leaf, Point
+from privgym.search.problem import Problem
+from privgym.search.windows import Best, Piece, best_guess
+
+_BATCH = 2**18  # Queries in one batch of transcripts.
+
+
+def pieces_of(leaves: Iterable[Leaf]) -> list[Piece]:
+    return [Piece(leaf.low, leaf.high, leaf.chance) for leaf in leaves]
+
+
+def rounding_slack(leaves: Iterable[Leaf], problem: Problem) -> float:
+    """How much probability rounding may have moved: a few ulps for each face of each piece."""
+
+    def faces(leaf: Leaf) -> float:
+        if not isinstance(leaf.low, tuple):
+            return leaf.chance
+        return sum(leaf.mass / (high - low) for low, high in zip(leaf.low, leaf.high, strict=True))
+
+    return min(2 * SLACK * math.fsum(map(faces, leaves)), MOST_ROUNDING / problem.level)
+
+
+def by_transcript(leaves: Iterable[Leaf]) -> dict[bytes, list[Leaf]]:
+    groups: dict[bytes, list[Leaf]] = defaultdict(list)
+    for leaf in leaves:
+        groups[leaf.transcript].append(leaf)
+    return groups
+
+
+def best_guesses(leaves: Iterable[Leaf], problem: Problem) -> list[Best]:
+    """The best guess against each transcript, with masses as probabilities of the whole game."""
+    return [best_guess(pieces_of(group), problem.window) for group in by_transcript(leaves).values()]
+
+
+def _columns(points: Iterable[Point], problem: Problem) -> Floats:
+    """A row for each axis."""
+    return np.array(list(points)).reshape(-1, problem.dimensions).T
+
+
+def misses(leaves: Sequence[Leaf], problem: Problem) -> Floats:
+    """The share of each leaf's targets that lie more than ε/2 from its estimate, beyond rounding."""
+    low, high, estimate = (
+        _columns(map(attrgetter(name), leaves), problem) for name in ("low", "high", "estimate")
+    )
+    radius = float(problem.epsilon) / 2
+    slack = min(SLACK, MOST_ROUNDING * radius)
+    below, above = estimate - low - radius, high - estimate - radius
+    missed = np.where(below > slack, below, 0.0) + np.where(above > slack, above, 0.0)
+    shares: Floats = reduce(
+        lambda some, more: some + more * (1 - some), np.minimum(missed, high - low) / (high - low)
+    )
+    return shares
+
+
+def successes(
+    leaves: Sequence[Leaf],
+    guess: Callable[[Floats, Problem], Guess],
+    problem: Problem,
+    combine: Any = np.prod,
+) -> Floats:
+    """The mean success of `guess` over each leaf's targets. It guesses each axis from that axis's queries."""
+    by_length: dict[int, list[int]] = defaultdict(list)
+    for index, leaf in enumerate(leaves):
+        by_length[leaf.queries].append(index)
+    low, high = (_columns(map(attrgetter(name), leaves), problem) for name in ("low", "high"))
+    result = np.empty_like(low)
+    for length, indices in by_length.items():
+        size = max(1, _BATCH // (length + 1))
+        for first in range(0, len(indices), size):
+            batch = indices[first : first + size]
+            distinct: dict[bytes, int] = {}
+            rows = np.array([distinct.setdefault(leaves[i].transcript, len(distinct)) for i in batch])
+            sent = np.frombuffer(b"".join(distinct))
+            if problem.dimensions > 1:
+                sent = on_one_line(sent[::2], sent[1::2])
+            transcripts = sent.reshape(len(distinct), length)
+            for axis, own in enumerate(each_axis(transcripts, problem.dimensions)):
+                result[axis, batch] = (
+                    guess(own, problem).rows(rows).success(low[axis, batch], high[axis, batch])
+                )
+    combined: Floats = combine(result, axis=0)
+    return combined

@@ -1,0 +1,81 @@
+"""What an audit found."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from privgym.search.problem import Problem
+
+
+def score_of(accuracy: float, leak: float, problem: Problem) -> float:
+    """accuracy × min(1, 1/(L·leak))."""
+    return accuracy * min(1.0, 1 / (problem.level * leak))
+
+
+@dataclass(frozen=True)
+class Audit:
+    """A strategy's queries, accuracy and leak. Where `exact` is False, they come from samples."""
+
+    problem: Problem
+    queries: int
+    """The most queries on any target and coins. From samples, the most that was seen."""
+    accuracy: float
+    """The chance that the estimate is within ε/2 of the target."""
+    accurate: bool | None
+    """Whether it always is, which samples can only refute. Under noise, whether it is often enough."""
+    leak: float
+    """The best possible adversary's chance of getting within δ/2 of the target."""
+    leak_interval: tuple[float, float]
+    """Bounds on the leak. From samples, each is wrong with probability at most 10⁻⁶."""
+    private: bool | None
+    """Whether leak ≤ 1/L, or None if the interval leaves that undecided."""
+    exact: bool
+    method: str
+    cell_leak: float
+    """The best chance of naming the target's cell of the δ-partition, as in Xu's discrete version."""
+    cell_queries: float
+    """The mean number of queries in the target's δ-cell."""
+    adversaries: dict[str, float]
+    """The success of each adversary that was scored."""
+    leak_is_bound: bool = False
+    """Whether `leak` only estimates an upper bound, because the exact posteriors were out of reach."""
+    scores_sampled: bool = False
+    """Whether `cell_leak`, `cell_queries` and `adversaries` are sampled, as under a certificate."""
+    cell_queries_bound: float | None = None
+    """What Xu's Lemma 5.4 demands of `cell_queries` at this accuracy, inside the lemma's regime."""
+
+    @property
+    def passed(self) -> bool:
+        """Whether the strategy was shown to be both accurate and private."""
+        return bool(self.accurate and self.private)
+
+    @property
+    def score(self) -> float:
+        """accuracy × min(1, 1/(L·leak)), which is 1 for an accurate and private strategy."""
+        return self.accuracy if self.private else score_of(self.accuracy, self.leak, self.problem)
+
+    @property
+    def verdict(self) -> str:
+        """The findings in a few words."""
+        unsure = "accuracy undecided" if self.problem.accuracy < 1 else "no miss seen"
+        accuracy = {True: "accurate", False: "not accurate", None: unsure}[self.accurate]
+        privacy = {True: "private", False: "not private", None: "privacy undecided"}[self.private]
+        return f"{accuracy}, {privacy}" + ("" if self.exact else f" ({self.method.partition(':')[0]})")
+
+    @property
+    def localization(self) -> str:
+        """The queries in the target's δ-cell, beside Lemma 5.4."""
+        bound = "" if self.cell_queries_bound is None else f" (Lemma 5.4: ≥ {self.cell_queries_bound:.3g})"
+        return f"{self.cell_queries:.3g} queries in the target's δ-cell{bound}"
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"problem": self.problem.to_json(), "score": self.score, "passed": self.passed}
+
+    def __str__(self) -> str:
+        low, high = self.leak_interval
+        bound = "at most about " if self.leak_is_bound else ""
+        interval = "" if self.exact else f" (between {low:.3g} and {high:.3g})"
+        return (
+            f"{self.verdict}: {self.queries} queries, accuracy {self.accuracy:.10g}, "
+            f"leak {bound}{self.leak:.10g}{interval} against a limit of 1/{self.problem.level}\n"
+            f"{self.localization}; method: {self.method}"
+        )

@@ -1,0 +1,177 @@
+"""Turning a table's cells into numbers. A cell's number depends on that cell and the options alone."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from privgym.core.errors import PrivgymError
+from privgym.core.numbers import Floats
+from privgym.core.tables.dialect import TRUTH_VALUES, Dialect
+
+NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)"
+"""A number in lower case, with a decimal point."""
+
+_NUMBER_IN_ANY_STYLE = r"^[-+]?[0-9][0-9., ]*$"
+_NO_NUMBER = (
+    "text that is no number. Decimal commas need --decimal-comma, and a word for an empty cell needs "
+    "--empty. Remove units and thousands separators. For a share of text, use --equals"
+)
+_NO_TEXT = "bytes that are no text in this encoding. Name the file's own with --encoding, such as cp1252"
+
+
+class BadCell(Exception):
+    """A cell that cannot be read: its position among the cells, and what it holds, without quoting it."""
+
+    def __init__(self, position: int, holds: str) -> None:
+        super().__init__(position, holds)
+        self.position = position
+        self.holds = holds
+
+
+def folded(texts: pa.Array) -> pa.Array:
+    """Texts in the form in which they are compared: trimmed, normalised and in lower case."""
+    if pc.all(pc.string_is_ascii(texts)).as_py():  # The same result, several times faster.
+        return pc.ascii_lower(pc.ascii_trim(texts, " \t"))
+    return pc.utf8_lower(pc.utf8_normalize(pc.utf8_trim(texts, " \t\u00a0"), "NFC"))
+
+
+def fold(*texts: str) -> list[str]:
+    """`folded` for Python's strings. Both sides of a comparison use it, as Python folds letters otherwise."""
+    encodable = [text.encode(errors="replace") for text in texts]
+    result: list[str] = folded(pa.array(encodable, pa.string())).to_pylist()
+    return result
+
+
+def fold_bytes(cells: pa.Array) -> pa.Array:
+    """`folded` for bytes, which need not all be UTF-8."""
+    with suppress(pa.ArrowInvalid):
+        return folded(cells.cast(pa.string()))
+    return folded(pa.array([cell.decode(errors="replace") for cell in cells.to_pylist()]))
+
+
+def _as_text(cells: pa.Array) -> pa.Array:
+    """Cells as a database would print them.
+
+    Raises:
+        BadCell: for the first cell of bytes that are not UTF-8.
+    """
+    if isinstance(cells.type, pa.UuidType):
+        return pa.array([cell and str(cell) for cell in cells.to_pylist()], pa.string())
+    if pa.types.is_timestamp(cells.type) or pa.types.is_time(cells.type):
+        text = pc.replace_substring_regex(cells.cast(pa.string()), r"(\.\d*[1-9])0*|\.0+", r"\1")
+        return pc.replace_substring(text, "Z", "+00")
+    with suppress(pa.ArrowInvalid):
+        return cells.cast(pa.string())
+    valid = [cell.decode(errors="ignore").encode() == cell for cell in cells.fill_null(b"").to_pylist()]
+    raise BadCell(valid.index(False), _NO_TEXT)
+
+
+class CellReader:
+    """Gives each cell a number, or NaN if it is empty. With `equals`, that is 1 for a match and else 0.
+
+    True and False are 1 and 0, whether they are stored as such or written as words.
+    """
+
+    def __init__(self, dialect: Dialect, equals: str | None = None) -> None:
+        self.equals = equals
+        self._decimal_comma = dialect.decimal_comma
+        self._markers = pa.array(fold(*dialect.markers))
+        self._codes = [code for code in map(dialect.number, dialect.markers) if code is not None]
+        self._wanted_number = None if equals is None else dialect.number(equals)
+        self._wanted_text = None
+        if equals is not None:
+            (text,) = fold(equals)
+            if text in self._markers.to_pylist() or self._wanted_number in self._codes:
+                raise PrivgymError(
+                    f"{equals!r} marks an empty cell. To count a marker as a value, leave it out of --empty, "
+                    "and turn the usual ones off with --no-default-empty"
+                )
+            if self._wanted_number is None:
+                self._wanted_text = text
+
+    def read(self, cells: pa.Array) -> Floats:
+        """The numbers of cells of any plain Arrow type. Single precision is kept as it is.
+
+        Raises:
+            BadCell: for the first cell that is neither empty nor readable.
+        """
+        if pa.types.is_dictionary(cells.type):
+            cells = cells.dictionary_decode()
+        kind = cells.type
+        if self._wanted_text is None:
+            if pa.types.is_float32(kind) or pa.types.is_float16(kind):  # Widened, a 0.1 would be above 0.1.
+                return self._from_numbers(_to_numpy(cells))
+            if pa.types.is_float64(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+                return self._from_numbers(_to_numpy(cells.cast(pa.float64(), safe=False)))
+            if pa.types.is_decimal(kind):  # By way of text, it is rounded to the nearest float.
+                return self._from_numbers(_to_numpy(cells.cast(pa.string()).cast(pa.float64())))
+        text = _as_text(cells)
+        # A cast that fails is slow, so a few cells are tried first.
+        if self._wanted_text is None and self._plain_numbers(text[:100]) is not None:
+            numbers = self._plain_numbers(text)
+            if numbers is not None:
+                return self._from_numbers(numbers)
+        return self._from_any_text(text)
+
+    def _from_numbers(self, numbers: Floats) -> Floats:
+        """The options' numbers are Python floats, which NumPy compares at the precision of the cells."""
+        for code in self._codes:
+            numbers = np.where(numbers == code, np.nan, numbers)
+        if self._wanted_number is None:
+            return numbers
+        return np.where(np.isnan(numbers), np.nan, numbers == self._wanted_number)
+
+    def _with_decimal_point(self, text: pa.Array) -> pa.Array:
+        """Beside decimal commas, a point would be a thousands separator, so it is made unreadable."""
+        if not self._decimal_comma:
+            return text
+        return pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
+
+    def _plain_numbers(self, text: pa.Array) -> Floats | None:
+        """The usual case, at speed: what `_from_any_text` would find, if all are finite numbers or empty."""
+        text = pc.ascii_lower(pc.ascii_trim(text, " \t"))
+        filled = pc.if_else(pc.is_in(text, self._markers), None, text)
+        with suppress(pa.ArrowInvalid):
+            numbers = self._with_decimal_point(filled).cast(pa.float64())
+            if pc.all(pc.is_finite(numbers), min_count=0).as_py():  # Arrow's versions spell NaN differently.
+                return _to_numpy(numbers)
+        return None
+
+    def _from_any_text(self, text: pa.Array) -> Floats:
+        """Read each distinct text once."""
+        encoded = text.fill_null("").dictionary_encode()
+        distinct = folded(encoded.dictionary)
+        positions = _to_numpy(encoded.indices)
+        empty = _to_numpy(pc.is_in(distinct, self._markers))
+        if self._wanted_text is None or self._codes:
+            numbers, is_number = self._numbers(distinct)
+            values = self._from_numbers(numbers)
+            empty = empty | np.isin(numbers, self._codes)
+        if self._wanted_text is not None:
+            values = _to_numpy(pc.equal(distinct, self._wanted_text))
+        else:
+            bad = ~is_number & ~empty
+            if self.equals is not None:  # A word is unequal, but a number in another style might be equal.
+                bad &= _to_numpy(pc.match_substring_regex(distinct, _NUMBER_IN_ANY_STYLE))
+            if bad.any():
+                raise BadCell(int(bad[positions].argmax()), _NO_NUMBER)
+            values = np.where(is_number, values, 0.0)
+        result: Floats = np.where(empty, np.nan, values)[positions]
+        return result
+
+    def _numbers(self, texts: pa.Array) -> tuple[Floats, NDArray[np.bool_]]:
+        """The number that each folded text is, or NaN, and whether it is one."""
+        texts = self._with_decimal_point(texts)
+        for word, number in TRUTH_VALUES.items():
+            texts = pc.if_else(pc.equal(texts, word), str(number), texts)
+        is_number = pc.match_substring_regex(texts, f"^{NUMBER}$")
+        return _to_numpy(pc.if_else(is_number, texts, None).cast(pa.float64())), _to_numpy(is_number)
+
+
+def _to_numpy(array: pa.Array) -> NDArray[Any]:
+    result: NDArray[Any] = array.to_numpy(zero_copy_only=False)
+    return result

@@ -1,0 +1,87 @@
+"""A user's plain function as a strategy, with guards against one that raises or never stops."""
+
+import inspect
+from collections.abc import Callable
+
+from privgym.core.errors import StrategyError
+from privgym.core.hidden_state import UserCode
+from privgym.core.time_limits import TIMEOUT, Guard, Runaway
+from privgym.search.coins import Coins
+from privgym.search.leaves import Point
+from privgym.search.oracles import Ask
+from privgym.search.problem import Problem
+from privgym.search.strategy import Strategy
+
+MOST_QUERIES_A_RUN = 20_000
+MOST_DRAWS_A_RUN = 100_000
+
+
+class _CountedCoins(Coins):
+    def __init__(self, coins: Coins, guard: Guard) -> None:
+        self._coins, self._guard, self._count = coins, guard, 0
+
+    def draw(self, outcomes: int, bias: float | None) -> int:
+        self._count += 1
+        if self._count > MOST_DRAWS_A_RUN:
+            self._guard.stop(f"it drew more than {MOST_DRAWS_A_RUN:,} coins in one run")
+        return self._coins.draw(outcomes, bias)
+
+
+class FunctionStrategy(Strategy):
+    """`function(ask)` or `function(ask, coins)`, which returns its estimate.
+
+    A run may take `timeout` seconds, not counting the time that the oracle takes.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., float],
+        problem: Problem,
+        name: str | None = None,
+        timeout: float = TIMEOUT,
+    ) -> None:
+        super().__init__(name or str(getattr(function, "__name__", function)), problem, "function")
+        self._function, self._timeout = function, timeout
+        self.user_code = UserCode(function, "run")
+        try:
+            parameters = list(inspect.signature(function).parameters.values())
+        except ValueError as error:
+            raise StrategyError(f"{self.name} cannot be a strategy: {error}") from error
+        # In `search(ask, steps=6)`, the second parameter is a setting.
+        self._second_is_coins = any(
+            each.kind <= each.POSITIONAL_OR_KEYWORD and (each.default is each.empty or each.name == "coins")
+            for each in parameters[1:2]
+        )
+        self._names_coins = any(each.name == "coins" for each in parameters[1:])
+
+    def play(self, ask: Ask, coins: Coins) -> Point:
+        guard, asked = Guard(self._timeout), 0
+        oracle_error: Exception | None = None
+
+        def guarded(query: float, axis: int = 0) -> bool:
+            nonlocal asked, oracle_error
+            asked += 1
+            if asked > MOST_QUERIES_A_RUN:
+                guard.stop(f"it made more than {MOST_QUERIES_A_RUN:,} queries in one run")
+            guard.paused = True
+            try:
+                return ask(query, axis)
+            except Exception as error:
+                oracle_error = error
+                raise
+            finally:
+                guard.paused = False
+
+        try:
+            with guard:
+                if self._second_is_coins:
+                    return self._function(guarded, _CountedCoins(coins, guard))
+                if self._names_coins:
+                    return self._function(guarded, coins=_CountedCoins(coins, guard))
+                return self._function(guarded)
+        except Runaway as runaway:
+            raise StrategyError(f"{self.name} does not stop: {runaway}") from None
+        except (Exception, SystemExit) as error:
+            if error is oracle_error:
+                raise
+            raise StrategyError(f"{self.name} raised {error!r} after {asked} queries") from error

@@ -1,0 +1,170 @@
+"""The private search problem of Xu (2018), and its three harder models."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+from privgym.core.errors import PrivgymError
+from privgym.core.numbers import Number, ceil_log2, floor_log2, read_fraction, read_whole
+
+FINEST_EPSILON = Fraction(1, 2**48)
+MOST_DIMENSIONS = 4
+MOST_CELLS = 1024
+"""The most cells of a grid, on which every noisy search runs."""
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Problem:
+    """Find a target in [0, 1) to within ε/2, while no adversary gets within δ/2 more than 1/L of the time.
+
+    `epsilon` and `delta` are widths, kept as exact fractions. `level` is L. Any ε ≤ δ ≤ 1/L is valid.
+
+    One of three things may be added. With `noise`, each response is wrong with that probability, and an
+    estimate need be right only with probability `accuracy`, 0.95 by default. With `watched`, the adversary
+    sees each query with that probability, and knows which steps it missed. In several `dimensions`, each
+    query asks about one axis, and both must be close on every axis.
+    """
+
+    epsilon: Fraction
+    delta: Fraction
+    level: int
+    noise: Fraction
+    watched: Fraction
+    dimensions: int
+    accuracy: Fraction
+
+    def __init__(
+        self,
+        epsilon: Number = "1/64",
+        delta: Number = "1/16",
+        level: int = 4,
+        noise: Number = 0,
+        watched: Number = 1,
+        dimensions: int = 1,
+        accuracy: Number | None = None,
+    ) -> None:
+        for name, value in {"epsilon": epsilon, "delta": delta, "noise": noise, "watched": watched}.items():
+            object.__setattr__(self, name, read_fraction(name, value))
+        for name, value in {"level": level, "dimensions": dimensions}.items():
+            object.__setattr__(self, name, read_whole(name, value, least=1))
+        usual = "0.95" if self.noise else 1
+        object.__setattr__(
+            self, "accuracy", read_fraction("accuracy", usual if accuracy is None else accuracy)
+        )
+        self._check_model()
+        if not FINEST_EPSILON <= self.epsilon < 1:
+            raise PrivgymError(
+                f"epsilon must be below 1 and at least 2^-48, the finest that floats resolve, not {epsilon}"
+            )
+        if self.delta < self.epsilon:
+            raise PrivgymError(
+                f"epsilon ({epsilon}) must be at most delta ({delta}): lower epsilon or raise delta"
+            )
+        if self.delta * self.axis_level > 1:
+            what = "1/level" if self.dimensions == 1 else "one over each axis's share of the level"
+            raise PrivgymError(
+                f"delta ({delta}) must be at most {what} (1/{self.axis_level}), or a blind guess breaks "
+                "privacy: lower delta or level"
+            )
+
+    def _check_model(self) -> None:
+        if not 0 <= self.noise < Fraction(1, 2):
+            raise PrivgymError(
+                f"noise is the chance of a wrong response, from 0 to below 1/2, not {float(self.noise):g}"
+            )
+        if not 0 <= self.watched <= 1:
+            raise PrivgymError(f"watched is a probability from 0 to 1, not {float(self.watched):g}")
+        if self.noise and self.epsilon < Fraction(1, MOST_CELLS):
+            raise PrivgymError(f"under noise there are at most {MOST_CELLS} cells: raise epsilon")
+        if self.dimensions > MOST_DIMENSIONS:
+            raise PrivgymError(f"there are at most {MOST_DIMENSIONS} dimensions, not {self.dimensions}")
+        if bool(self.noise) + (self.watched < 1) + (self.dimensions > 1) > 1:
+            raise PrivgymError(
+                "noise, partial watching and several dimensions cannot be combined: choose one"
+            )
+        if not (Fraction(1, 2) <= self.accuracy <= Fraction(999, 1000) if self.noise else self.accuracy == 1):
+            raise PrivgymError(
+                f"accuracy is from 0.5 to 0.999 under noise, and 1 without, not {float(self.accuracy):g}"
+            )
+
+    @cached_property
+    def model(self) -> str:
+        """Its key in the table of search models: "basic", or the field that makes it harder."""
+        return next(iter(self._harder()), "basic")
+
+    @cached_property
+    def axis_level(self) -> int:
+        """⌈L^(1/d)⌉: each axis's share of the level."""
+        nearest: int = round(self.level ** (1 / self.dimensions)) if self.dimensions > 1 else self.level
+        return nearest if nearest**self.dimensions >= self.level else nearest + 1
+
+    @cached_property
+    def basic(self) -> "Problem":
+        """The problem without noise and fully watched, on one axis."""
+        return Problem(self.epsilon, self.delta, self.axis_level)
+
+    @cached_property
+    def window(self) -> float:
+        """δ as a float."""
+        return float(self.delta)
+
+    @property
+    def bisections(self) -> int:
+        """d·⌈log(1/ε)⌉: the least number of queries that can be accurate, private or not."""
+        return self.dimensions * ceil_log2(1 / self.epsilon)
+
+    @cached_property
+    def open_rounds(self) -> int:
+        """K = ⌊log(1/(Lδ))⌋: the bisections that can be made in the open."""
+        return floor_log2(1 / (self.axis_level * self.delta))
+
+    @property
+    def rounds(self) -> int:
+        """C = ⌈log(1/(Lε))⌉: the bisections that take a part of width 1/L down to ε."""
+        return ceil_log2(1 / (self.axis_level * self.epsilon))
+
+    def check_basic(self, what: str) -> None:
+        """Fail if this problem has noise, partial watching or several dimensions."""
+        if self.model != "basic":
+            raise PrivgymError(f"{what} is for the basic model, not for {self}")
+
+    def check_queries(self, queries: int) -> None:
+        """Fail if no strategy is accurate with so few queries."""
+        if queries < self.bisections:
+            raise PrivgymError(
+                f"too few queries: {queries} cannot reach epsilon = {self.epsilon} even without privacy, "
+                f"which takes {self.bisections}"
+            )
+
+    def _harder(self) -> dict[str, Any]:
+        if self.noise:
+            return {"noise": self.noise, "accuracy": self.accuracy}
+        return {name: getattr(self, name) for name in ("watched", "dimensions") if getattr(self, name) != 1}
+
+    def to_json(self) -> dict[str, Any]:
+        """Keyword arguments that make this problem again."""
+        values = {"epsilon": self.epsilon, "delta": self.delta, "level": self.level} | self._harder()
+        return {name: value if isinstance(value, int) else str(value) for name, value in values.items()}
+
+    def __str__(self) -> str:
+        model = "".join(f", {name} = {float(value):g}" for name, value in self._harder().items())
+        bits = ceil_log2(1 / self.epsilon)
+        epsilon = f"2^-{bits}" if bits > 12 and self.epsilon * 2**bits == 1 else self.epsilon
+        return f"ε = {epsilon}, δ = {self.delta}, L = {self.level}{model}"
+
+    def __repr__(self) -> str:
+        return f"Problem({', '.join(f'{name}={value!r}' for name, value in self.to_json().items())})"
+
+
+MOST_QUERIES = 1024
+
+
+def read_queries(problem: Problem, queries: int) -> int:
+    """The queries that an episode allows."""
+    problem.check_queries(queries := read_whole("queries", queries, least=1))
+    if queries > MOST_QUERIES:
+        raise PrivgymError(
+            f"an episode has at most {MOST_QUERIES} queries, not {queries}: set a lower `queries`"
+        )
+    return queries

@@ -1,0 +1,136 @@
+"""A strategy: the one kind of thing that is run, audited, compared and drawn."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, repeat
+from typing import Any
+
+from privgym.core.errors import StrategyError
+from privgym.core.hidden_state import UserCode
+from privgym.core.numbers import as_scalar, is_finite
+from privgym.search.coins import Coins, RandomCoins
+from privgym.search.leaves import Leaf, Point, as_point
+from privgym.search.oracles import Ask, check_oracle, consult
+from privgym.search.problem import Problem
+from privgym.search.windows import Piece
+
+
+@dataclass(frozen=True)
+class Run:
+    """One search. An adversary sees `queries` and `axes`, and nothing else."""
+
+    queries: tuple[float, ...]
+    responses: tuple[bool, ...]
+    estimate: Point
+    axes: tuple[int, ...] = ()
+    """In several dimensions, the axis of each query."""
+
+    @property
+    def transcript(self) -> tuple[float, ...]:
+        """Exactly what was sent: the queries, and in several dimensions the axis before each."""
+        if not self.axes:
+            return self.queries
+        return tuple(chain.from_iterable(zip(self.axes, self.queries, strict=True)))
+
+    @property
+    def bracket(self) -> tuple[Point, Point]:
+        """The interval or box [low, high) of the targets that give these responses."""
+        several = isinstance(self.estimate, tuple)
+        low, high = (
+            [0.0] * (len(self.estimate) if several else 1),
+            [1.0] * (len(self.estimate) if several else 1),
+        )
+        for query, above, axis in zip(self.queries, self.responses, self.axes or repeat(0), strict=False):
+            if above:
+                low[axis] = max(low[axis], query)
+            else:
+                high[axis] = min(high[axis], query)
+        return as_point(low), as_point(high)
+
+
+class Strategy(ABC):
+    """A way to choose queries and an estimate. Subclasses implement `play`."""
+
+    planned_queries: int | None = None
+    """The most queries that a run makes, where that is known without an audit."""
+
+    query_cost: int = 1
+    """The work of choosing one query, relative to a plain function. It scales the audit's limits."""
+
+    user_code: UserCode | None = None
+    """The part that privgym did not write, if there is one."""
+
+    def __init__(self, name: str, problem: Problem, description: str = "") -> None:
+        self.name = name
+        self.problem = problem
+        self.description = description
+        if not type(self).__module__.startswith("privgym."):
+            self.user_code = UserCode(self, "run")
+
+    @abstractmethod
+    def play(self, ask: Ask, coins: Coins) -> Point:
+        """Search with `ask` and return the estimate. All randomness must come from `coins`."""
+
+    def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
+        """The exact posterior given a transcript, up to a factor, if there is a quicker way than a walk."""
+        return None
+
+    def leaves(self, effort: int) -> list[Leaf] | None:
+        """The leaves of its tree, if there is a quicker way than a run for each. May raise TooLarge."""
+        return None
+
+    def forget(self) -> None:  # noqa: B027
+        """Drop any remembered moves, so that a replay works them out again."""
+
+    def run(self, oracle: Ask, seed: int | None = None, *, coins: Coins | None = None) -> Run:
+        """Search with a real oracle. Without `seed` or `coins`, the coins come from the operating system."""
+        check_oracle(oracle)
+        queries: list[float] = []
+        responses: list[bool] = []
+        axes: list[int] = []
+        dimensions = self.problem.dimensions
+
+        def ask(query: float, axis: int = 0) -> bool:
+            if type(query) is not float or query - query:  # Anything but a finite float.
+                query = self._finite(query, "asked")
+            if type(axis) is not int or not 0 <= axis < dimensions:
+                axis = self._axis(axis)
+            if dimensions == 1:
+                response = consult(oracle, query)
+            else:
+                response = consult(oracle, query, axis)
+                axes.append(axis)
+            queries.append(query)
+            responses.append(response)
+            return response
+
+        estimate = self.play(ask, coins or RandomCoins(seed))
+        return Run(tuple(queries), tuple(responses), self._point(estimate), tuple(axes))
+
+    def _axis(self, value: object) -> int:
+        axis = as_scalar(value)
+        if not isinstance(axis, int | float) or axis not in range(self.problem.dimensions):
+            raise StrategyError(
+                f"{self.name} asked about the axis {value!r}, and there are {self.problem.dimensions} from 0"
+            )
+        return int(axis)
+
+    def _point(self, estimate: Any) -> Point:
+        dimensions = self.problem.dimensions
+        if dimensions == 1:
+            return self._finite(estimate, "returned the estimate")
+        coordinates = estimate.tolist() if hasattr(estimate, "tolist") else estimate
+        if not isinstance(coordinates, Sequence) or len(coordinates) != dimensions:
+            raise StrategyError(
+                f"{self.name} returned {estimate!r}, and not one number for each of {dimensions} axes"
+            )
+        return tuple(self._finite(each, "returned the estimate") for each in coordinates)
+
+    def _finite(self, value: object, verb: str) -> float:
+        if not is_finite(number := as_scalar(value)):
+            raise StrategyError(f"{self.name} {verb} {value!r}, which is not a finite number")
+        return float(number)
+
+    def __repr__(self) -> str:
+        return f"<Strategy {self.name}: {self.problem}>"

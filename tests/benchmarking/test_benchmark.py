@@ -1,0 +1,378 @@
+"""Suites, tasks and scores. Jobs run in this process here, and in their own in test_pools.py."""
+
+import itertools
+import json
+import shutil
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium.wrappers import vector
+from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
+
+import privgym
+from privgym.agents import Task, load_budget_policy
+from privgym.agents.benchmark.task import perform
+from privgym.agents.policies.allocators import Played
+from privgym.allocation import Yardstick
+from privgym.benchmarking import pools, worker
+from privgym.benchmarking.folder import BenchmarkFolder, claim
+from privgym.benchmarking.records import Job, Key, Result
+from privgym.benchmarking.scores import Heading, MeanScore, Results
+from privgym.benchmarking.suite import SUITES, Entry, load_algorithms, load_suite
+from privgym.core.files import digest
+from privgym.envs import IDS, make_bare
+
+HERE = Path(__file__).parent
+DATA = HERE.parent / "data"
+SMALL = {"epsilon": "1/16", "delta": "1/8", "level": 2}
+SUITE = """
+format = 1
+name = "tiny"
+version = 1
+seeds = [0, 1]
+algorithms = ["mine.py:bisect"]
+[problems.small]
+env = "discrete"
+steps = 400
+checkpoints = 8
+arguments = { epsilon = "1/16", delta = "1/8", level = 2, queries = 15 }
+"""
+
+
+@pytest.fixture
+def suite(tmp_path, monkeypatch):
+    """A suite file beside the user's algorithms, and a list of the jobs that ran."""
+    shutil.copy(HERE / "algorithms.py", tmp_path / "mine.py")
+    (tmp_path / "tiny.toml").write_text(SUITE)
+    ran = []
+    monkeypatch.setattr(pools.Processes, "run", lambda self, job: ran.append(job.key) or worker.run(job))
+    monkeypatch.setattr("privgym.benchmarking.running._cores", lambda: 1)
+    monkeypatch.setattr("privgym.reporting.writing.charts", lambda results: [])
+    return ran
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+FINGERPRINTS = {("quick", 1): "b96b793a6a88", ("standard", 1): "85e602f436ea", ("full", 1): "7923f3fbcad7"}
+
+
+@pytest.mark.parametrize("name", SUITES)
+def test_a_shipped_suite_covers_everything_and_changes_only_with_its_version(name):
+    found, listed, home = load_suite(name)
+    algorithms = {
+        name: each[0] for name, each in load_algorithms([(each, home) for each in listed], found).items()
+    }
+    assert {entry.env for entry in found.problems.values()} == set(IDS)
+    assert list(algorithms) == ["PPO", "MaskablePPO", "DQN", "SAC"]
+    assert digest(found.model_dump())[:12] == FINGERPRINTS[name, found.version]
+    assert algorithms == BenchmarkFolder(DATA / "benchmark-v1-stock").algorithms
+
+
+def test_a_version_1_folder_of_stock_algorithms_is_migrated_and_resumes(tmp_path):
+    path = shutil.copytree(DATA / "benchmark-v1-stock", tmp_path / "out")
+    stored = BenchmarkFolder(path)
+    stored.save(done := Result(key=Key(problem="public", algorithm="DQN", seed=0), status="done", score=0.5))
+    algorithms = load_algorithms([(name, HERE) for name in stored.algorithms], stored.suite)
+    with claim(path, stored.suite, {name: each[0] for name, each in algorithms.items()}) as folder:
+        assert folder.results() == {done.key: done} and folder.jobs() == stored.jobs()
+    assert json.loads((path / "benchmark.json").read_text())["version"] == 2
+
+
+def test_scores_follow_the_audit_and_a_failure_scores_zero(suite, cli):
+    status, out, _ = cli(
+        "benchmark",
+        "--suite",
+        "tiny.toml",
+        "--json",
+        "--algorithm",
+        "mine.py:sweep",
+        "--algorithm",
+        "mine.py:broken",
+    )
+    found = json.loads(out)
+    rows = {row["algorithm"]: row for row in found["problems"]}
+    assert status == 1 and found["failed"] == 2
+    assert (rows["bisect"]["iqm"], rows["bisect"]["share_passed"]) == (0.5, 0)  # Accurate, with a leak of 1.
+    assert (rows["sweep"]["iqm"], rows["sweep"]["share_passed"], rows["sweep"]["steps_to_pass"]) == (
+        1,
+        1,
+        100,
+    )
+    assert (rows["broken"]["iqm"], rows["broken"]["failed"]) == (0, 2)
+    failed = found["runs"][-1]
+    assert (
+        failed["status"] == "failed"
+        and "ValueError" in failed["error"]
+        and "mine.py, line" in failed["error"]
+    )
+
+
+def test_a_second_call_does_only_what_is_missing(suite, cli):
+    command = "benchmark", "--suite", "tiny.toml", "--out", "out", "--algorithm", "mine.py:broken"
+    first = cli(*command, "--json")[1]
+    assert len(suite) == 5
+    Path("out/jobs/small/bisect-1.json").unlink()
+    assert cli("report", "out")[0] == 0 and "1 of 5 jobs are missing" in Path("out/report.html").read_text(
+        "utf-8"
+    )
+    assert cli(*command, "--json")[1] == first
+    assert suite[5:] == [Key(problem="small", algorithm="bisect", seed=1)]
+    cli(*command, "--retry-failed")
+    assert [key.algorithm for key in suite[6:]] == ["broken"] * 2
+    out = cli(
+        "benchmark", "--suite", "tiny.toml", "--out", "out", "--only", "--algorithm", "new=mine.py:sweep"
+    )[1]
+    assert [key.algorithm for key in suite[8:]] == ["new"] * 2 and "bisect" in out
+
+
+def test_results_of_changed_code_are_never_mixed(suite, cli):
+    command = "benchmark", "--suite", "tiny.toml", "--out", "out", "--only", "--algorithm", "mine.py:broken"
+    assert cli(*command)[0] == 1
+    with open("mine.py", "a") as file:
+        file.write("broken = bisect\n")
+    assert cli(*command)[0] == 0  # It had only failed, so it may be mended.
+    before = contents("out")
+    with open("mine.py", "a") as file:
+        file.write("broken = sweep\n")
+    status, _, error = cli(*command)
+    assert status == 2 and "have changed" in error and contents("out") == before
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("format = 1", "format = 2", "format: Input should be 1"),
+        ("[0, 1]", "[0, 0]", "a seed is listed twice"),
+        ("[0, 1]", "[]", "seeds: List should have at least 1"),
+        ("[0, 1]", "[0, 1", "is malformed"),
+        ("steps = 400", "seconds = 400", "problems.small.seconds: Extra inputs"),
+        ("steps = 400", "steps = 0", "problems.small.steps"),
+        ('"discrete"', '"grid"', "problems.small: unknown environment 'grid'"),
+        ("level = 2", "levels = 2", "problems.small: .*'levels'"),
+        ('"1/16"', '"2"', "problems.small: epsilon"),
+        ("level = 2", 'adversary = "os:abort"', "cannot set adversary"),
+        ("mine.py:bisect", "TRPO", "unknown algorithm 'TRPO'"),
+        ("mine.py:bisect", "mine.py:absent", "no function named 'absent'"),
+        ("mine.py:bisect", "PPO=mine.py:bisect", "one of privgym's algorithms"),
+        ('"mine.py:bisect"', '"a=mine.py:bisect", "a=mine.py:sweep"', "two algorithms are named"),
+        ('["mine.py:bisect"]', "[]", "no algorithm to run"),
+        ('["mine.py:bisect"]', '["SAC"]', "SAC fits none"),
+    ],
+)
+def test_a_malformed_suite_is_refused_before_anything_is_written(suite, tmp_path, old, new, message):
+    (tmp_path / "tiny.toml").write_text(SUITE.replace(old, new))
+    with pytest.raises(privgym.PrivgymError, match=message):
+        privgym.benchmark(tmp_path / "tiny.toml", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_suite_as_windows_saves_it(suite, tmp_path):
+    path = tmp_path / "tiny.toml"
+    clean = load_suite(str(path))
+    path.write_text(SUITE, "utf-8-sig", newline="\r\n")
+    assert load_suite(str(path)) == clean
+    path.write_text(SUITE, "utf-16")
+    with pytest.raises(privgym.PrivgymError, match="save it as UTF-8"):
+        load_suite(str(path))
+
+
+def test_a_file_that_starts_a_benchmark_when_loaded_is_refused(suite, tmp_path):
+    with open(tmp_path / "mine.py", "a") as file:
+        file.write(f"import privgym\nprivgym.benchmark({str(tmp_path / 'tiny.toml')!r})\n")
+    with pytest.raises(privgym.PrivgymError, match="__main__"):
+        privgym.benchmark(tmp_path / "tiny.toml", tmp_path / "out")
+
+
+def test_other_folders_are_left_as_they_are(suite, cli):
+    cli("benchmark", "--suite", "tiny.toml", "--out", "out")
+    Path("other.toml").write_text(SUITE.replace("400", "500"))
+    Path("notes").mkdir()
+    Path("notes/runs.csv").write_text("mine")
+    before = contents(".")
+    for arguments, message in [
+        (
+            ("benchmark", "--suite", "quick", "--out", "out"),
+            "holds the suite tiny, version 1, and this is quick",
+        ),
+        (("benchmark", "--suite", "other.toml", "--out", "out"), "with other problems or seeds"),
+        (("benchmark", "--suite", "tiny.toml", "--out", "notes"), "is not empty"),
+        (("benchmark", "--suite", "absent", "--out", "out"), "unknown suite 'absent'"),
+        (("report", "out", "--out", "notes"), "runs.csv is in the way"),
+        (("report", "notes"), "neither a run folder nor a benchmark's"),
+        (("report", DATA / "benchmark-v1", "--out", "out"), "holds another benchmark"),
+    ]:
+        status, _, error = cli(*arguments)
+        assert status == 2 and message in error
+    assert contents(".") == before
+
+
+def test_a_damaged_job_is_named(suite, cli):
+    cli("benchmark", "--suite", "tiny.toml", "--out", "out")
+    file = Path("out/jobs/small/bisect-0.json")
+    for content in (file.read_bytes()[:99], file.with_stem("bisect-1").read_bytes()):
+        file.write_bytes(content)
+        status, _, error = cli("benchmark", "--suite", "tiny.toml", "--out", "out")
+        assert status == 2 and str(file) in error and "Delete it" in error
+
+
+def test_a_folder_of_format_1_opens():
+    results = Results.of(BenchmarkFolder(DATA / "benchmark-v1"))
+    scores = {name: each.score.iqm for name, each in results.by_problem["small"].items()}
+    assert scores == {"bisect": 0.5, "sweep": 1, "broken": 0} and len(results.finished) == len(results.jobs)
+
+
+def stock_job(name, env, seed=0, **arguments):
+    algorithm = load_algorithms([(name, HERE)], load_suite("quick")[0])[name][0]
+    small = {"copies": 16, "layers": [8]} | ({"learning_starts": 100} if name in ("DQN", "SAC") else {})
+    algorithm = algorithm.model_copy(update={"settings": {env: algorithm.settings[env] | small}})
+    entry = Entry(env=env, steps=1000, checkpoints=2, arguments=arguments)
+    return Job(key=Key(problem=env, algorithm=name, seed=seed), entry=entry, algorithm=algorithm)
+
+
+@pytest.mark.parametrize(
+    ("name", "env"),
+    [("PPO", "continuous"), ("MaskablePPO", "discrete"), ("DQN", "public"), ("SAC", "continuous")],
+)
+def test_a_stock_algorithm_repeats_itself_within_its_budget(name, env):
+    first, again = (worker.run(stock_job(name, env, **SMALL)) for _ in range(2))
+    assert first.status == "done", first.error
+    assert (first.curve, first.episodes, first.findings) == (again.curve, again.episodes, again.findings)
+    assert first.steps <= 1000 and (first.passed or [point["steps"] for point in first.curve] == [512, 992])
+
+
+def task(steps=100, env="discrete", arguments=SMALL):
+    return Task(env, arguments, steps, 4, 0, {})
+
+
+@pytest.mark.parametrize(
+    ("make", "actions", "expected"),
+    [
+        (lambda task: task.make_env(), 1, [25, 50, 75, 100]),
+        (lambda task: task.make_vec(8, autoreset_mode="SameStep"), np.ones(8, int), [32, 56, 80, 96]),
+        (lambda task: task.make_vec_env(30), np.ones(30, int), [30, 60, 90]),
+    ],
+)
+def test_every_step_is_counted_and_none_is_taken_past_the_budget(make, actions, expected):
+    def algorithm(task):
+        env = make(task)
+        task.watch(lambda seen: 1, env)
+        for _ in range(1000):
+            try:
+                env.reset()
+                env.step(actions)
+            except Exception:  # This must not keep it going.
+                pass
+
+    judged, given = [], task()
+    perform(given, algorithm, lambda policy, env, steps: judged.append(steps))
+    assert [*judged, given.steps_taken] == expected
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "message"),
+    [
+        (lambda task: task.make_env(queries=15), "the suite fixes queries"),
+        (lambda task: task.watch(len, gym.make(IDS["discrete"])), "must come from the task"),
+        (lambda task: task.watch(PPO("MlpPolicy", IDS["discrete"])), "must come from the task"),
+        (lambda task: task.watch(PPO("MlpPolicy", task.make_env()).policy), "no environment of its own"),
+        (
+            lambda task: task.watch(len, vector.FlattenObservation(task.make_vec(2))),
+            "through FlattenObservation",
+        ),
+        (lambda task: None, "named no policy"),
+        (lambda task: PPO("MlpPolicy", task.make_env()).learn(task.steps), "named no policy"),
+        (lambda task: SubprocVecEnv([task.make_env], "spawn"), "another process"),
+    ],
+)
+def test_an_algorithm_cannot_change_the_problem_or_step_uncounted(algorithm, message):
+    with pytest.raises(privgym.PrivgymError, match=message):
+        perform(task(), algorithm, lambda *_: False)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda task: vector.NormalizeObservation(vector.RecordEpisodeStatistics(task.make_vec(4))),
+        lambda task: vector.NormalizeReward(
+            vector.NormalizeObservation(gym.vector.SyncVectorEnv([task.make_env]))
+        ),
+        lambda task: gym.vector.SyncVectorEnv([lambda: gym.wrappers.NormalizeObservation(task.make_env())]),
+    ],
+)
+def test_a_policy_is_shown_what_a_gymnasium_vector_environment_would_show_it(make):
+    given, shown, weight = task(env="continuous"), [], torch.zeros(1, requires_grad=True)
+    envs = make(given)
+    given.watch(policy := lambda seen: shown.append(seen) or weight * 2, envs)
+    with pytest.raises(privgym.PrivgymError, match="has no statistics"):
+        privgym.from_policy(policy, envs)
+    envs.reset(seed=0)
+    for action in (0.5, -0.3, 0.1):
+        envs.step(np.full((envs.num_envs, 1), action))
+    privgym.from_policy(policy, envs).run(lambda query: True)
+    layer = envs
+    while not hasattr(layer, "obs_rms"):
+        layer = layer.envs[0] if hasattr(layer, "envs") else layer.env
+    layer.update_running_mean = False
+    assert shown[0] == pytest.approx(envs.reset()[0][0], rel=1e-5) and shown[0].min() < 0
+
+
+def test_a_path_may_hold_an_equals_sign(tmp_path):
+    (tmp_path / "lr=0.1").mkdir()
+    shutil.copy(HERE / "algorithms.py", tmp_path / "lr=0.1/mine.py")
+    references = "lr=0.1/mine.py:bisect", "low=lr=0.1/mine.py:bisect"
+    assert list(load_algorithms([(each, tmp_path) for each in references], load_suite("quick")[0])) == [
+        "bisect",
+        "low",
+    ]
+
+
+def test_an_allocator_is_played_through_its_wrappers():
+    """The shipped policy behind a wrapper that shifts what it sees, against the same arithmetic by hand."""
+    arguments = {"questions": 12}
+    yardstick, policy = Yardstick.of(make_bare("budget", **arguments).market, 6, 0), load_budget_policy()
+    env = VecNormalize(DummyVecEnv([lambda: gym.make(IDS["budget"], **arguments)]), epsilon=0)
+    env.obs_rms.mean += 0.3
+
+    def by_hand(shift):
+        def choose(seen, action_masks):
+            return policy.predict(seen - shift, deterministic=True, action_masks=action_masks)[0]
+
+        return Played(choose, gym.make(IDS["budget"], **arguments)).earnings(yardstick.scenarios).tolist()
+
+    assert Played(policy, env).earnings(yardstick.scenarios).tolist() == by_hand(0.3) != by_hand(0)
+
+
+def test_an_allocation_run_scores_its_share_of_the_oracle(monkeypatch):
+    monkeypatch.setattr("privgym.benchmarking.judges.EPISODES", 20)
+    result = worker.run(stock_job("MaskablePPO", "budget", questions=5))
+    oracle = Yardstick.of(make_bare("budget", questions=5).market, 20, 0).oracle.mean()
+    assert result.score == pytest.approx(result.findings["value"] / oracle) and 0 < result.score <= 1
+    assert result.passed is None and len(result.episodes[0]["decisions"]) == 5
+
+
+def test_the_interquartile_mean_and_its_interval_match_brute_force():
+    table = [[0.0, 0.2, 1.0], [0.5, 0.6, 0.9], [0.1, 0.1, 0.3], [0.7, 0.8, 1.0]]
+    resamples = itertools.product(*(itertools.product(row, repeat=3) for row in table))
+    means = np.sort(np.reshape(list(resamples), (-1, 12)))[:, 3:9].mean(axis=1)
+    found = MeanScore.of(table)
+    assert found.iqm == pytest.approx((0.2 + 0.3 + 0.5 + 0.6 + 0.7 + 0.8) / 6)
+    assert found[1:] == pytest.approx(np.quantile(means, [0.025, 0.975]), abs=0.01)
+    assert MeanScore.of([[0.4], [0.6]]) == (0.5, None, None)
+
+
+def test_skipping_what_is_hard_earns_nothing():
+    heading = Heading("discrete", privgym.Problem(), 13, "")
+    skips = {"all": [], "a problem": [("b", 0), ("b", 1)], "a seed": [("b", 1)]}
+    finished = {}
+    for name, problem, seed in itertools.product(skips, "ab", (0, 1)):
+        key, skipped = Key(problem=problem, algorithm=name, seed=seed), (problem, seed) in skips[name]
+        finished[key] = Result(key=key, status="skipped" if skipped else "done", score=float(not skipped))
+    results = Results("", {"a": heading, "b": heading}, list(finished), finished)
+    assert list(results.by_group[heading.group]) == ["all", "a seed"]
+    assert results.by_problem["b"]["a seed"].score.iqm == 0.5

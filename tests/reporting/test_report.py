@@ -1,0 +1,314 @@
+"""The report: its page in headless Chromium, its CSV files and figures, and the viewer's posteriors."""
+
+import csv
+import errno
+import os
+import shutil
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import privgym
+from privgym.agents import Settings, train
+from privgym.auditing.beliefs import observe
+from privgym.benchmarking.folder import BenchmarkFolder, claim
+from privgym.envs import IDS
+from privgym.search.windows import best_guess
+
+DATA = Path(__file__).parents[1] / "data"
+SMALL = privgym.Problem("1/16", "1/8", 2)
+NAMES = {
+    "bisect": '=HYPERLINK("x")',
+    "sweep": "</script><img src=x onerror=\"document.title='taken'\"> $\\frac$ {{ 1 + 1 }}",
+    "broken": "_-2+3",
+}
+PROBLEM = "../<b>@small</b>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium")):
+        pytest.skip("needs chromium, which .ci/run installs")
+    quiet = (
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--disable-quic",
+    )
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=quiet)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a lone copy of a page, offline. It must ask for nothing else, and raise no error."""
+    page, faults = browser.new_page(offline=True), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("request", lambda request: request.url.endswith("/alone.html") or faults.append(request.url))
+
+    def go(file):
+        page.goto(Path(shutil.copy(file, tmp_path / "alone.html")).as_uri())
+        assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 100)")
+        return page
+
+    yield go
+    page.close()
+    assert not faults
+
+
+@pytest.fixture(scope="module")
+def hostile(tmp_path_factory):
+    """The stored benchmark, under names that a page, a figure or a spreadsheet could take for code."""
+    old, path = BenchmarkFolder(DATA / "benchmark-v1"), tmp_path_factory.mktemp("hostile") / "out"
+    suite = old.suite.model_copy(update={"name": "<i>x", "problems": {PROBLEM: old.suite.problems["small"]}})
+    with claim(path, suite, {NAMES[name]: each for name, each in old.algorithms.items()}) as folder:
+        for key, result in old.results().items():
+            renamed = key.model_copy(update={"problem": PROBLEM, "algorithm": NAMES.get(key.algorithm)})
+            folder.save(result.model_copy(update={"key": renamed}))
+    assert list(path.parent.iterdir()) == [path]
+    return privgym.report(path)
+
+
+def test_the_page_leads_with_the_verdict_and_keeps_text_as_text(hostile, visit):
+    page = visit(hostile)
+    sections = page.locator("section").evaluate_all("(all) => all.map((each) => each.id)")
+    assert sections == ["verdict", "against", "curves", "scores", "episodes"]
+    assert page.title() == "Benchmark: <i>x, version 1" and page.locator("img").count() == 3
+    verdict = page.inner_text(".verdict")
+    assert f"{NAMES['sweep']} scores 1 (1 to 1)" in verdict and "2 of 7 jobs failed" in verdict
+    assert page.locator("#headline th").all_inner_texts()[1:4] == list(NAMES.values())
+    assert page.locator("#headline td").all_inner_texts()[1:4] == [
+        "0.500\n0/2 pass", "1\n2/2 pass", "0.000\n0/2 pass, 2 failed"
+    ]  # fmt: skip
+    assert "<script>document.title = 'taken'</script>" in page.inner_text("#failures")
+    assert page.locator("#problem option").all_inner_texts() == [PROBLEM]
+
+
+def test_the_viewer_steps_through_the_queries_beside_the_posterior(hostile, visit):
+    page = visit(hostile)
+    page.fill("#step", "0")
+    for step, chance in enumerate(("12.5%", "12.5%", "25.0%", "50.0%", "100.0%")):  # That of bisection.
+        assert page.locator(".query").count() == step and f"chance {chance}" in page.inner_text("#caption")
+        assert page.locator(".mass").count() == 128 >> max(step - 1, 0)
+        page.click("#next")
+    page.click("#back")
+    assert page.inner_text("#caption").startswith("Query 4 of 15")
+    page.select_option("#player", "two-phase")
+    assert page.is_disabled("#next") and "chance 50.0%" in page.inner_text("#caption")
+    page.click("#play")
+    assert page.inner_text("#play") == "pause"
+    page.wait_for_selector(".query")
+
+
+def test_the_csv_has_the_same_results_and_no_formula(hostile):
+    def read(name):
+        with open(hostile.with_name(f"{name}.csv"), encoding="utf-8-sig", newline="") as file:
+            return list(csv.DictReader(file))
+
+    assert [(row["algorithm"], row["score"], row["steps_to_pass"]) for row in read("runs")[::2]] == [
+        ("'" + NAMES["bisect"], "0.5", ""),
+        ("'" + NAMES["sweep"], "1.0", "100"),
+        ("'" + NAMES["broken"], "0.0", ""),
+    ]
+    assert [row["iqm"] for row in read("summary")] == ["0.5", "1.0", "0.0"] * 2
+    for name in ("runs", "summary", "curves", "baselines", "bounds"):
+        assert {row["problem" if "problem" in row else "scope"] for row in read(name)} >= {"'" + PROBLEM}
+    assert {row["bound"]: row["queries"] for row in read("bounds")}[
+        "xxy_lower"
+    ] == "-1.0"  # It stays a number.
+    figures = sorted(hostile.with_name("figures").iterdir())
+    assert [file.name for file in figures] == ["against.pdf", "curves.pdf", "scores.pdf"]
+    assert all(
+        file.read_bytes().startswith(b"%PDF") and b"/Type3" not in file.read_bytes() for file in figures
+    )
+
+
+def test_a_training_run_gets_a_report_and_can_get_it_again(cli, visit):
+    problem = "--epsilon", "1/16", "--delta", "1/8", "--level", 2
+    assert cli("train", *problem, "--steps", 1, "--out", "run")[0] == 0
+    first = Path("run/report.html").read_bytes()
+    page, found = visit("run/report.html"), privgym.audit("run")
+    assert page.inner_text(".verdict").startswith(f"{found.verdict.capitalize()}, with 5 queries.")
+    assert page.locator("img").count() == 3 and not found.passed
+    Path("run/report.html").unlink()
+    assert cli("report", Path("run").resolve())[0] == 0 and Path("run/report.html").read_bytes() == first
+
+
+@pytest.mark.parametrize(
+    ("name", "problem", "panels"),
+    [
+        ("two-phase", privgym.Problem("1/16", "1/8", 4, dimensions=2), 2),
+        ("two-phase", privgym.Problem("1/16", "1/8", 2, watched="1/2"), 1),
+    ],
+)
+def test_a_strategy_of_another_model_gets_a_report(name, problem, panels, tmp_path, visit):
+    page = visit(privgym.report(name, tmp_path / "out", problem=problem))
+    assert page.inner_text(".verdict").startswith("Accurate, private")
+    assert page.locator("#stage svg").count() == panels and page.locator(".mass").count()
+
+
+def test_a_new_report_leaves_nothing_of_the_last_and_all_else(hostile, tmp_path):
+    out = privgym.report(hostile.parent, tmp_path / "out").parent
+    (out / "figures/mine.pdf").write_text("mine")
+    privgym.report("bisection", out, problem=SMALL)
+    assert sorted(file.name for file in out.glob("figures/*")) == ["against.pdf", "mine.pdf", "scores.pdf"]
+    assert not (out / "curves.csv").exists()
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize("listed", [True, False], ids=["with its list", "as version 1 left it"])
+def test_a_report_replaces_only_what_a_report_wrote(listed, tmp_path):
+    out = privgym.report("bisection", tmp_path / "out", problem=SMALL).parent
+    own = shutil.copytree(DATA / "benchmark-v1", tmp_path / "own")
+    mine = [out / "curves.csv", out / "figures/curves.pdf", out / "report.html.partial", own / "runs.csv"]
+    for file in mine:
+        file.write_text("mine")
+    if not listed:
+        (out / ".report.json").unlink()
+    before = contents(out)
+    privgym.report("two-phase", out, problem=SMALL)
+    assert contents(out)[out / "runs.csv"] != before[out / "runs.csv"]
+
+    before = contents(tmp_path)
+    for target, name in ((out, "curves.csv"), (None, "runs.csv")):
+        with pytest.raises(privgym.StorageError, match=f"{name} is in the way"):
+            privgym.report(own, target)
+    assert contents(tmp_path) == before and all(file.read_text() == "mine" for file in mine)
+
+
+def test_a_file_that_is_newer_than_a_report_with_no_list_is_the_users(tmp_path):
+    page = privgym.report("bisection", tmp_path, problem=SMALL)
+    (tmp_path / ".report.json").unlink()
+    for file in contents(tmp_path):
+        os.utime(file, (10**9, 10**9))
+    (tmp_path / "runs.csv").write_text("edited")
+    with pytest.raises(privgym.StorageError, match="runs.csv is in the way"):
+        privgym.report("bisection", page.parent, problem=SMALL)
+
+
+def test_a_reports_file_that_was_edited_is_the_users(hostile, tmp_path):
+    out = privgym.report(hostile.parent, tmp_path / "out").parent
+    (out / "curves.csv").write_text("edited")
+    (out / "report.html").unlink()
+    privgym.report("bisection", out, problem=SMALL)
+    (out / "runs.csv").write_text("edited")
+    with pytest.raises(privgym.StorageError, match="runs.csv is in the way"):
+        privgym.report("bisection", out, problem=SMALL)
+    assert (out / "curves.csv").read_text() == (out / "runs.csv").read_text() == "edited"
+
+
+def test_a_full_disk_names_the_file_and_the_next_report_mends_the_rest(tmp_path, monkeypatch):
+    out = privgym.report("bisection", tmp_path / "out", problem=SMALL).parent
+    room = iter(range(3))
+
+    def fsync(descriptor):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space left.*out/summary.csv'"):
+        patch.setattr("os.fsync", fsync)
+        privgym.report("two-phase", out, problem=SMALL)
+    assert not list(out.rglob("*partial"))
+    assert "dense" in privgym.report("dense", out, problem=SMALL).read_text("utf-8")
+
+
+def test_a_budget_model_gets_a_report(tmp_path, visit, monkeypatch):
+    from sb3_contrib import MaskablePPO
+
+    from privgym.baselines.allocation.allocators import ALLOCATORS
+
+    for name in list(ALLOCATORS)[1:]:  # They take long to tune.
+        monkeypatch.delitem(ALLOCATORS, name)
+    model = MaskablePPO("MlpPolicy", gym.make(IDS["budget"], questions=4), seed=0)
+    page = visit(privgym.report(model, tmp_path / "out"))
+    assert "of the oracle's value" in page.inner_text(".verdict")
+    assert page.inner_text("#caption").startswith("Question 4 of 4") and page.locator(".query").count() == 4
+
+
+def coin_tosser(ask, coins):
+    first = ask(0.5)
+    second = ask(0.75 if first != coins.flip(0.25) else 0.25)
+    if second:
+        ask(0.125)
+    return 0.5
+
+
+@pytest.mark.parametrize(
+    ("source", "model"),
+    [
+        ("two-phase", {}),
+        ("opportunistic", {"watched": "1/2"}),
+        (coin_tosser, {}),
+        (coin_tosser, {"noise": "0.2"}),
+        ("probabilistic-bisection", {"noise": "0.2", "accuracy": "0.6"}),
+        ("bisection", {"noise": "0.2", "accuracy": "0.6"}),
+    ],
+)
+def test_each_posterior_is_that_of_many_runs_that_look_the_same(source, model):
+    problem = privgym.Problem("1/16", "1/8", 2, **model)
+    strategy, random = privgym.load_strategy(source, problem), np.random.default_rng(0)
+    _, run, seen, posteriors = observe(strategy, 0, 0)
+    targets, noise = (np.arange(3200) + 0.5) / 3200, float(problem.noise)
+    others = [
+        strategy.run(lambda query, x=x: (x >= query) != (random.random() < noise), seed).queries
+        for seed, x in enumerate(targets)
+    ]
+    assert len(posteriors) == len(run.queries) + 1
+    for step, pieces in enumerate(posteriors):
+        alike = targets[
+            [
+                (len(other) == step if step == len(run.queries) else len(other) >= step)
+                and all(other[at] == run.queries[at] for at in range(step) if seen[at])
+                for other in others
+            ]
+        ]
+        if len(alike) < 50:  # Under noise, long transcripts seldom repeat.
+            assert noise and step > 3
+            break
+        total = best_guess(pieces, 1).total
+        for point in np.arange(1, 16) / 16:
+            below = sum(each.density * max(min(each.high, point) - each.low, 0) for each in pieces) / total
+            assert below == pytest.approx(np.mean(alike < point), abs=1.7 / len(alike) ** 0.5)
+
+
+def test_tensorboard_gets_each_rollout_once_and_is_optional(tmp_path, monkeypatch):
+    settings = Settings.create(SMALL, hyperparameters={"copies": 8})
+    train(settings, tmp_path / "run", 80)
+    history = train(settings, tmp_path / "run", 160)
+    logs = EventAccumulator(str(tmp_path / "run/tensorboard")).Reload()
+    assert [(each.step, each.value) for each in logs.Scalars("greedy/leak")] == [
+        (each.steps, pytest.approx(each.leak)) for each in history
+    ]
+    assert len(logs.Scalars("train/entropy_loss")) == len(history) == 4
+    monkeypatch.setattr("privgym.agents.training.logs.find_spec", lambda name: None)
+    train(settings, tmp_path / "plain", 40)
+    assert not (tmp_path / "plain/tensorboard").exists()
+
+
+@pytest.mark.parametrize("name", IDS)
+def test_gymnasium_records_a_video(name, tmp_path):
+    from moviepy import VideoFileClip
+
+    short = (
+        {"questions": 2} if name == "budget" else {"epsilon": "1/4", "delta": "1/2", "level": 1, "queries": 4}
+    )
+    env = gym.wrappers.RecordVideo(
+        gym.make(IDS[name], render_mode="rgb_array", **short), str(tmp_path / "videos")
+    )
+    env.reset(seed=0)
+    env.action_space.seed(0)
+    steps = 1
+    while not env.step(env.action_space.sample())[2]:
+        steps += 1
+    env.close()
+    with VideoFileClip(next((tmp_path / "videos").glob("*.mp4"))) as clip:
+        frames = list(clip.iter_frames())
+    assert len(frames) == steps + 1 and np.abs(frames[0].astype(int) - frames[-1]).max() > 100
