@@ -13,11 +13,17 @@ from filelock import FileLock, Timeout
 
 from privgym.core.errors import StorageError
 
-PARTIAL, LOCK, RUN_MANIFEST = ".privgym-partial", ".lock", "run.json"
+PARTIAL = ".privgym-partial"  # The suffix of a file that is still being written.
+LOCK = ".lock"
+RUN_MANIFEST = "run.json"
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Leave the old file or the new one, whenever the process dies."""
+    """Write a file so that a crash at any moment leaves either the old content or the new.
+
+    Raises:
+        OSError: naming `path`, if it cannot be written.
+    """
     partial = path.with_name(path.name + PARTIAL)
     with naming(path):
         try:
@@ -32,7 +38,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Make an error of the operating system name the file. One from a write, as on a full disk, has none."""
+    """Add `path` to any OSError from the body. An error from a write, as on a full disk, names no file."""
     try:
         yield
     except OSError as error:
@@ -40,38 +46,62 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def digest(content: Any) -> str:
-    """A fingerprint of anything that JSON can hold."""
+    """The SHA-256, in hexadecimal, of anything that JSON can hold. The order of keys does not matter."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def slug(name: str) -> str:
-    """A safe file name that differs for different names. A plain one stays as it is."""
+    """A safe file name for `name`. If making it safe changes it, a hash keeps different names apart."""
     words = re.sub(r"[^a-z0-9]+", "-", name.lower())[:80].strip("-")
     return words if words == name else f"{words}-{digest(name)[:8]}".strip("-")
 
 
 def read_versioned(file: Path, form: str, version: int) -> dict[str, Any]:
-    """A JSON file that must have this format, and this version or an earlier one."""
+    """Read a JSON file that states its own format and version.
+
+    Args:
+        file: the file.
+        form: what its "format" must be.
+        version: the highest "version" that is accepted.
+
+    Returns:
+        The whole JSON object.
+
+    Raises:
+        StorageError: if the file is damaged, or has another format or a later version.
+        OSError: if it cannot be read.
+    """
     try:
         content: dict[str, Any] = json.loads(file.read_bytes())
-        found = content["format"], content["version"]
+        found_form = content["format"]
+        found_version = content["version"]
     except (ValueError, LookupError, TypeError) as error:
         raise damaged(file, error) from error
-    if found[0] != form or found[1] not in range(1, version + 1):
+    if found_form != form or found_version not in range(1, version + 1):
         raise StorageError(
-            f"{file} has format {found[0]!r} version {found[1]!r}, and this privgym reads {form!r} "
+            f"{file} has format {found_form!r} version {found_version!r}, and this privgym reads {form!r} "
             f"version {version}: a later version needs a later privgym"
         )
     return content
 
 
 def damaged(file: Path, error: Exception) -> StorageError:
+    """The error to raise when parsing `file` has failed with `error`."""
     return StorageError(f"{file} is damaged: {type(error).__name__}: {error}")
 
 
 @contextmanager
 def hold(folder: Path, manifest: str, check: Callable[[], None]) -> Iterator[None]:
-    """Lock a new or empty folder, or one that has `manifest` and passes `check`. Any other is left alone."""
+    """Lock a folder against other writers while the body runs, creating it if need be.
+
+    Args:
+        folder: it must be new, empty, or have a manifest. Any other folder is left untouched.
+        manifest: the name of the file that marks the folder as privgym's.
+        check: called if the manifest exists. It raises if the folder belongs to other work.
+
+    Raises:
+        StorageError: if the folder has other files and no manifest, or another process holds the lock.
+    """
 
     def check_free() -> None:
         if (folder / manifest).exists():
@@ -91,5 +121,5 @@ def hold(folder: Path, manifest: str, check: Callable[[], None]) -> Iterator[Non
             f"another process is training in {folder}: wait for it, or choose another folder"
         ) from None
     with lock:
-        check_free()
+        check_free()  # Another process may have written to it before the lock was taken.
         yield

@@ -1,10 +1,15 @@
-"""The state that a user's code can reach: its closure, the globals that it names, its attributes.
+"""Checksums of the state that a user's code can reach, through its closure, globals and attributes.
 
-The audit takes a run to depend on the responses and the coins alone. A counter or a random generator breaks
-that, even if it changes one run in a million. So the audit takes checksums of this state, before and after
-it calls the code. They are made by pickling into a checksum, with three changes: a user's functions, classes
-and modules are opened and not saved by name; what cannot be pickled is read through the garbage collector;
-and nothing is ever loaded.
+The audit assumes that a run depends on the responses and the coins alone. A counter or a random generator
+breaks that, even if it changes one run in a million. So the audit takes checksums of this state before and
+after it calls the code, and compares them.
+
+Pickle already knows how to visit everything that an object holds, cycles included. So `HiddenState` is a
+pickler whose output goes into a checksum, and is never loaded. It differs from plain pickling in three ways:
+
+- A user's functions, classes and modules are read in full. Pickle would save only their names.
+- What cannot be pickled is read by asking the garbage collector what it refers to.
+- What changes in normal use is left out: an environment's episode, and the buffers of RL libraries.
 """
 
 import gc
@@ -37,14 +42,16 @@ _ENVIRONMENTS = {
     "privgym.core.batch.Batch",
     "stable_baselines3.common.vec_env.base_vec_env.VecEnv",
 }
-_SCRATCH = {  # No action is read from these, and they are large, or rewritten by every call.
+_IGNORED = {  # No action is read from these, and they are large, or rewritten by every call.
     "privgym.core.hidden_state.UserCode",
     "sb3_contrib.common.maskable.distributions.MaskableDistribution",
     "stable_baselines3.common.buffers.BaseBuffer",
     "stable_baselines3.common.distributions.Distribution",
     "torch.distributions.distribution.Distribution",
 }
-_SPACE, _STRATEGY, _TENSOR = "gymnasium.spaces.space.Space", "privgym.core.strategy.Strategy", "torch.Tensor"
+_SPACE = "gymnasium.spaces.space.Space"
+_STRATEGY = "privgym.core.strategy.Strategy"
+_TENSOR = "torch.Tensor"
 
 
 @dataclass
@@ -58,17 +65,22 @@ class UserCode:
     wrappers: Sequence[object] = ()
     """What the wrappers around a policy hold. They may count episodes, but not draw random numbers."""
     calls: int = 0
+    """How often a policy has been called. Whatever calls it keeps this count."""
     latest_state: dict[str, object] | None = None
-    """As the audit last read it, which spares it one reading in two."""
+    """The state when the audit last read it. The next check starts from this, and need not read it again."""
 
 
 class HiddenState(pickle.Pickler):
-    """What `code` can reach, as it is now."""
+    """A snapshot, in checksums, of all that `code` can reach.
+
+    Args:
+        code: a function, a bound method, or any other object.
+    """
 
     checksums: dict[str, int]
-    """For each of its own variables or attributes."""
+    """One for each variable or attribute of the code, by name, and one for the code object itself."""
     generators: dict[str, list[int]]
-    """For each of those, a checksum of every random generator that it holds."""
+    """Under the same names, a checksum of each random generator that was found there."""
     environments: list[Any]
     """Every environment, wrapper and batch of episodes. Their episodes are not part of the checksums."""
     size: int
@@ -78,7 +90,9 @@ class HiddenState(pickle.Pickler):
 
     def __init__(self, code: Any) -> None:
         super().__init__(self, pickle.HIGHEST_PROTOCOL)
-        self.checksums, self.generators, self.environments = {}, {}, []
+        self.checksums = {}
+        self.generators = {}
+        self.environments = []
         self.has_user_code = False
         self.size = 0
         function = inspect.unwrap(code) if isinstance(code, FunctionType) else None
@@ -89,17 +103,18 @@ class HiddenState(pickle.Pickler):
             named = dict(getattr(getattr(code, "__self__", code), "__dict__", {}))
         with warnings.catch_warnings(action="ignore"):
             for name, value in (named | {"its own state": code}).items():
-                self._checksum, self._drawn = 0, self.generators.setdefault(name, [])
+                self._checksum = 0
+                self._found_generators = self.generators.setdefault(name, [])
                 with suppress(RecursionError):  # What lies deeper is left to the replays.
                     self.dump(value)
                 self.checksums[name] = self._checksum
 
     def objects(self) -> dict[int, Any]:
-        """Every container and instance that it reaches, by id, but for environments and what they hold."""
+        """Every container and instance that was reached, by id, except environments, wrappers and spaces."""
         return {key: thing for key, (_, thing) in self.memo.copy().items() if not is_layer(thing)}
 
     def write(self, data: Any) -> None:
-        """The pickler's output."""
+        """Receive the pickler's output, and add it to the current checksum."""
         self._checksum = zlib.crc32(data, self._checksum)
         self.size += memoryview(data).nbytes
 
@@ -108,6 +123,7 @@ class HiddenState(pickle.Pickler):
         return NotImplemented if thing is list else (list, (), None, iter(self._contents(thing)))
 
     def _contents(self, thing: Any) -> Sequence[Any]:
+        """The values that stand for an object in the checksum. They are pickled in turn."""
         if (
             isinstance(thing, np.ndarray | np.generic)
             and type(thing).__module__ == "numpy"
@@ -117,22 +133,24 @@ class HiddenState(pickle.Pickler):
             return [zlib.crc32(np.ascontiguousarray(thing).view(np.uint8).data)]
         if isinstance(thing, FunctionType | ModuleType | type):
             return self._definition(thing)
-        kinds = _kinds(thing)
-        if kinds & _SCRATCH:
+        ancestry = _ancestry(thing)
+        if ancestry & _IGNORED:
             return []
-        if kinds & _ENVIRONMENTS:
+        if ancestry & _ENVIRONMENTS:
             self.environments.append(thing)
+            # Keep only the layers inside it, and the statistics that normalise its observations.
             return [each for name, each in vars(thing).items() if name == "obs_rms" or is_layer(each)]
-        if _STRATEGY in kinds and type(thing).__module__.startswith("privgym."):  # The rest is caches.
+        if _STRATEGY in ancestry and type(thing).__module__.startswith("privgym."):  # The rest is caches.
             return [thing.user_code and thing.user_code.code]
         with suppress(Exception):
-            if _TENSOR in kinds:  # Its own pickle holds a memory address.
+            if _TENSOR in ancestry:  # Its own pickle holds a memory address.
                 return [thing.detach().cpu().numpy()]
-            if kinds & _GENERATORS:
-                self._drawn.append(zlib.crc32(pickle.dumps(thing)))
+            if ancestry & _GENERATORS:
+                self._found_generators.append(zlib.crc32(pickle.dumps(thing)))
             reduced = thing.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
             if isinstance(reduced, str):
                 return [reduced, getattr(thing, "__wrapped__", None)]
+            # By the pickle protocol: a constructor, its arguments, a state, list items and dict items.
             items = [list(each) for each in reduced[3:5] if each]
             # A library's pickle leaves out its caches. A user's might leave out anything.
             attributes = None if self._is_library_class(type(thing)) else getattr(thing, "__dict__", None)
@@ -140,7 +158,10 @@ class HiddenState(pickle.Pickler):
         return [type(thing), *gc.get_referents(thing)]
 
     def _definition(self, thing: FunctionType | ModuleType | type) -> Sequence[Any]:
-        """A library's definitions are taken to keep no state, though they may wrap a user's."""
+        """The contents of a function, module or class.
+
+        A library's are assumed to keep no state. Only a function's closure is read, as it may wrap a user's.
+        """
         if isinstance(thing, FunctionType):
             if self._is_library(thing.__globals__):
                 return [thing.__qualname__, _closure(thing)]
@@ -162,21 +183,21 @@ class HiddenState(pickle.Pickler):
 
     def _is_library(self, module: dict[str, Any]) -> bool:
         """Whether the module with these globals is privgym, or is installed and not the code's own."""
-        package, file = _package(module), module.get("__file__") or ""
+        package = _package(module)
         if package == "privgym" or package in sys.builtin_module_names:
             return True
-        return package != self._own_package and _is_installed(file)
+        return package != self._own_package and _is_installed(module.get("__file__") or "")
 
 
 def is_layer(thing: object) -> bool:
     """Whether this is an environment, a wrapper, a batch, a list of them, or a space."""
     if type(thing) is list:
         return bool(thing) and is_layer(thing[0])
-    return bool(_kinds(thing) & {*_ENVIRONMENTS, _SPACE})
+    return bool(_ancestry(thing) & {*_ENVIRONMENTS, _SPACE})
 
 
-def _kinds(thing: object) -> set[str]:
-    """The full names of its class and of that class's ancestors."""
+def _ancestry(thing: object) -> set[str]:
+    """The full names of an object's class and of all its base classes."""
     kind: type = type(thing)
     return _class_names(kind)
 
@@ -187,6 +208,7 @@ def _class_names(kind: type) -> set[str]:
 
 
 def _package(module: dict[str, Any]) -> str:
+    """The top-level package of the module with these globals."""
     return str(module.get("__name__")).partition(".")[0]
 
 
@@ -203,18 +225,19 @@ def _closure(function: FunctionType) -> dict[str, Any]:
     return variables
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def _mentioned_names(code: CodeType) -> Iterator[str]:
+    """The global and attribute names that compiled code mentions, also in nested functions."""
     yield from code.co_names
     for nested in code.co_consts:
         if isinstance(nested, CodeType):
-            yield from _names(nested)
+            yield from _mentioned_names(nested)
 
 
 def _variables(function: FunctionType) -> dict[str, Any]:
-    """Its globals, the modules that it imports, its closure, its defaults and its attributes."""
+    """The globals and modules that a function names, and its closure, defaults and attributes."""
     named = {
         name: scope[name]
-        for name in _names(function.__code__)
+        for name in _mentioned_names(function.__code__)
         for scope in (sys.modules, function.__globals__)
         if name in scope
     }

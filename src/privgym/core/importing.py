@@ -11,7 +11,11 @@ from privgym.core.errors import PrivgymError
 
 
 def import_function(reference: str) -> Callable[..., Any]:
-    """The function that `file.py:function` or `module:function` names. This runs that file's code."""
+    """The function that `file.py:function` or `module:function` names. This runs that file's code.
+
+    Raises:
+        PrivgymError: if the code cannot be loaded, or has no such function.
+    """
     source, _, name = reference.rpartition(":")
     names = run_source(source)
     if not callable(names.get(name)):
@@ -21,7 +25,11 @@ def import_function(reference: str) -> Callable[..., Any]:
 
 
 def run_source(source: str) -> dict[str, Any]:
-    """Run a file or import a module, and return its names."""
+    """Run a `.py` file or import a module, and return its global variables.
+
+    Raises:
+        PrivgymError: if it is not found, or its code raises or exits.
+    """
     try:
         return _run_file(source) if source.endswith(".py") else vars(importlib.import_module(source))
     except (Exception, SystemExit) as error:

@@ -4,6 +4,9 @@ Numba's own cache has three faults that matter here. It numbers a kernel's files
 processes that compile different signatures at once can leave one's code under the other's name. It raises
 when a file cannot be written or read. And it notices changes to a kernel's own file only, not to what the
 kernel calls in other files, nor to the setting for bounds checks.
+
+So the cache here takes a file lock, treats any failure as a cache miss, and puts a fingerprint of the source
+files and of those settings into the names of its files.
 """
 
 import zlib
@@ -31,7 +34,7 @@ def _files_with_kernels() -> list[Path]:
 
 
 @cache
-def _edition() -> int:
+def _fingerprint() -> int:
     """A number that changes with anything that would change the compiled code."""
     sources = [file.stat() for file in _files_with_kernels()]
     stamps = [(source.st_mtime_ns, source.st_size) for source in sources]
@@ -60,7 +63,7 @@ class _SafeCache(_FunctionCache):  # type: ignore[misc]
 
 def cache_on_disk(dispatcher: Any) -> Any:
     """Give a Numba dispatcher a cache, unless neither the install folder nor the user's can be written."""
-    dispatcher.py_func.__qualname__ += f"_{_edition():08x}"  # The cache's files are named after it.
+    dispatcher.py_func.__qualname__ += f"_{_fingerprint():08x}"  # The cache's files are named after it.
     with suppress(RuntimeError):
         dispatcher._cache = _SafeCache(dispatcher.py_func)
     return dispatcher

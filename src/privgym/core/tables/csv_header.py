@@ -27,7 +27,7 @@ class Layout:
 
     syntax: Syntax
     names: list[str]
-    """The header's cells, folded. There are none if the file has no header."""
+    """The header's cells, trimmed and in lower case. There are none if the file has no header."""
     lines_above: int
     """The lines above the rows, with the title and the header."""
     first_row_line: int
@@ -53,7 +53,7 @@ def find_layout(lines: list[str], column: str | None, dialect: Dialect, suffix: 
         column: the column's name, or its number if there is no header. None stands for all columns, and
             then the header is the first line that is not blank.
         dialect: the user's options.
-        suffix: that of the file's name. It gives the separator where the header has none.
+        suffix: the suffix of the file's name. It gives the separator where the header has none.
         numeric: whether the column must hold numbers.
 
     Raises:

@@ -63,7 +63,7 @@ class Block:
         ]
 
 
-def _pieces(text: bytes, offsets: NDArray[np.int32]) -> pa.Array:
+def _slices(text: bytes, offsets: NDArray[np.int32]) -> pa.Array:
     """A view of the text between each offset and the next."""
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
     return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
@@ -104,7 +104,8 @@ class RowFinder:
 
         Its last line is too narrow for a row, if it is not in the first column, and ends in no number.
         """
-        mark, between = self._syntax.mark, self._syntax.between
+        mark = self._syntax.mark
+        between = self._syntax.between
         first = rf"(?:[^{mark}\n]|{mark}{mark})*\n"
         middle = rf"(?:[ \t]*[^{mark}\s][^{mark}\n]*)?\n"
         prose_comma = "" if self._layout.is_spaced else f"|{between} "
@@ -162,8 +163,8 @@ class RowFinder:
         syntax = self._syntax
         ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1
         offsets = np.append(0, ends).astype(np.int32)
-        lines = _pieces(text, offsets)
-        groups = _pieces(text, np.append(offsets[:-1:_GROUP], offsets[-1]))
+        lines = _slices(text, offsets)
+        groups = _slices(text, np.append(offsets[:-1:_GROUP], offsets[-1]))
         simple = self._are_simple(groups).repeat(_GROUP)[: len(lines)]
         simple[~simple] = self._are_simple(lines.filter(~simple))
         opens = _matches(lines, syntax.opens, ~simple)

@@ -21,14 +21,17 @@ _STRICT_ENCODINGS = ("utf-16", "utf-32", "utf-7", "iso2022", "hz")
 
 
 class TextFile:
-    """Reading it raises OSError if it cannot be opened or decompressed, and UnicodeError if not decoded."""
+    """A text file that may be compressed.
+
+    Reading raises OSError if it cannot be opened or decompressed, and UnicodeError if it cannot be decoded.
+    """
 
     def __init__(self, path: Path, dialect: Dialect) -> None:
         self._path = path
         self._encoding = codecs.lookup(dialect.encoding).name
         self._compression = _COMPRESSIONS.get(path.suffix.lower())
         self.suffix = (Path(path.stem) if self._compression else path).suffix.lower()
-        """That of the file's name once it is decompressed."""
+        """The suffix of the file's name without that of its compression: .csv for a.csv.gz."""
 
     def _bytes(self) -> pa.NativeFile:
         return pa.input_stream(self._path.open("rb"), compression=self._compression)
