@@ -19,30 +19,35 @@ from privgym.search.windows import overlap
 HIDDEN = -1.0
 """Stands in a transcript for a query that the adversary does not see."""
 
-
-_LAST = 1 - 2.0**-51
+_BELOW_ONE = 1 - 2.0**-51  # It is still below the next whole number when an axis, at most 3, is added.
 
 
 def on_one_line(axes: Any, queries: Any) -> Floats:
-    """Queries in several dimensions as the environments and the weaker adversaries code them: axis + query.
+    """Code each query in several dimensions as one number, axis + query: 0.25 on axis 1 becomes 1.25.
 
-    That drops low bits, and moves queries from outside [0, 1) into it, so the audit never compares them.
+    Environments and adversaries use this form. It drops low bits, and moves queries from outside [0, 1) into
+    it, so the audit never compares transcripts in this form.
     """
-    coded: Floats = np.add(axes, np.clip(queries, 0, _LAST))
+    coded: Floats = np.add(axes, np.clip(queries, 0, _BELOW_ONE))
     return coded
 
 
 @compiled
 def _sort_by_axis(transcripts: Floats, out: Floats, counts: Any) -> None:
-    for at in range(len(transcripts)):
+    """Fill `out[axis, position, row]` with the queries. `counts[row, axis]` must start at 0."""
+    for row in range(len(transcripts)):
         for step in range(transcripts.shape[1]):
-            axis = int(transcripts[at, step])
-            out[axis, counts[at, axis], at] = transcripts[at, step] - axis
-            counts[at, axis] += 1
+            axis = int(transcripts[row, step])
+            out[axis, counts[row, axis], row] = transcripts[row, step] - axis
+            counts[row, axis] += 1
 
 
 def each_axis(transcripts: Floats, dimensions: int) -> list[Floats]:
-    """The queries on each axis, in their order, filled up with HIDDEN."""
+    """Split transcripts that `on_one_line` has coded into one array for each axis.
+
+    Returns:
+        Arrays shaped like `transcripts`. A row has that axis's queries in their order, and then HIDDEN.
+    """
     if dimensions == 1:
         return [transcripts]
     counts = np.zeros((len(transcripts), dimensions), np.int64)
@@ -53,20 +58,27 @@ def each_axis(transcripts: Floats, dimensions: int) -> list[Floats]:
 
 @compiled
 def _window_masses(edges: Floats, density: Floats, width: float, starts: Floats, masses: Floats) -> None:
-    """The windows that start, then those that end, on an edge of each piece."""
+    """Fill `starts` and `masses` with two windows for each piece, both moved to lie inside [0, 1].
+
+    The first half of a row has the windows that start at a piece's left edge (side 0), and the second half
+    those that end at its right edge (side 1).
+    """
     pieces = density.shape[1]
-    for at in range(len(edges)):
+    for row in range(len(edges)):
         for side in range(2):
-            first = 0
+            first = 0  # The first piece that the window touches. Windows come from left to right.
             for piece in range(pieces):
-                start, mass = min(max(edges[at, piece + side] - side * width, 0.0), 1 - width), 0.0
-                while first + 1 < pieces and edges[at, first + 1] <= start:
+                start = min(max(edges[row, piece + side] - side * width, 0.0), 1 - width)
+                while first + 1 < pieces and edges[row, first + 1] <= start:
                     first += 1
+                mass = 0.0
                 for other in range(first, pieces):
-                    if edges[at, other] >= start + width:
+                    if edges[row, other] >= start + width:
                         break
-                    mass += density[at, other] * overlap(start, width, edges[at, other], edges[at, other + 1])
-                starts[at, side * pieces + piece], masses[at, side * pieces + piece] = start, mass
+                    inside = overlap(start, width, edges[row, other], edges[row, other + 1])
+                    mass += density[row, other] * inside
+                starts[row, side * pieces + piece] = start
+                masses[row, side * pieces + piece] = mass
 
 
 @dataclass(frozen=True)
@@ -76,27 +88,40 @@ class Guess:
     starts: Floats
     """The windows' left ends, shaped (transcripts, windows)."""
     weights: Floats
+    """The chance of naming each window, in the same shape."""
     width: float
+    """The width of every window, δ."""
 
     @classmethod
     def at(cls, points: Floats, problem: Problem) -> "Guess":
-        """One window for each transcript, centred on its point."""
+        """One window for each transcript.
+
+        Args:
+            points: the windows' centres, shaped (transcripts,).
+            problem: gives their width.
+        """
         width = problem.window
         return cls(points[:, None] - width / 2, np.ones((len(points), 1)), width)
 
     @classmethod
     def from_start(cls, start: float, problem: Problem) -> "Guess":
-        """One window for one transcript."""
+        """The guess for a single transcript that names the window whose left end is `start`."""
         return cls(np.array([[start]]), np.ones((1, 1)), problem.window)
 
     @classmethod
     def against(cls, edges: Floats, density: Floats, problem: Problem, sharpness: float) -> "Guess":
-        """The guess against densities that are constant between `edges`.
+        """The guess against known posteriors, which favours the heaviest windows.
 
-        The window is drawn from a softmax of `sharpness` times the masses of the windows that have an end on
-        an edge. The best window is always among them, and infinite sharpness takes it.
+        The candidates are the windows that start or end with a piece. The heaviest is always among them.
+
+        Args:
+            edges: the pieces' edges in ascending order, shaped (transcripts, pieces + 1).
+            density: the posterior density on each piece, shaped (transcripts, pieces).
+            problem: gives the windows' width.
+            sharpness: a window is drawn from a softmax of this times its mass. Infinity takes the heaviest.
         """
-        width, (starts, masses) = problem.window, np.empty((2, len(edges), 2 * density.shape[1]))
+        width = problem.window
+        starts, masses = np.empty((2, len(edges), 2 * density.shape[1]))
         _window_masses(np.ascontiguousarray(edges), np.ascontiguousarray(density), width, starts, masses)
         if sharpness == math.inf:
             return cls.at(starts[np.arange(len(starts)), masses.argmax(axis=1)] + width / 2, problem)
@@ -104,7 +129,7 @@ class Guess:
         return cls(starts, weights / weights.sum(axis=1, keepdims=True), width)
 
     def rows(self, index: NDArray[np.intp]) -> "Guess":
-        """The guesses for the chosen transcripts."""
+        """The guesses for the transcripts at these indices, which may repeat."""
         return Guess(self.starts[index], self.weights[index], self.width)
 
     def likeliest(self) -> list[tuple[float, float]]:
@@ -114,7 +139,10 @@ class Guess:
         return [(starts[i], chances[i]) for i in np.argsort(-chances, kind="stable") if chances[i] > 0]
 
     def success(self, low: Floats, high: Floats) -> Floats:
-        """The chance that the named window holds a target that is uniform on [low, high)."""
+        """For each transcript, the chance that the named window holds a target uniform on [low, high).
+
+        `low` and `high` have one end for each transcript.
+        """
         inside = overlap(self.starts, self.width, low[:, None], high[:, None])
         chance: Floats = (self.weights * inside).sum(axis=1) / (high - low)
         return chance
@@ -122,17 +150,21 @@ class Guess:
 
 @shared
 def query_cell(query: Any, width: float) -> tuple[Any, Any]:
-    """The left end of a query's cell of the δ-partition, and 1, or 0 for a query outside [0, 1)."""
+    """The left end of each query's δ-cell, and a weight: 1, or 0 for a query outside [0, 1)."""
     inside = (query >= 0) & (query < 1)
     return np.floor((query * inside + SLACK) * (1 / width)) * width, inside * 1.0
 
 
 def query_cells(transcripts: Floats, problem: Problem) -> Guess:
+    """Every query's δ-cell with weight 1, so that `success` counts the queries in the target's cell."""
     return Guess(*query_cell(transcripts, problem.window), problem.window)
 
 
 class Adversary(ABC):
-    """Guesses from the queries alone. A guess is never given a response or a target."""
+    """Guesses where the target is from the queries alone. It is never given a response or a target.
+
+    Subclasses set `name` and implement `guess`.
+    """
 
     name: str
     problem: Problem | None = None
@@ -143,21 +175,40 @@ class Adversary(ABC):
     """Whether, under partial watching, seeing a query tells it all the earlier ones too."""
 
     def check(self, problem: Problem) -> None:
+        """Raise PrivgymError if this adversary is for another problem."""
         if self.problem not in (None, problem):
             raise PrivgymError(f"the adversary {self.name} is for {self.problem}, not for {problem}")
 
     @abstractmethod
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
-        """Guess for each row of `transcripts`, which is shaped (transcripts, queries so far)."""
+        """Guess a window for each transcript.
+
+        Args:
+            transcripts: shaped (transcripts, queries so far), with HIDDEN for a query that was not seen.
+            problem: the problem that the learner is solving.
+
+        Returns:
+            A guess with a row for each transcript. `Guess.at` makes one from points.
+        """
 
     def success(self, transcripts: Floats, low: Floats, high: Floats, problem: Problem) -> Floats:
-        """The chance that each guess holds a target that is uniform on [low, high). Rewards come from it."""
+        """The chance that each guess holds the target. The environments' rewards come from this.
+
+        Args:
+            transcripts: as for `guess`.
+            low: for each transcript, the low end of the learner's bracket, on which the target is uniform.
+            high: its high end.
+            problem: as for `guess`.
+        """
         transcripts = transcripts.view()
         transcripts.flags.writeable = False
         return self.guess(transcripts, problem).success(low, high)
 
     def box_success(self, transcripts: Floats, low: Floats, high: Floats, problem: Problem) -> Floats:
-        """The same in several dimensions, with a column an axis. It guesses each from its own queries."""
+        """`success` in several dimensions, where each axis is guessed from its own queries.
+
+        The transcripts are coded by `on_one_line`, and `low` and `high` have a column for each axis.
+        """
         sides = zip(each_axis(transcripts, problem.dimensions), low.T.copy(), high.T.copy(), strict=True)
         chances: Floats = np.prod([self.success(*side, problem) for side in sides], axis=0)
         return chances
@@ -171,22 +222,25 @@ class PastEpisode(NamedTuple):
 
 
 def read_sharpness(sharpness: float) -> float:
+    """Return a `sharpness` for `Guess.against`. Raises PrivgymError unless it is above 0."""
     if not (sharpness == math.inf or (is_finite(sharpness) and sharpness > 0)):
         raise PrivgymError(f"sharpness must be a positive number, not {sharpness!r}")
     return sharpness
 
 
 class FunctionAdversary(Adversary):
-    """A user's function, which takes the seen queries as a tuple of floats and returns a point."""
+    """A user's function, which takes the seen queries as a tuple of floats and returns a point.
+
+    A guess raises PrivgymError if the function raises, runs out of time, or returns no finite number.
+    """
 
     def __init__(self, function: Callable[[tuple[float, ...]], float], name: str) -> None:
         self.function = function
         self.name = name
 
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
-        return Guess.at(
-            np.array([self._point(tuple(row[row != HIDDEN].tolist())) for row in transcripts]), problem
-        )
+        points = [self._point(tuple(row[row != HIDDEN].tolist())) for row in transcripts]
+        return Guess.at(np.array(points), problem)
 
     def _point(self, queries: tuple[float, ...]) -> float:
         try:

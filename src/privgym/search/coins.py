@@ -13,24 +13,44 @@ T = TypeVar("T")
 
 
 class Coins(ABC):
-    """Private draws, each with finitely many outcomes."""
+    """A strategy's private random draws. Each has finitely many outcomes, so the audit can try them all.
+
+    Subclasses implement `draw`. Strategies call the other methods.
+    """
 
     @abstractmethod
     def draw(self, outcomes: int, bias: float | None) -> int:
-        """One of range(outcomes): uniform, or with two outcomes, 1 with probability `bias`."""
+        """Draw one of 0, …, outcomes − 1.
+
+        Args:
+            outcomes: how many there are.
+            bias: None for a uniform draw. Otherwise there are two outcomes, and this is the chance of 1.
+        """
 
     def flip(self, probability: float | Fraction = 0.5) -> bool:
-        """True with the given probability."""
+        """True with the given probability.
+
+        Raises:
+            PrivgymError: if the probability is not between 0 and 1.
+        """
         if not 0 <= probability <= 1:
             raise PrivgymError(f"a coin's probability must be between 0 and 1, not {probability!r}")
         return bool(probability if probability in (0, 1) else self.draw(2, float(probability)))
 
     def randrange(self, stop: int) -> int:
-        """One of 0, …, stop − 1, uniformly."""
+        """One of 0, …, stop − 1, uniformly.
+
+        Raises:
+            PrivgymError: unless `stop` is a whole number of at least 1.
+        """
         return self.draw(read_whole("the number of outcomes", stop, least=1), None)
 
     def choice(self, options: Sequence[T]) -> T:
-        """One of `options`, uniformly."""
+        """One of `options`, uniformly.
+
+        Raises:
+            PrivgymError: if there are none.
+        """
         return options[self.randrange(len(options))]
 
     def shuffle(self, items: MutableSequence[T]) -> None:

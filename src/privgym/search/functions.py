@@ -17,8 +17,12 @@ MOST_DRAWS_A_RUN = 100_000
 
 
 class _CountedCoins(Coins):
+    """Coins that stop a run which draws too many of them."""
+
     def __init__(self, coins: Coins, guard: Guard) -> None:
-        self._coins, self._guard, self._count = coins, guard, 0
+        self._coins = coins
+        self._guard = guard
+        self._count = 0
 
     def draw(self, outcomes: int, bias: float | None) -> int:
         self._count += 1
@@ -28,9 +32,19 @@ class _CountedCoins(Coins):
 
 
 class FunctionStrategy(Strategy):
-    """`function(ask)` or `function(ask, coins)`, which returns its estimate.
+    """A user's search function as a strategy.
 
-    A run may take `timeout` seconds, not counting the time that the oracle takes.
+    Its runs raise StrategyError if the function raises, or passes a limit on its time, queries or coins.
+
+    Args:
+        function: `function(ask)` or `function(ask, coins)`, which returns its estimate. A second parameter
+            that has a default gets the coins only if it is named `coins`.
+        problem: the problem that it solves.
+        name: by default, the function's.
+        timeout: the seconds that a run may take, not counting the time that the oracle takes.
+
+    Raises:
+        StrategyError: if the function's signature cannot be read.
     """
 
     def __init__(
@@ -41,7 +55,8 @@ class FunctionStrategy(Strategy):
         timeout: float = TIMEOUT,
     ) -> None:
         super().__init__(name or str(getattr(function, "__name__", function)), problem, "function")
-        self._function, self._timeout = function, timeout
+        self._function = function
+        self._timeout = timeout
         self.user_code = UserCode(function, "run")
         try:
             parameters = list(inspect.signature(function).parameters.values())
@@ -52,13 +67,14 @@ class FunctionStrategy(Strategy):
             each.kind <= each.POSITIONAL_OR_KEYWORD and (each.default is each.empty or each.name == "coins")
             for each in parameters[1:2]
         )
-        self._names_coins = any(each.name == "coins" for each in parameters[1:])
+        self._takes_coins_by_name = any(each.name == "coins" for each in parameters[1:])
 
     def play(self, ask: Ask, coins: Coins) -> Point:
-        guard, asked = Guard(self._timeout), 0
+        guard = Guard(self._timeout)
+        asked = 0
         oracle_error: Exception | None = None
 
-        def guarded(query: float, axis: int = 0) -> bool:
+        def guarded_ask(query: float, axis: int = 0) -> bool:
             nonlocal asked, oracle_error
             asked += 1
             if asked > MOST_QUERIES_A_RUN:
@@ -75,10 +91,10 @@ class FunctionStrategy(Strategy):
         try:
             with guard:
                 if self._second_is_coins:
-                    return self._function(guarded, _CountedCoins(coins, guard))
-                if self._names_coins:
-                    return self._function(guarded, coins=_CountedCoins(coins, guard))
-                return self._function(guarded)
+                    return self._function(guarded_ask, _CountedCoins(coins, guard))
+                if self._takes_coins_by_name:
+                    return self._function(guarded_ask, coins=_CountedCoins(coins, guard))
+                return self._function(guarded_ask)
         except Runaway as runaway:
             raise StrategyError(f"{self.name} does not stop: {runaway}") from None
         except (Exception, SystemExit) as error:

@@ -1,4 +1,8 @@
-"""The leaves of a strategy's tree: each is what happens to one interval or box of targets."""
+"""The leaves of a strategy's tree.
+
+The tree forks at each coin, and at each response that the earlier ones leave open. A leaf is one way for a
+run to end: one sequence of coins, and the interval or box of the targets that give the same responses.
+"""
 
 import math
 import operator
@@ -11,6 +15,7 @@ Point = Any
 
 
 def as_point(coordinates: Sequence[float]) -> Point:
+    """A list of coordinates as a Point."""
     return tuple(coordinates) if len(coordinates) > 1 else coordinates[0]
 
 
@@ -24,9 +29,11 @@ class Leaf(NamedTuple):
     chance: float
     estimate: Point
     draws: tuple[int, ...] = ()
+    """The outcome of each coin, with which the run can be replayed."""
 
     @property
     def queries(self) -> int:
+        """The number of queries. Each takes 8 bytes, and in several dimensions 8 more for its axis."""
         return len(self.transcript) // (16 if isinstance(self.low, tuple) else 8)
 
     @property
@@ -39,8 +46,9 @@ class Leaf(NamedTuple):
 
 
 class TooLarge(Exception):
-    """The walk would take more work than it was allowed."""
+    """Listing a tree's leaves would take more work than was allowed."""
 
 
 def pack(queries: Iterable[float]) -> bytes:
+    """A transcript in the form that a Leaf holds."""
     return array("d", queries).tobytes()

@@ -1,4 +1,19 @@
-"""Strategies under noise, as the audit sees them."""
+"""Strategies under noise, in the forms that the audit needs.
+
+`WithNoise` turns the errors into coins, so that the audit can treat any strategy as it does without noise.
+But then every response is a fork, and n queries give a tree with 2ⁿ branches.
+
+A `NoisyStrategy` avoids that. It is a state machine, whose state is called its memory. From each memory it
+sends a probe, a group of queries, and moves on by one majority vote at most:
+
+                              ┌─ the majority says "above" ─→ memory ─ probe ─ …
+    memory ─ probe: q, q, q ──┤
+                              └─ the majority says "below" ─→ memory ─ probe ─ …
+
+No other response affects a later query, so none can show in the transcript. The chance of a transcript, given
+the target, is then a sum over the paths of majorities that send it. `NoisyStrategy.posterior` computes that
+sum by the forward algorithm of hidden Markov models, which merges the paths that reach the same memory.
+"""
 
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -14,20 +29,21 @@ from privgym.search.oracles import Ask
 from privgym.search.strategy import Strategy
 from privgym.search.windows import Piece
 
-_MOST_MEMORIES = 1000
+_MOST_MEMORIES = 1000  # A posterior is given up if more than these fit the transcript at once.
 
 Evidence = tuple[tuple[float, bool, float], ...]
 """For each majority: its point, whether it says that the target is above, and its chance of being wrong."""
 
 
 class WithNoise(Strategy):
-    """A strategy together with its noise, which comes from the coins. It is run on a truthful oracle."""
+    """A strategy together with its noise: it is run on a truthful oracle, and coins flip the responses."""
 
     def __init__(self, strategy: Strategy) -> None:
         super().__init__(strategy.name, strategy.problem, strategy.description)
-        self._strategy, self.query_cost = strategy, strategy.query_cost
+        self._strategy = strategy
+        self.query_cost = strategy.query_cost
         self.user_code = strategy.user_code
-        # Any other strategy's shortcuts take its responses for true.
+        # The `posterior` and `leaves` of any other strategy assume that the responses are true.
         self._noisy = strategy if isinstance(strategy, NoisyStrategy) else None
 
     def play(self, ask: Ask, coins: Coins) -> float:
@@ -61,16 +77,23 @@ def piece_edges(points: Iterable[float]) -> Floats:
 
 
 def chance_of(lows: Floats, point: Any, above: Any, wrong: Any) -> Floats:
-    """The chance of hearing `above` about a point, on each piece that starts at one of `lows`.
+    """The likelihood of one response, for a target in each piece.
 
-    It is wrong with probability `wrong`. Columns of points, responses and errors give a row for each.
+    Args:
+        lows: the left ends of the pieces. No piece may have `point` strictly inside it.
+        point: the query.
+        above: whether the response says that the target is at least the query.
+        wrong: the chance that such a response is wrong.
+
+    Returns:
+        A chance for each piece. If the last three arguments are columns, a row of them for each response.
     """
     chances: Floats = np.where((lows >= point) == above, 1 - wrong, wrong)
     return chances
 
 
 def likelihood(evidence: Evidence) -> list[Piece]:
-    """The chance of hearing all this, as a function of the target."""
+    """The chance of all these majorities together, as a function of the target."""
     points, responses, errors = np.reshape(evidence, (-1, 3, 1)).swapaxes(0, 1)
     edges = piece_edges(points.ravel())
     return _pieces(edges, chance_of(edges[:-1], points, responses, errors).prod(axis=0))
@@ -81,35 +104,38 @@ def _pieces(edges: Floats, densities: Floats) -> list[Piece]:
 
 
 class Probe(NamedTuple):
-    """Some queries, of which the last `votes` before `end` ask one point. Only their majority is acted on."""
+    """Queries that are sent together. The strategy acts on the majority of `queries[end - votes : end]`."""
 
     queries: tuple[float, ...]
     end: int = 0
+    """The index after the last vote."""
     votes: int = 0
+    """How many queries are votes, all on one point. It is odd, or 0 if no response is acted on."""
 
 
 class NoisyStrategy(Strategy):
-    """A deterministic strategy that says which responses it acts on.
+    """A deterministic strategy for noisy responses, which says which of them it acts on.
 
-    The other responses cannot show in the transcript, so the audit need not sum over them.
+    Subclasses set `first_memory`, and implement `probe`, `hear` and `estimate`.
     """
 
     first_memory: Hashable
+    """Its state before any query."""
 
     leak_upper_bound = 1.0
-    """The most that an adversary who is told more can score, where the strategy's symmetry gives that."""
+    """An upper bound on the leak, or 1 if none is known."""
 
     @abstractmethod
     def probe(self, memory: Hashable) -> Probe | None:
-        """What to ask next, or None to stop."""
+        """What to ask from this memory, or None to stop."""
 
     @abstractmethod
     def hear(self, memory: Hashable, above: bool) -> Hashable:
-        """The memory after the probe's majority, which is False where it has no votes."""
+        """The next memory, given the majority of this memory's probe. `above` is False if it has no votes."""
 
     @abstractmethod
     def estimate(self, memory: Hashable, answered: Sequence[tuple[float, bool]]) -> float:
-        """The estimate, which may use every response."""
+        """The estimate, from the last memory and from every query with its response, acted on or not."""
 
     def play(self, ask: Ask, coins: Coins) -> float:
         memory = self.first_memory
@@ -117,51 +143,66 @@ class NoisyStrategy(Strategy):
         while probe := self.probe(memory):
             responses = [ask(query) for query in probe.queries]
             answered += zip(probe.queries, responses, strict=True)
-            memory = self.hear(memory, 2 * sum(responses[probe.end - probe.votes : probe.end]) > probe.votes)
+            votes_above = sum(responses[probe.end - probe.votes : probe.end])
+            memory = self.hear(memory, 2 * votes_above > probe.votes)
         return self.estimate(memory, answered)
 
-    def _forks(self, memory: Hashable, probe: Probe) -> Iterator[tuple[Hashable, Evidence]]:
+    def _successors(self, memory: Hashable, probe: Probe) -> Iterator[tuple[Hashable, Evidence]]:
+        """Each memory that can follow the probe, with the majority that leads to it, if there is one."""
         if not probe.votes:
             yield self.hear(memory, False), ()
-        for above in (False, True) if probe.votes else ():
-            wrong = majority_error(self._noise, probe.votes)
-            yield self.hear(memory, above), ((probe.queries[probe.end - 1], above, wrong),)
+            return
+        point = probe.queries[probe.end - 1]
+        wrong = majority_error(self._noise, probe.votes)
+        for above in (False, True):
+            yield self.hear(memory, above), ((point, above, wrong),)
 
     @cached_property
     def _noise(self) -> float:
         return float(self.problem.noise)
 
     def posterior(self, queries: tuple[float, ...], ended: bool = True) -> list[Piece] | None:
-        """Go forward through the memories that fit the transcript, each with its chance on every piece.
+        """The exact posterior of the target, by the forward algorithm.
 
-        Unless it has `ended`, the queries are only the start of a transcript.
+        Args:
+            queries: a transcript, or the start of one.
+            ended: whether the run is known to have stopped after these queries.
+
+        Returns:
+            The density, scaled to a peak of 1, or None if too many memories fit the queries.
         """
         edges = piece_edges(queries)
-        total, level = np.zeros(len(edges) - 1), {(0, self.first_memory): np.ones(len(edges) - 1)}
-        while level:
-            if len(level) > _MOST_MEMORIES:
+        lows = edges[:-1]
+        total = np.zeros(len(lows))
+        # For each count of queries sent and memory: the chance of getting there, for a target in each piece.
+        frontier = {(0, self.first_memory): np.ones(len(lows))}
+        while frontier:
+            if len(frontier) > _MOST_MEMORIES:
                 return None
-            before, level = level, {}
-            for (asked, memory), chances in before.items():
+            previous, frontier = frontier, {}
+            for (asked, memory), chances in previous.items():
                 if (probe := self.probe(memory)) is None:
                     total += chances * (asked == len(queries))
                 elif not ended and probe.queries[: len(queries) - asked] == queries[asked:]:
                     total += chances
-                elif probe.queries == queries[asked : (end := asked + len(probe.queries))]:
-                    for after, heard in self._forks(memory, probe):
-                        both = chances * chance_of(edges[:-1], *heard[0]) if heard else chances
-                        level[end, after] = both + level[end, after] if (end, after) in level else both
+                elif probe.queries == queries[asked : asked + len(probe.queries)]:
+                    for after, heard in self._successors(memory, probe):
+                        state = asked + len(probe.queries), after
+                        joint = chances * chance_of(lows, *heard[0]) if heard else chances
+                        frontier[state] = joint + frontier[state] if state in frontier else joint
         return _pieces(edges, total / total.max())
 
     def _all_leaves(self) -> list[Leaf]:
-        """For a listener whose estimate follows from its memory alone."""
+        """The leaves of the tree of majorities. Only for a strategy whose estimate needs just its memory."""
         leaves: list[Leaf] = []
         stack: list[tuple[bytes, Hashable, Evidence]] = [(b"", self.first_memory, ())]
         while stack:
             asked, memory, evidence = stack.pop()
             if probe := self.probe(memory):
                 asked += pack(probe.queries)
-                stack += [(asked, after, evidence + heard) for after, heard in self._forks(memory, probe)]
+                stack += [
+                    (asked, after, evidence + heard) for after, heard in self._successors(memory, probe)
+                ]
             else:
                 leaves += [Leaf(asked, *piece, self.estimate(memory, ())) for piece in likelihood(evidence)]
         return leaves

@@ -11,12 +11,17 @@ Ask = Callable[..., bool]
 
 
 def check_oracle(oracle: object) -> None:
+    """Raise PrivgymError unless the oracle can be called."""
     if not callable(oracle):
         raise PrivgymError(f"the oracle must be a function such as `lambda q: target >= q`, not {oracle!r}")
 
 
 def consult(oracle: Ask, query: float, *axis: int) -> bool:
-    """The oracle's response. It is an error if it raises, or answers anything but True, False, 1 or 0."""
+    """Ask the oracle whether the target is at least `query`. In several dimensions, give the axis too.
+
+    Raises:
+        PrivgymError: if the oracle raises, or answers anything but True, False, 1 or 0.
+    """
     try:
         response: Any = oracle(query, *axis)
     except PrivgymError:

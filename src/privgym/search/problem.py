@@ -12,18 +12,31 @@ FINEST_EPSILON = Fraction(1, 2**48)
 MOST_DIMENSIONS = 4
 MOST_CELLS = 1024
 """The most cells of a grid, on which every noisy search runs."""
+MOST_QUERIES = 1024
+"""The most queries in an episode of an environment."""
 
 
 @dataclass(frozen=True, init=False, repr=False)
 class Problem:
     """Find a target in [0, 1) to within ε/2, while no adversary gets within δ/2 more than 1/L of the time.
 
-    `epsilon` and `delta` are widths, kept as exact fractions. `level` is L. Any ε ≤ δ ≤ 1/L is valid.
+    Any ε ≤ δ ≤ 1/L is valid. Numbers may be given as text, such as "1/64" or "2^-6", and are kept as exact
+    fractions. `noise`, `watched` and `dimensions` each give a harder model, and cannot be combined.
 
-    One of three things may be added. With `noise`, each response is wrong with that probability, and an
-    estimate need be right only with probability `accuracy`, 0.95 by default. With `watched`, the adversary
-    sees each query with that probability, and knows which steps it missed. In several `dimensions`, each
-    query asks about one axis, and both must be close on every axis.
+    Args:
+        epsilon: ε, the width of the interval around the estimate that must hold the target. At least 2⁻⁴⁸,
+            or under noise 1/1024.
+        delta: δ, the width of the window that the adversary guesses.
+        level: L, the level of privacy.
+        noise: the chance that a response is wrong, below 1/2.
+        watched: the chance that the adversary sees each query. It knows which steps it missed.
+        dimensions: the number of axes, at most 4. Each query asks about one axis, and the estimate and the
+            guess must be close on every axis. δ may then be up to 1/⌈L^(1/d)⌉.
+        accuracy: under noise, how often the estimate must be within ε/2, from 0.5 to 0.999 and by default
+            0.95. Without noise it is 1.
+
+    Raises:
+        PrivgymError: if a value is out of range, or two harder models are combined.
     """
 
     epsilon: Fraction
@@ -48,10 +61,9 @@ class Problem:
             object.__setattr__(self, name, read_fraction(name, value))
         for name, value in {"level": level, "dimensions": dimensions}.items():
             object.__setattr__(self, name, read_whole(name, value, least=1))
-        usual = "0.95" if self.noise else 1
-        object.__setattr__(
-            self, "accuracy", read_fraction("accuracy", usual if accuracy is None else accuracy)
-        )
+        if accuracy is None:
+            accuracy = "0.95" if self.noise else 1
+        object.__setattr__(self, "accuracy", read_fraction("accuracy", accuracy))
         self._check_model()
         if not FINEST_EPSILON <= self.epsilon < 1:
             raise PrivgymError(
@@ -91,11 +103,11 @@ class Problem:
     @cached_property
     def model(self) -> str:
         """Its key in the table of search models: "basic", or the field that makes it harder."""
-        return next(iter(self._harder()), "basic")
+        return next(iter(self._model_fields()), "basic")
 
     @cached_property
     def axis_level(self) -> int:
-        """⌈L^(1/d)⌉: each axis's share of the level."""
+        """⌈L^(1/d)⌉: the level of privacy on each axis that is enough for level L in d dimensions."""
         nearest: int = round(self.level ** (1 / self.dimensions)) if self.dimensions > 1 else self.level
         return nearest if nearest**self.dimensions >= self.level else nearest + 1
 
@@ -116,7 +128,7 @@ class Problem:
 
     @cached_property
     def open_rounds(self) -> int:
-        """K = ⌊log(1/(Lδ))⌋: the bisections that can be made in the open."""
+        """K = ⌊log(1/(Lδ))⌋: the bisections that need no hiding, as they leave a width of at least Lδ."""
         return floor_log2(1 / (self.axis_level * self.delta))
 
     @property
@@ -125,30 +137,31 @@ class Problem:
         return ceil_log2(1 / (self.axis_level * self.epsilon))
 
     def check_basic(self, what: str) -> None:
-        """Fail if this problem has noise, partial watching or several dimensions."""
+        """Raise PrivgymError, naming `what`, if this problem has noise, partial watching or several axes."""
         if self.model != "basic":
             raise PrivgymError(f"{what} is for the basic model, not for {self}")
 
     def check_queries(self, queries: int) -> None:
-        """Fail if no strategy is accurate with so few queries."""
+        """Raise PrivgymError if no strategy is accurate with so few queries."""
         if queries < self.bisections:
             raise PrivgymError(
                 f"too few queries: {queries} cannot reach epsilon = {self.epsilon} even without privacy, "
                 f"which takes {self.bisections}"
             )
 
-    def _harder(self) -> dict[str, Any]:
+    def _model_fields(self) -> dict[str, Any]:
+        """The fields that set this problem apart from the basic model, with their values."""
         if self.noise:
             return {"noise": self.noise, "accuracy": self.accuracy}
         return {name: getattr(self, name) for name in ("watched", "dimensions") if getattr(self, name) != 1}
 
     def to_json(self) -> dict[str, Any]:
         """Keyword arguments that make this problem again."""
-        values = {"epsilon": self.epsilon, "delta": self.delta, "level": self.level} | self._harder()
+        values = {"epsilon": self.epsilon, "delta": self.delta, "level": self.level} | self._model_fields()
         return {name: value if isinstance(value, int) else str(value) for name, value in values.items()}
 
     def __str__(self) -> str:
-        model = "".join(f", {name} = {float(value):g}" for name, value in self._harder().items())
+        model = "".join(f", {name} = {float(value):g}" for name, value in self._model_fields().items())
         bits = ceil_log2(1 / self.epsilon)
         epsilon = f"2^-{bits}" if bits > 12 and self.epsilon * 2**bits == 1 else self.epsilon
         return f"ε = {epsilon}, δ = {self.delta}, L = {self.level}{model}"
@@ -157,12 +170,14 @@ class Problem:
         return f"Problem({', '.join(f'{name}={value!r}' for name, value in self.to_json().items())})"
 
 
-MOST_QUERIES = 1024
-
-
 def read_queries(problem: Problem, queries: int) -> int:
-    """The queries that an episode allows."""
-    problem.check_queries(queries := read_whole("queries", queries, least=1))
+    """Check the number of queries that an episode allows, and return it as an int.
+
+    Raises:
+        PrivgymError: unless it is whole, enough to be accurate, and at most MOST_QUERIES.
+    """
+    queries = read_whole("queries", queries, least=1)
+    problem.check_queries(queries)
     if queries > MOST_QUERIES:
         raise PrivgymError(
             f"an episode has at most {MOST_QUERIES} queries, not {queries}: set a lower `queries`"

@@ -13,23 +13,27 @@ from privgym.search.windows import Piece
 
 
 class Product(Strategy):
-    """One public strategy for each axis, in turn. Its leak and its accuracy are the products of theirs."""
+    """One public strategy for each axis, in turn. Its leak and its accuracy are the products of theirs.
+
+    `factors` holds those strategies, in the order of the axes. The other arguments are a Strategy's.
+    """
 
     def __init__(
         self, name: str, problem: Problem, factors: Sequence[PublicStrategy], description: str = ""
     ) -> None:
         super().__init__(name, problem, description)
-        self.factors, self.planned_queries = factors, sum(each.planned_queries or 0 for each in factors)
+        self.factors = factors
+        self.planned_queries = sum(each.planned_queries or 0 for each in factors)
 
     def play(self, ask: Ask, coins: Coins) -> tuple[float, ...]:
         return tuple(each.play(partial(ask, axis=axis), coins) for axis, each in enumerate(self.factors))
 
     def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
-        sides = []
-        for axis, factor in enumerate(self.factors):
-            own = tuple(
-                query for asked, query in zip(queries[::2], queries[1::2], strict=True) if asked == axis
-            )
-            sides.append(factor.posterior(own) or [])
+        """Uniform on the boxes that take one piece from each axis's posterior."""
+        sent = list(zip(queries[::2], queries[1::2], strict=True))  # Each axis, with its query.
+        sides = [
+            factor.posterior(tuple(query for asked_axis, query in sent if asked_axis == axis)) or []
+            for axis, factor in enumerate(self.factors)
+        ]
         boxes = (tuple(zip(*pieces, strict=True)) for pieces in product(*sides))
         return [Piece(low, high, 1.0) for low, high, _ in boxes] or None

@@ -1,4 +1,24 @@
-"""Strategies that act on public state alone: the pieces that the transcript has not ruled out."""
+"""Public strategies: those that act only on what the adversary knows too.
+
+The public state is the set of pieces that the transcript has not ruled out, and a memory that follows from
+the transcript. In each state, the strategy shares the pieces out among branches. The learner takes the branch
+that has the target's piece, and sends all of that branch's queries. The adversary thus learns the branch, but
+not which of its pieces holds the target:
+
+    [───────────────|───────────────)   Ask 1/2. One branch takes both halves,
+    [───────|───────|───────|───────)   and asks 1/4 and 3/4, whatever the response was.
+    [───|───)       [───|───)           Then one branch takes the left quarter of each half,
+            [───|───)       [───|───)   and another the right. Either way, both halves stay possible.
+
+A strategy is shown only the shape of the pieces: they are moved to start at 0, and each gap that is longer
+than δ is cut down to δ. No window spans such a gap, so that changes no window's mass. States with the same
+shape and memory have the same future, which lets `auditing.certificate` visit them only once.
+
+    pieces   ·····[──)············[──)·[──)···
+    shape    [──)····[──)·[──)                    where δ is ····
+
+Positions are whole numbers, of which `units` make up [0, 1), so that all of this is exact.
+"""
 
 import math
 from abc import abstractmethod
@@ -27,8 +47,10 @@ class Branch(NamedTuple):
     cuts: tuple[tuple[int, int], ...] = ()
     """Its queries, each as a piece's index and an offset strictly inside it. With none, it stops."""
     memory: Hashable = None
+    """The strategy's memory in the state that follows."""
 
     def points(self, pieces: Pieces) -> list[int]:
+        """The positions of its queries, in whole units, given all the pieces of the state."""
         return [pieces[index][0] + offset for index, offset in self.cuts]
 
     def after(self, pieces: Pieces) -> Pieces:
@@ -39,36 +61,48 @@ class Branch(NamedTuple):
 
 
 class PublicStrategy(Strategy):
-    """A deterministic strategy that the audit can certify at any ε. Subclasses implement `branches`.
+    """A deterministic strategy that the audit can certify at any ε.
 
-    It is shown only the `shape` of the pieces, so it must treat alike all states that have the same shape.
+    Subclasses set `units` and `first_memory`, and implement `branches`. The estimate is the middle of the
+    piece on which the run stops.
     """
 
     units: int
-    """The length of [0, 1)."""
+    """The length of [0, 1), in the whole units that positions are given in."""
     first_memory: Hashable
+    """Its memory before any query."""
 
     @abstractmethod
     def branches(self, pieces: Pieces, memory: Hashable) -> Sequence[Branch]:
-        """Share out the pieces, each to one branch."""
+        """Decide what to do in one state.
+
+        Args:
+            pieces: the `shape` of the pieces that may still hold the target.
+            memory: that of the branch which led here, or `first_memory`.
+
+        Returns:
+            Branches that between them have each piece exactly once. Each cuts only inside its own pieces.
+        """
 
     @cached_property
-    def _reach(self) -> int:
+    def _window_units(self) -> int:
         return math.ceil(self.problem.delta * self.units)
 
     def shape(self, pieces: Pieces) -> Pieces:
         """The pieces, moved to start at 0, and with gaps that no window spans cut down to δ."""
-        shaped, reach = [], self._reach
+        shaped = []
+        longest_gap = self._window_units
         shift = end = pieces[0][0]
         for low, high in pieces:
-            if low - end > reach:
-                shift += low - end - reach
+            if low - end > longest_gap:
+                shift += low - end - longest_gap
             shaped.append((low - shift, high - shift))
             end = high
         return tuple(shaped)
 
     def play(self, ask: Ask, coins: Coins) -> float:
-        low, high, memory = 0, self.units, self.first_memory
+        low, high = 0, self.units  # The piece that holds the target.
+        memory = self.first_memory
         pieces: Pieces = ((low, high),)
         while True:
             here = pieces.index((low, high))
@@ -79,16 +113,21 @@ class PublicStrategy(Strategy):
                 above = ask(point / self.units)
                 if low < point < high:
                     low, high = (point, high) if above else (low, point)
-            pieces, memory = branch.after(pieces), branch.memory
+            pieces = branch.after(pieces)
+            memory = branch.memory
 
     def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
+        """Follow the branches that send these queries. The posterior is uniform on the pieces that stop."""
         pieces: Pieces = ((0, self.units),)
-        memory, asked = self.first_memory, 0
+        memory = self.first_memory
+        asked = 0
         while asked < len(queries):
             for branch in self.branches(self.shape(pieces), memory):
-                wanted = tuple(point / self.units for point in branch.points(pieces))
-                if wanted and wanted == queries[asked : asked + len(wanted)]:
-                    pieces, memory, asked = branch.after(pieces), branch.memory, asked + len(wanted)
+                sent = tuple(point / self.units for point in branch.points(pieces))
+                if sent and sent == queries[asked : asked + len(sent)]:
+                    pieces = branch.after(pieces)
+                    memory = branch.memory
+                    asked += len(sent)
                     break
             else:
                 return None
@@ -96,16 +135,17 @@ class PublicStrategy(Strategy):
         return [Piece(low / self.units, high / self.units, 1.0) for low, high in ended]
 
     def leaves(self, effort: int) -> list[Leaf]:
-        leaves, units = [], self.units
+        """Visit every state, depth first. Each piece on which the strategy stops is a leaf."""
+        leaves = []
+        units = self.units
         stack: list[tuple[bytes, Pieces, Hashable]] = [(b"", ((0, units),), self.first_memory)]
         while stack:
             transcript, pieces, memory = stack.pop()
             branches = self.branches(self.shape(pieces), memory)
             for low, high in stopped(pieces, branches):
-                if low / units < high / units:  # A sliver may hold no float.
-                    leaves.append(
-                        Leaf(transcript, low / units, high / units, 1.0, (low + high) / (2 * units))
-                    )
+                if low / units < high / units:  # The ends of a very thin piece may round to one float.
+                    estimate = (low + high) / (2 * units)
+                    leaves.append(Leaf(transcript, low / units, high / units, 1.0, estimate))
             if (effort := effort - STATE_COST) < 0:
                 raise TooLarge
             for branch in branches:
@@ -121,24 +161,26 @@ def stopped(pieces: Pieces, branches: Iterable[Branch]) -> Pieces:
 
 
 class Remembered(PublicStrategy):
-    """Another public strategy, which is asked about each state only once."""
+    """Wraps a public strategy, to cache its branches for each state and to check that they are valid."""
 
     def __init__(self, strategy: PublicStrategy) -> None:
         super().__init__(strategy.name, strategy.problem, strategy.description)
-        self.units, self.first_memory = strategy.units, strategy.first_memory
-        self.planned_queries, self._strategy = strategy.planned_queries, strategy
-        self.known: dict[tuple[Pieces, Hashable], Sequence[Branch]] = {}
+        self.units = strategy.units
+        self.first_memory = strategy.first_memory
+        self.planned_queries = strategy.planned_queries
+        self._strategy = strategy
+        self._cache: dict[tuple[Pieces, Hashable], Sequence[Branch]] = {}
 
     def branches(self, pieces: Pieces, memory: Hashable) -> Sequence[Branch]:
-        if (found := self.known.get((pieces, memory))) is None:
-            found = self.known[pieces, memory] = self._strategy.branches(pieces, memory)
+        if (found := self._cache.get((pieces, memory))) is None:
+            found = self._cache[pieces, memory] = self._strategy.branches(pieces, memory)
             self._check(pieces, found)
         return found
 
     def _check(self, pieces: Pieces, branches: Sequence[Branch]) -> None:
-        """The certificate's proof rests on this: no two branches can start with the same query."""
-        shared = sorted(index for branch in branches for index in branch.pieces) == list(range(len(pieces)))
-        if not shared or not all(
+        """Enforce what the certificate's proof rests on: no two branches can start with the same query."""
+        assigned = sorted(index for branch in branches for index in branch.pieces)
+        if assigned != list(range(len(pieces))) or not all(
             {index for index, _ in branch.cuts} <= set(branch.pieces)
             and all(low < high for low, high in branch.after(pieces))
             and all(0 < offset < pieces[index][1] - pieces[index][0] for index, offset in branch.cuts)
@@ -147,3 +189,8 @@ class Remembered(PublicStrategy):
             raise StrategyError(
                 f"{self.name} must give each piece to one branch, and cut only inside its own"
             )
+
+
+def with_cache(strategy: Strategy) -> Strategy:
+    """A public strategy with a new, empty cache of its branches. Any other is returned as it is."""
+    return Remembered(strategy) if isinstance(strategy, PublicStrategy) else strategy

@@ -22,6 +22,7 @@ class Run:
 
     queries: tuple[float, ...]
     responses: tuple[bool, ...]
+    """For each query, whether the oracle said that the target is at least that point."""
     estimate: Point
     axes: tuple[int, ...] = ()
     """In several dimensions, the axis of each query."""
@@ -36,11 +37,9 @@ class Run:
     @property
     def bracket(self) -> tuple[Point, Point]:
         """The interval or box [low, high) of the targets that give these responses."""
-        several = isinstance(self.estimate, tuple)
-        low, high = (
-            [0.0] * (len(self.estimate) if several else 1),
-            [1.0] * (len(self.estimate) if several else 1),
-        )
+        dimensions = len(self.estimate) if isinstance(self.estimate, tuple) else 1
+        low = [0.0] * dimensions
+        high = [1.0] * dimensions
         for query, above, axis in zip(self.queries, self.responses, self.axes or repeat(0), strict=False):
             if above:
                 low[axis] = max(low[axis], query)
@@ -50,7 +49,15 @@ class Run:
 
 
 class Strategy(ABC):
-    """A way to choose queries and an estimate. Subclasses implement `play`."""
+    """A way to choose queries and an estimate.
+
+    Subclasses implement `play`. They may also override `posterior` and `leaves`, which speed up the audit.
+
+    Args:
+        name: what tables and error messages call it.
+        problem: the problem that it solves.
+        description: a few words on how it works.
+    """
 
     planned_queries: int | None = None
     """The most queries that a run makes, where that is known without an audit."""
@@ -70,21 +77,61 @@ class Strategy(ABC):
 
     @abstractmethod
     def play(self, ask: Ask, coins: Coins) -> Point:
-        """Search with `ask` and return the estimate. All randomness must come from `coins`."""
+        """Search once. The run must depend on nothing but the responses and the coins.
+
+        Args:
+            ask: `ask(query)`, or in several dimensions `ask(query, axis)`, says whether the target is at
+                least the query.
+            coins: the only source of randomness that the strategy may use.
+
+        Returns:
+            The estimate: a float, or in several dimensions a tuple with one for each axis.
+        """
 
     def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
-        """The exact posterior given a transcript, up to a factor, if there is a quicker way than a walk."""
+        """The exact posterior of the target, for a strategy that can work it out directly.
+
+        Args:
+            queries: a run's whole `transcript`.
+
+        Returns:
+            The density up to a constant factor, or None to have the audit find it by running the strategy.
+        """
         return None
 
     def leaves(self, effort: int) -> list[Leaf] | None:
-        """The leaves of its tree, if there is a quicker way than a run for each. May raise TooLarge."""
+        """Every way in which a run can end, for a strategy that can list them without a run for each.
+
+        Args:
+            effort: the most work that this may take, in queries of a plain function.
+
+        Returns:
+            The leaves of its tree, or None to have the audit find them by running the strategy.
+
+        Raises:
+            TooLarge: if the tree needs more than `effort`.
+        """
         return None
 
     def forget(self) -> None:  # noqa: B027
-        """Drop any remembered moves, so that a replay works them out again."""
+        """Drop any cached moves, so that the next run works them out again."""
 
     def run(self, oracle: Ask, seed: int | None = None, *, coins: Coins | None = None) -> Run:
-        """Search with a real oracle. Without `seed` or `coins`, the coins come from the operating system."""
+        """Search once, with an oracle of your own.
+
+        Args:
+            oracle: takes a query, and in several dimensions an axis, and says whether the target is at least
+                the query.
+            seed: seeds the coins. By default they come from the operating system.
+            coins: coins to use in place of those.
+
+        Returns:
+            The queries, the responses and the estimate.
+
+        Raises:
+            PrivgymError: if the oracle raises, or answers anything but True, False, 1 or 0.
+            StrategyError: if a query or the estimate is not a finite number, or an axis does not exist.
+        """
         check_oracle(oracle)
         queries: list[float] = []
         responses: list[bool] = []
@@ -92,10 +139,10 @@ class Strategy(ABC):
         dimensions = self.problem.dimensions
 
         def ask(query: float, axis: int = 0) -> bool:
-            if type(query) is not float or query - query:  # Anything but a finite float.
-                query = self._finite(query, "asked")
+            if type(query) is not float or query - query:  # The difference is NaN for NaN and infinity.
+                query = self._read_number(query, "asked")
             if type(axis) is not int or not 0 <= axis < dimensions:
-                axis = self._axis(axis)
+                axis = self._read_axis(axis)
             if dimensions == 1:
                 response = consult(oracle, query)
             else:
@@ -106,9 +153,9 @@ class Strategy(ABC):
             return response
 
         estimate = self.play(ask, coins or RandomCoins(seed))
-        return Run(tuple(queries), tuple(responses), self._point(estimate), tuple(axes))
+        return Run(tuple(queries), tuple(responses), self._read_estimate(estimate), tuple(axes))
 
-    def _axis(self, value: object) -> int:
+    def _read_axis(self, value: object) -> int:
         axis = as_scalar(value)
         if not isinstance(axis, int | float) or axis not in range(self.problem.dimensions):
             raise StrategyError(
@@ -116,18 +163,18 @@ class Strategy(ABC):
             )
         return int(axis)
 
-    def _point(self, estimate: Any) -> Point:
+    def _read_estimate(self, estimate: Any) -> Point:
         dimensions = self.problem.dimensions
         if dimensions == 1:
-            return self._finite(estimate, "returned the estimate")
+            return self._read_number(estimate, "returned the estimate")
         coordinates = estimate.tolist() if hasattr(estimate, "tolist") else estimate
         if not isinstance(coordinates, Sequence) or len(coordinates) != dimensions:
             raise StrategyError(
                 f"{self.name} returned {estimate!r}, and not one number for each of {dimensions} axes"
             )
-        return tuple(self._finite(each, "returned the estimate") for each in coordinates)
+        return tuple(self._read_number(each, "returned the estimate") for each in coordinates)
 
-    def _finite(self, value: object, verb: str) -> float:
+    def _read_number(self, value: object, verb: str) -> float:
         if not is_finite(number := as_scalar(value)):
             raise StrategyError(f"{self.name} {verb} {value!r}, which is not a finite number")
         return float(number)
