@@ -1,13 +1,19 @@
 """The audit of one strategy: choosing a method, and checking that the result holds for real runs.
 
 A strategy's leak is the success of the adversary who, for each transcript, names the window with the most
-posterior mass. There are three ways to find it, from the most to the least exact knowledge of the strategy:
+posterior mass. There are three ways to find it:
 
-1. A strategy that acts on public state gets a `certificate`, in exact arithmetic and at any ε.
-2. Otherwise its tree of responses and coins is walked, and the leaves are grouped by transcript.
-3. A tree that is too large is sampled, which gives a confidence interval.
+1. `certificate`: a public strategy's states are counted, in exact arithmetic and at any ε.
+2. `walk` and `tally`: every leaf of the tree of responses and coins is listed, and the leaves are grouped by
+   transcript. This is exact. It is preferred for a small tree, where it scores other adversaries exactly too.
+3. `sampling`: a tree that is too large for either is sampled, which gives a confidence interval.
 
-`Auditor` serves the basic model. Each harder model has a subclass in a file of its own.
+All three assume that a run depends on the responses and the coins alone, which `replay` checks.
+
+Work is counted in queries of a plain Python function. A query that costs more to choose, as a network's does,
+counts as `Strategy.query_cost` of them.
+
+`Auditor` serves the basic model. The harder models have subclasses in `noise`, `watching` and `dimensions`.
 """
 
 import math
@@ -17,28 +23,28 @@ from dataclasses import replace
 import numpy as np
 
 from privgym.auditing.certificate import Certificate, certify
-from privgym.auditing.replay import replay_all, replay_at_random, settled
+from privgym.auditing.replay import replay_all, replay_at_random, with_state_check
 from privgym.auditing.sampling import Sampler, sampled_audit
-from privgym.auditing.tally import best_guesses, misses, rounding_slack, successes
+from privgym.auditing.tally import best_guesses, missed_shares, rounding_slack, successes
 from privgym.auditing.verdict import Audit
 from privgym.auditing.walk import Walk, run_cost
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import Floats, read_whole, tidy
+from privgym.core.numbers import Floats, read_whole, snap_to_fraction
 from privgym.search.adversary import Adversary, query_cells
 from privgym.search.functions import MOST_QUERIES_A_RUN
 from privgym.search.leaves import Leaf, TooLarge
 from privgym.search.problem import Problem
-from privgym.search.public_strategy import STATE_COST, PublicStrategy, Remembered
+from privgym.search.public_strategy import STATE_COST, PublicStrategy, Remembered, with_cache
 from privgym.search.strategy import Strategy
 
 EFFORT = 10_000_000
 """The work that a walk may take by default, in queries of a plain function."""
 
-_PROBES = 30
+_TRIAL_RUNS = 30  # The random runs that judge whether a walk is worth starting.
 _SPOT_CHECKS = 32  # The replays of a tree that was not found by running the strategy.
 _SMALL_TREE = 4096  # Up to so many leaves a walk is quick, and it scores the weaker adversaries exactly.
-_SCORED_SAMPLES = 300
-_PRINTED = 1e-10  # The last digit that an audit prints.
+_SCORED_SAMPLES = 300  # The runs on which the weaker adversaries are scored, beside a certificate.
+_PRINTED_PRECISION = 1e-10  # The last digit that an audit prints.
 
 
 class Auditor:
@@ -49,8 +55,8 @@ class Auditor:
         adversaries: weaker adversaries, whose success is scored beside the leak.
         effort: the work that a certificate or a walk may take, in queries of a plain function.
         samples: the runs of a sampled audit. By default, as many as their cost allows.
-        seed: of the samples and the replays.
-        certificate: whether a certificate may stand for a walk.
+        seed: seeds the samples and the replays.
+        certificate: whether a certificate may be used in place of a walk.
 
     Raises:
         PrivgymError: if an argument is out of range, or the strategy makes too many queries.
@@ -81,47 +87,65 @@ class Auditor:
         self.sampler = Sampler(self.strategy, seed)
 
     def audit(self) -> Audit:
-        """The whole audit."""
+        """The whole audit: `measure`, then `confirm`.
+
+        Raises:
+            StrategyError: if the strategy raises, does not stop, or does not repeat itself.
+            PrivgymError: if floats are too coarse for a certificate of this problem.
+        """
         return self.confirm(self.measure())
 
     def measure(self) -> Audit:
-        """The audit, but for the long replay of a user's code."""
+        """The audit without the long replay that `confirm` adds. It raises the same errors as `audit`."""
         strategy = self.strategy
-        if strategy.user_code:  # State that shows at once is named before any long work.
+        if strategy.user_code:  # One run often reveals hidden state, so look for it before any long work.
             strategy.user_code.latest_state = None
-            pilot = Sampler(_remembered(strategy), self.seed, "pilot").run().leaf
+            pilot = Sampler(with_cache(strategy), self.seed, "pilot").run().leaf
             replay_all(strategy, [pilot], afresh=True)
-        proof = settled(strategy, self._prove)
-        if self._remembers():  # What is remembered must be what the strategy does every time.
-            checks = [self.sampler.draw().leaf for _ in range(_SPOT_CHECKS)]
+
+        proof = with_state_check(strategy, self._certify_afresh)
+        if self._caches_moves():  # The cached moves must be those that the strategy makes every time.
+            checks = [self.sampler.replayed_run().leaf for _ in range(_SPOT_CHECKS)]
             strategy.forget()
             replay_all(strategy, checks)
+
         if proof is None:  # A public strategy with too many states to certify has too many to walk.
-            walks = not isinstance(strategy, PublicStrategy)
+            should_walk = not isinstance(strategy, PublicStrategy)
         else:
-            walks = not (self._may_certify and self._suffices(proof))
-        if walks and (leaves := self._leaves()):
+            should_walk = not (self._may_certify and self._certificate_suffices(proof))
+        if should_walk and (leaves := self._leaves()):
             return self.of_leaves(leaves)
         if proof and self._may_certify:
             proof.check_floats(self.problem)
             scores = sampled_audit(self.sampler, self.adversaries, self.samples, _SCORED_SAMPLES)
-            return self._conclude(_certified(proof, scores), None)
-        return self._conclude(self._sample(), None)
+            return self._adjust_to_model(_certified(proof, scores), None)
+        return self._adjust_to_model(self._sample(), None)
 
     def of_leaves(self, leaves: Sequence[Leaf]) -> Audit:
-        """The audit of a whole tree, taking its leaves on trust."""
-        return self._conclude(exact_audit(leaves, self.problem, self.adversaries), leaves)
+        """The exact audit, given all the leaves of the strategy's tree. None of them is replayed."""
+        return self._adjust_to_model(exact_audit(leaves, self.problem, self.adversaries), leaves)
 
     def confirm(self, found: Audit) -> Audit:
-        """Replay a user's code at length, and add to the method a bound on what that could have missed."""
+        """Replay a user's code at length, to find randomness that no checksum of its state shows.
+
+        Args:
+            found: the result of `measure`.
+
+        Returns:
+            That audit. If there is user code, its `method` now says how rare any such randomness must be.
+
+        Raises:
+            StrategyError: if a replay differs from the first run.
+        """
         if self.strategy.user_code is None:
             return found
         sampler = Sampler(self.strategy, self.seed, "replays")
-        bound = replay_at_random(self.strategy, _remembered(self.strategy), lambda: sampler.run().leaf)
+        bound = replay_at_random(self.strategy, with_cache(self.strategy), lambda: sampler.run().leaf)
         return replace(found, method=f"{found.method}; {bound}")
 
-    def _prove(self) -> Certificate | None:
-        self.sampler.strategy = _remembered(self.strategy)
+    def _certify_afresh(self) -> Certificate | None:
+        """Try for a certificate from an empty cache of moves. The sampler goes on to use that cache."""
+        self.sampler.strategy = with_cache(self.strategy)
         return self._certificate(self.effort // (STATE_COST * self.strategy.query_cost))
 
     def _leaves(self) -> list[Leaf] | None:
@@ -135,9 +159,11 @@ class Auditor:
         return leaves
 
     def _walk(self) -> list[Leaf]:
-        # In a tree that `effort` can walk, a random run ends in so small a leaf at most half of the time.
-        probes = (self.sampler.draw().leaf for _ in range(_PROBES))
-        if all(run_cost(self.strategy, leaf.queries) > 2 * self.effort * leaf.mass for leaf in probes):
+        """Run the strategy once for each leaf, and replay them all. Raises TooLarge past `effort`."""
+        # If `effort` can walk the tree, leaves that cost over 2 × effort × their mass have under half of all
+        # the mass. So if every trial ends in such a leaf, the tree is almost surely too large.
+        trials = (self.sampler.replayed_run().leaf for _ in range(_TRIAL_RUNS))
+        if all(run_cost(self.strategy, leaf.queries) > 2 * self.effort * leaf.mass for leaf in trials):
             raise TooLarge
         leaves = list(Walk(self.strategy, self.effort))
         replay_all(self.strategy, leaves[::-1])
@@ -150,14 +176,15 @@ class Auditor:
         return strategy
 
     def _certificate(self, most_states: int) -> Certificate | None:
+        """The strategy's certificate, or None if it is of a kind that has none, or has too many states."""
         remembered = self.sampler.strategy
         return certify(remembered, most_states) if isinstance(remembered, Remembered) else None
 
-    def _remembers(self) -> bool:
+    def _caches_moves(self) -> bool:
         """Whether the audit reuses the strategy's moves, in place of asking for them each time."""
         return self.sampler.strategy is not self.strategy
 
-    def _suffices(self, proof: Certificate) -> bool:
+    def _certificate_suffices(self, proof: Certificate) -> bool:
         """Whether the certificate makes a walk needless."""
         return proof.leaves > _SMALL_TREE
 
@@ -167,22 +194,20 @@ class Auditor:
         replay_all(self.strategy, leaves[:: math.ceil(len(leaves) / replays)])
 
     def _sample(self) -> Audit:
+        """The audit of a tree that can be neither certified nor walked."""
         return sampled_audit(self.sampler, self.adversaries, self.samples)
 
-    def _conclude(self, found: Audit, leaves: Sequence[Leaf] | None) -> Audit:
-        """The model's audit, from that against an adversary who sees every query."""
+    def _adjust_to_model(self, found: Audit, leaves: Sequence[Leaf] | None) -> Audit:
+        """The final audit, given one against an adversary who sees every query, and the leaves if known."""
         return found
 
 
-def _remembered(strategy: Strategy) -> Strategy:
-    return Remembered(strategy) if isinstance(strategy, PublicStrategy) else strategy
-
-
 def _certified(proof: Certificate, sampled: Audit) -> Audit:
-    """The certificate's verdict, with the side figures from samples."""
-    leak, accurate = float(proof.leak), proof.accuracy == 1
+    """Put a certificate's queries, accuracy and leak into a sampled audit, and keep its other figures."""
+    leak = float(proof.leak)
+    accurate = proof.accuracy == 1
     method = f"certificate of {proof.states:,} public states"
-    if proof.rounding > _PRINTED:
+    if proof.rounding > _PRINTED_PRECISION:
         method += f"; rounding the queries to floats moves its figures by at most {proof.rounding:.1e}"
     return replace(
         sampled,
@@ -199,18 +224,27 @@ def _certified(proof: Certificate, sampled: Audit) -> Audit:
 
 
 def exact_audit(leaves: Sequence[Leaf], problem: Problem, adversaries: Sequence[Adversary] = ()) -> Audit:
-    """The audit of a whole tree, given its leaves."""
+    """Add up a whole tree, against an adversary who sees every query.
+
+    Args:
+        leaves: all the leaves of the strategy's tree.
+        problem: the problem that it solves.
+        adversaries: weaker adversaries, whose success is scored beside the leak.
+
+    Returns:
+        The audit. A leak that passes 1/L by no more than rounding could explain counts as 1/L.
+    """
     masses = np.array([leaf.mass for leaf in leaves])
     slack = rounding_slack(leaves, problem)
 
     def mean(values: Floats) -> float:
-        return tidy(math.fsum(masses * values), slack)
+        return snap_to_fraction(math.fsum(masses * values), slack)
 
     guesses = best_guesses(leaves, problem)
     leak = math.fsum(guess.window_mass for guess in guesses)
     private = leak <= 1 / problem.level + slack
-    leak = min(tidy(leak, slack), 1 / problem.level if private else 1.0)
-    missed = misses(leaves, problem)
+    leak = min(snap_to_fraction(leak, slack), 1 / problem.level if private else 1.0)
+    missed = missed_shares(leaves, problem)
     accuracy = min(mean(1 - missed), math.nextafter(1, 0)) if missed.any() else 1.0
     return Audit(
         problem=problem,
@@ -222,7 +256,7 @@ def exact_audit(leaves: Sequence[Leaf], problem: Problem, adversaries: Sequence[
         private=private,
         exact=True,
         method=f"exact walk of {len(leaves):,} leaves",
-        cell_leak=tidy(math.fsum(guess.cell_mass for guess in guesses), slack),
+        cell_leak=snap_to_fraction(math.fsum(guess.cell_mass for guess in guesses), slack),
         cell_queries=mean(successes(leaves, query_cells, problem, np.sum)),
         adversaries={each.name: mean(successes(leaves, each.guess, problem)) for each in adversaries},
     )

@@ -1,4 +1,9 @@
-"""What the best adversary believes after each query of a run."""
+"""The best adversary's posterior after each query of one run, for figures and the report's viewer.
+
+The posterior after k queries is made of the leaves whose transcripts fit the first k steps of the run. One
+walk finds them for every k: it follows the strategy only while it fits the run, and notes how far each leaf
+got. A `NoisyStrategy` works out its own posteriors instead.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -6,39 +11,41 @@ from itertools import repeat
 from typing import NamedTuple
 
 from privgym.auditing.tally import pieces_of
-from privgym.auditing.walk import Walk
+from privgym.auditing.walk import LeftTranscript, Walk
 from privgym.core.streams import stream
 from privgym.search.coins import Coins, RandomCoins
 from privgym.search.leaves import Point, TooLarge, as_point, pack
 from privgym.search.noise import NoisyStrategy, WithNoise
 from privgym.search.oracles import Ask
-from privgym.search.public_strategy import PublicStrategy, Remembered
+from privgym.search.public_strategy import with_cache
 from privgym.search.strategy import Run, Strategy
 from privgym.search.windows import Piece
 
-_EFFORT = 3_000_000
+_EFFORT = 3_000_000  # The work that the walk may take, in queries of a plain function.
 
 
-class Observed(NamedTuple):
+class ObservedRun(NamedTuple):
     """A run, with the adversary's side of it."""
 
     target: tuple[float, ...]
     run: Run
     seen: tuple[bool, ...]
+    """For each query, whether the adversary saw it."""
     posteriors: list[list[Piece]]
-    """Before any query, and after each. It is cut short where they are out of reach."""
-
-
-class _Parted(BaseException):
-    """Ends a run that has left the transcript. A strategy's `except Exception` lets it pass."""
+    """Before any query and after each, up to a factor. The list stops early if they are too much work."""
 
 
 class _Follower(Strategy):
-    """Plays a strategy while it fits what was seen. Its estimate is the number of steps that fitted."""
+    """Plays a strategy for as long as it fits what the adversary saw of a run.
+
+    In place of an estimate it returns the number of steps that fitted, and one more if it also stopped where
+    the run did. A walk thus records that number in each leaf.
+    """
 
     def __init__(self, strategy: Strategy, run: Run, seen: Sequence[bool]) -> None:
         super().__init__(strategy.name, strategy.problem)
-        self._strategy, self._seen = strategy, seen
+        self._strategy = strategy
+        self._seen = seen
         self._sent = [pack(each) for each in zip(run.axes or repeat(0), run.queries, strict=False)]
         self.query_cost = strategy.query_cost
 
@@ -50,34 +57,45 @@ class _Follower(Strategy):
             if fitted == len(self._seen) or (
                 self._seen[fitted] and pack((axis, query)) != self._sent[fitted]
             ):
-                raise _Parted
+                raise LeftTranscript
             fitted += 1
             return ask(query, axis)
 
-        with suppress(_Parted):
+        with suppress(LeftTranscript):
             self._strategy.run(oracle, coins=coins)
             fitted += fitted == len(self._seen)  # It also stopped where the run did.
         return as_point([float(fitted)] * self.problem.dimensions)
 
 
-def observe(strategy: Strategy, seed: int, index: int) -> Observed:
-    """The run on a random target. The last posterior also knows that no more queries came."""
-    problem, random = strategy.problem, stream("episodes", seed, index)
+def observe(strategy: Strategy, seed: int, index: int) -> ObservedRun:
+    """Run a strategy on a random target, and follow the best adversary's posterior.
+
+    Args:
+        strategy: what is run. Its problem's noise and partial watching are simulated.
+        seed: seeds the target, the coins, the noise, and which queries are seen.
+        index: tells apart several runs with one seed.
+
+    Returns:
+        The run and its posteriors. The last of them also takes into account that no more queries came.
+    """
+    problem = strategy.problem
+    random = stream("episodes", seed, index)
     target = tuple(random.random(problem.dimensions).tolist())
-    quick = Remembered(strategy) if isinstance(strategy, PublicStrategy) else strategy
-    run = quick.run(
+    cached = with_cache(strategy)
+    run = cached.run(
         lambda query, axis=0: (target[axis] >= query) != (random.random() < problem.noise),
         coins=RandomCoins(int(random.integers(2**63))),
     )
-    seen, count = tuple((random.random(len(run.queries)) < float(problem.watched)).tolist()), len(run.queries)
+    count = len(run.queries)
+    seen = tuple((random.random(count) < float(problem.watched)).tolist())
     posteriors: list[list[Piece]] = []
     if isinstance(strategy, NoisyStrategy) and problem.noise:
         for step in range(count + 1):
             if (pieces := strategy.posterior(run.queries[:step], ended=step == count)) is None:
                 break
             posteriors.append(pieces)
-        return Observed(target, run, seen, posteriors)
-    follower = _Follower(WithNoise(quick) if problem.noise else quick, run, seen)
+        return ObservedRun(target, run, seen, posteriors)
+    follower = _Follower(WithNoise(cached) if problem.noise else cached, run, seen)
     with suppress(TooLarge):
         leaves = list(Walk(follower, _EFFORT))
         fitted = [leaf.estimate[0] if problem.dimensions > 1 else leaf.estimate for leaf in leaves]
@@ -85,4 +103,4 @@ def observe(strategy: Strategy, seed: int, index: int) -> Observed:
             pieces_of(leaf for leaf, steps in zip(leaves, fitted, strict=True) if steps >= least)
             for least in [*range(count), count + 1]
         ]
-    return Observed(target, run, seen, posteriors)
+    return ObservedRun(target, run, seen, posteriors)

@@ -1,7 +1,18 @@
 """The certificate: a public strategy's queries, accuracy and leak at any ε, in exact arithmetic.
 
-States of the same shape have the same future, so each is walked once and counted. docs/theory.md has the
-proof.
+A public strategy's branches each cut inside their own pieces, so no two start with the same query. Each
+transcript is therefore made by exactly the targets in one set of stopped pieces, and the posterior is uniform
+on that set. The leak is the sum of those sets' heaviest windows.
+
+An accurate strategy's tree has at least 1/ε leaves, which may be far too many to list. But states with the
+same shape and memory have the same future. So the search goes breadth first, merges such states, and counts
+the transcripts that reach each. For plain bisection, every round has just one state:
+
+    [───────────────)   × 1
+    [───────)           × 2
+    [───)               × 4
+
+`search.public_strategy` explains states and shapes, and docs/theory.md has the proof.
 """
 
 import math
@@ -19,18 +30,23 @@ Length = int | Fraction
 
 
 class Certificate(NamedTuple):
+    """A strategy's exact figures, for queries that are exact fractions."""
+
     queries: int
+    """The most queries on any target."""
     accuracy: Fraction
     leak: Fraction
     passed: bool
+    """Whether the accuracy is 1 and the leak is at most 1/L."""
     leaves: int
     """The size of the tree that it stands for."""
     states: int
+    """The states that were visited, after merging."""
     rounding: float
     """The most that rounding its queries and estimates to floats can move the accuracy or the leak."""
 
     def check_floats(self, problem: Problem) -> None:
-        """Fail unless the figures hold for the floats that the strategy really sends."""
+        """Raise PrivgymError unless the figures hold for the floats that the strategy really sends."""
         if self.rounding > MOST_ROUNDING:
             raise PrivgymError(
                 f"floats are too coarse for {problem}: rounding the queries could move the accuracy or the "
@@ -40,38 +56,57 @@ class Certificate(NamedTuple):
 
 
 def certify(strategy: PublicStrategy, most_states: int) -> Certificate | None:
-    """The strategy's certificate, or None if that takes more than so many states."""
-    problem, units = strategy.problem, strategy.units
-    cell, window = (
-        each.numerator if each.denominator == 1 else each
-        for each in (problem.epsilon * units, problem.delta * units)
-    )
-    hit: Length = 0
-    leaked: Length = 0
+    """Work out a public strategy's certificate.
+
+    Args:
+        strategy: its branches are taken to be valid. Wrap it in `Remembered` to have them checked.
+        most_states: the most states to visit.
+
+    Returns:
+        The certificate, or None if it needs more states.
+    """
+    problem = strategy.problem
+    units = strategy.units
+    epsilon = _int_if_whole(problem.epsilon * units)
+    delta = _int_if_whole(problem.delta * units)
+    found_length: Length = 0  # Of the targets that the learner finds.
+    leaked_length: Length = 0  # Of the targets that the best adversary's window holds.
     queries = leaves = states = 0
     step = units  # Every query is a multiple of it.
-    # For each state, the number of transcripts that reach it, and the longest of them.
-    level: dict[tuple[Pieces, Hashable], tuple[int, int]] = {(((0, units),), strategy.first_memory): (1, 0)}
-    while level:
-        states += len(level)
+    start = ((0, units),), strategy.first_memory
+    # For each state, the number of transcripts that reach it, and the queries in the longest of them.
+    frontier: dict[tuple[Pieces, Hashable], tuple[int, int]] = {start: (1, 0)}
+    while frontier:
+        states += len(frontier)
         if states > most_states:
             return None
-        before, level = level, {}
-        for (pieces, memory), (count, asked) in before.items():
+        previous, frontier = frontier, {}
+        for (pieces, memory), (count, asked) in previous.items():
             branches = strategy.branches(pieces, memory)
             if ended := stopped(pieces, branches):
-                hit += count * sum(min(high - low, cell) for low, high in ended)
-                leaked += count * Density((*piece, 1) for piece in ended).heaviest_window(window)[0]
-                queries, leaves = max(queries, asked), leaves + count * len(ended)
+                window_mass, _ = Density((*piece, 1) for piece in ended).heaviest_window(delta)
+                leaked_length += count * window_mass
+                found_length += count * sum(min(high - low, epsilon) for low, high in ended)
+                queries = max(queries, asked)
+                leaves += count * len(ended)
             for branch in branches:
                 if branch.cuts:
                     step = math.gcd(step, *(offset for _, offset in branch.cuts))
                     state = strategy.shape(branch.after(pieces)), branch.memory
-                    others, longest = level.get(state, (0, 0))
-                    level[state] = others + count, max(longest, asked + len(branch.cuts))
-    passed = hit == units and leaked * problem.level <= units
-    floats_hold_all = 2**52 % (units // step) == 0
-    rounding = 0.0 if floats_hold_all else leaves * SPACING
+                    others, longest = frontier.get(state, (0, 0))
+                    frontier[state] = others + count, max(longest, asked + len(branch.cuts))
+    floats_are_exact = 2**52 % (units // step) == 0
     return Certificate(
-        queries, Fraction(hit) / units, Fraction(leaked) / units, passed, leaves, states, rounding
+        queries=queries,
+        accuracy=Fraction(found_length) / units,
+        leak=Fraction(leaked_length) / units,
+        passed=found_length == units and leaked_length * problem.level <= units,
+        leaves=leaves,
+        states=states,
+        rounding=0.0 if floats_are_exact else leaves * SPACING,
     )
+
+
+def _int_if_whole(length: Fraction) -> Length:
+    """Arithmetic on ints is much faster than on fractions."""
+    return length.numerator if length.denominator == 1 else length

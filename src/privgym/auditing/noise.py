@@ -15,12 +15,12 @@ class NoisyAuditor(Auditor):
         self._noisy = strategy if isinstance(strategy, NoisyStrategy) else None
         return WithNoise(strategy)
 
-    def _remembers(self) -> bool:
+    def _caches_moves(self) -> bool:
         return self._noisy is not None
 
     def _check_shortcut(self, leaves: list[Leaf]) -> None:
-        """Such leaves sum over the errors, so they are no runs, and cannot be replayed."""
+        """Replay nothing: a NoisyStrategy's leaf sums over many patterns of errors, so it is not one run."""
 
     def _sample(self) -> Audit:
-        proven = self._noisy.leak_upper_bound if self._noisy else 1.0
-        return sampled_audit(self.sampler, self.adversaries, self.samples, proven=proven, doubling=True)
+        bound = self._noisy.leak_upper_bound if self._noisy else 1.0
+        return sampled_audit(self.sampler, self.adversaries, self.samples, known_bound=bound, doubling=True)

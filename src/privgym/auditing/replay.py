@@ -1,9 +1,13 @@
 """Checking that the audited strategy is the one that really runs.
 
 An audit is right only if a run depends on the responses and the coins alone. Two checks back that up.
-Replays run the strategy again on a real target, and must give the same run bit for bit. And the state that
-the strategy can reach must settle: the same work, done a second time, must leave it as the first time did.
-That allows a cache, or a memory that each episode resets, and refuses a generator or a running count.
+
+A replay runs the strategy again, on a real target inside a leaf and with the leaf's coins. It must give the
+same leaf, bit for bit. That shows any source of randomness, but only one that acts often enough.
+
+A state check takes checksums of all that the strategy can reach, before and after some work. If they differ,
+the work is done again, and must then leave them as they are. That allows a cache, or a memory that each
+episode resets. It refuses a generator or a running count, however rarely that would change a run.
 """
 
 import math
@@ -28,12 +32,16 @@ RISK = 1e-6
 """The chance that a statistical claim of the audit is wrong."""
 
 _CALLS = 7500  # Each is made twice, which shows randomness that acts in one call in a thousand.
-_MOST_QUERIES, _MOST_SECONDS = 150_000, 3.0  # A search function that is long or slow gets fewer runs.
+
+# A search function gets fewer runs once they pass either limit, but at least _CALLS queries.
+_MOST_QUERIES = 150_000
+_MOST_SECONDS = 3.0
 
 
 def replay(strategy: Strategy, leaf: Leaf) -> None:
-    """Run the strategy on a real target of the leaf, and fail unless it does exactly the same again."""
+    """Run the strategy on a real target of the leaf, and raise StrategyError unless it ends in that leaf."""
     sides = zip(leaf.low, leaf.high, strict=True) if isinstance(leaf.low, tuple) else [(leaf.low, leaf.high)]
+    # In a leaf that holds only one float, the middle may round up to `high`, which is outside.
     target = [(low + high) / 2 if (low + high) / 2 < high else low for low, high in sides]
     coins = Tape(RandomCoins(), leaf.draws)
     if leaf_of(run_on(strategy, target, coins), coins) != leaf:
@@ -41,7 +49,16 @@ def replay(strategy: Strategy, leaf: Leaf) -> None:
 
 
 def replay_all(strategy: Strategy, leaves: Sequence[Leaf], afresh: bool = False) -> None:
-    """Replay each leaf, and fail if the strategy's state does not settle. `afresh` recalls no move."""
+    """Replay each leaf, under a state check.
+
+    Args:
+        strategy: what is replayed.
+        leaves: the runs that it must repeat.
+        afresh: whether it must drop its cached moves before each.
+
+    Raises:
+        StrategyError: if a replay differs, or the strategy's state keeps changing.
+    """
 
     def replays() -> None:
         for leaf in leaves:
@@ -49,11 +66,15 @@ def replay_all(strategy: Strategy, leaves: Sequence[Leaf], afresh: bool = False)
                 strategy.forget()
             replay(strategy, leaf)
 
-    settled(strategy, replays)
+    with_state_check(strategy, replays)
 
 
-def settled(strategy: Strategy, work: Callable[[], T]) -> T:
-    """The result of `work`, which calls the strategy. If that changes any state, it must not do so twice."""
+def with_state_check(strategy: Strategy, work: Callable[[], T]) -> T:
+    """Return the result of `work`, which calls the strategy. It is done twice if it changes any state.
+
+    Raises:
+        StrategyError: naming the state, if the second time changes it again.
+    """
     user = strategy.user_code
     before = (user and user.latest_state) or _state(strategy)
     result = work()
@@ -67,7 +88,7 @@ def settled(strategy: Strategy, work: Callable[[], T]) -> T:
 
 
 def _state(strategy: Strategy) -> dict[str, object]:
-    """Everything that can be seen to carry over between runs, each under the words that blame it."""
+    """All the state that can be seen to outlast a run, keyed by what an error should say if it changes."""
     torch = sys.modules.get("torch")
     state: dict[str, object] = {
         "it draws on the global generator of `random`": random.getstate(),
@@ -86,10 +107,18 @@ def _state(strategy: Strategy) -> dict[str, object]:
 
 
 def replay_at_random(strategy: Strategy, audited: Strategy, draw: Callable[[], Leaf]) -> str:
-    """Replay a user's code often enough to bound what no checksum shows, and return that bound in words.
+    """Replay a user's code often enough to bound the randomness that no checksum shows, such as a clock's.
 
-    A clock and the operating system's randomness are such things. `draw` runs the strategy on a random
-    target. `audited` is what the audit read in its place, which must give the same runs.
+    Args:
+        strategy: a strategy that has `user_code`.
+        audited: the form of it that was audited, such as one with a cache. It must give the same runs.
+        draw: runs the strategy on a random target.
+
+    Returns:
+        The bound, in words.
+
+    Raises:
+        StrategyError: if a replay differs.
     """
     user = strategy.user_code
     assert user
@@ -108,6 +137,7 @@ def replay_at_random(strategy: Strategy, audited: Strategy, draw: Callable[[], L
     replay_all(strategy, leaves[::-1], afresh=True)
     if audited is not strategy:
         replay_all(audited, leaves)
+    # Randomness that changes one call in n escapes c calls with a chance below exp(−c/n).
     rarest = math.floor(2 * calls / -math.log(RISK))
     return (
         f"{2 * calls:,} {user.unit}s agreed on replay, so hidden randomness changes fewer than 1 {user.unit} "

@@ -1,14 +1,31 @@
-"""The audit of a tree that is too large to walk: sampled transcripts, each with its exact posterior."""
+"""The audit of a tree that is too large to walk, from a sample of runs.
+
+The leak is the mean, over transcripts, of the posterior mass in the heaviest window. So each sampled run
+gives one value in [0, 1]: that mass, under its transcript's exact posterior. These values vary less than an
+adversary's hits and misses would. A confidence interval on their mean bounds the leak, and the strategy is
+called private only if the upper end is at most 1/L.
+
+The posterior comes from the strategy itself, or from a walk of just the leaves that have that transcript.
+Where that is too much work, there are two fallbacks, which can only overstate the leak:
+
+1. The adversary is also told the run's coins, so that only the responses fork. It could ignore them, so its
+   success is an upper bound.
+2. If that is too much work as well, the run counts as 1.
+
+The interval's lower end then comes from the best of the scored adversaries. `risk`, here, is the chance that
+a bound is wrong.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
 
 from privgym.auditing.replay import RISK, replay, replay_all
-from privgym.auditing.tally import misses, pieces_of, successes
+from privgym.auditing.tally import missed_shares, pieces_of, successes
 from privgym.auditing.verdict import Audit
 from privgym.auditing.walk import Tape, Walk, leaf_of, run_cost, run_on
 from privgym.core.numbers import SPACING, Floats
@@ -18,23 +35,51 @@ from privgym.search.coins import RandomCoins
 from privgym.search.leaves import Leaf, TooLarge
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
-from privgym.search.windows import Best, Piece, best_guess
+from privgym.search.windows import Piece, best_guess
 
-POSTERIOR_EFFORT = 300_000
-_SAMPLING_EFFORT = 4_000_000
-_FEWEST_SAMPLES, _MOST_SAMPLES = 100, 4000
+POSTERIOR_EFFORT = 300_000  # The work that one posterior may take, in queries of a plain function.
+_SAMPLING_EFFORT = 4_000_000  # The work that the default number of samples aims at.
+_FEWEST_SAMPLES = 100
+_MOST_SAMPLES = 4000
 _PILOTS = 4
-_ROOT_ERROR = 1e-12
+_ROOT_ERROR = 1e-12  # The precision to which a confidence bound is solved for.
+
+
+class _Method(Enum):
+    """How a sample's posterior is found. Each value is its description in the audit."""
+
+    EXACT = "each with its exact posterior"
+    GIVEN_COINS = "with too many coins or errors to sum over, so the leak is an upper bound that reveals them"
+    TRIVIAL = "whose posteriors are out of reach, so the leak is the trivial upper bound"
 
 
 class Sample(NamedTuple):
+    """One run on a random target."""
+
     leaf: Leaf
-    queries: tuple[float, ...]
+    transcript: tuple[float, ...]
     coin_seed: int
 
 
+class _Masses(NamedTuple):
+    """The posterior mass of the best guesses against one sample. The defaults hold for any posterior."""
+
+    window_at_least: float = 0.0
+    window_at_most: float = 1.0
+    cell: float = 1.0
+
+
 class Sampler:
-    """Runs a strategy on random targets and coins, from a stream that no environment uses."""
+    """Runs a strategy on random targets and coins, from a stream that no environment uses.
+
+    Args:
+        strategy: what is run.
+        seed: seeds the targets and the coins.
+        purpose: samplers with one seed and different purposes are independent.
+
+    Attributes:
+        work: the work of its replayed runs and its walks, in queries of a plain function.
+    """
 
     def __init__(self, strategy: Strategy, seed: int | None, purpose: str = "audit") -> None:
         self.strategy = strategy
@@ -42,23 +87,27 @@ class Sampler:
         self.work = 0
 
     def run(self) -> Sample:
+        """One run on a new target, with new coins."""
         coin_seed = int(self._random.integers(2**63))
         coins = Tape(RandomCoins(coin_seed))
         run = run_on(self.strategy, self._random.random(self.strategy.problem.dimensions).tolist(), coins)
         return Sample(leaf_of(run, coins), run.transcript, coin_seed)
 
-    def draw(self) -> Sample:
-        """A run that has been replayed."""
+    def replayed_run(self) -> Sample:
+        """A new run, which is then replayed. Raises StrategyError if the two differ."""
         sample = self.run()
         replay(self.strategy, sample.leaf)
         self.work += 2 * run_cost(self.strategy, sample.leaf.queries)
         return sample
 
-    def posterior(self, queries: tuple[float, ...], coin_seed: int | None = None) -> list[Piece] | None:
-        """The posterior given a transcript, and the coins if their seed is told. None if out of reach."""
-        if coin_seed is None and (pieces := self.strategy.posterior(queries)) is not None:
+    def posterior(self, sample: Sample, method: _Method) -> list[Piece] | None:
+        """The posterior given a sample's transcript, up to a factor, or None if `method` cannot find it."""
+        if method is _Method.TRIVIAL:
+            return None
+        if method is _Method.EXACT and (pieces := self.strategy.posterior(sample.transcript)) is not None:
             return pieces
-        walk = Walk(self.strategy, POSTERIOR_EFFORT, queries, coin_seed)
+        coin_seed = sample.coin_seed if method is _Method.GIVEN_COINS else None
+        walk = Walk(self.strategy, POSTERIOR_EFFORT, sample.transcript, coin_seed)
         try:
             leaves = list(walk)
         except TooLarge:
@@ -73,53 +122,50 @@ def sampled_audit(
     sampler: Sampler,
     adversaries: Sequence[Adversary],
     samples: int | None,
-    most: int = _MOST_SAMPLES,
-    proven: float = 1.0,
+    most_samples: int = _MOST_SAMPLES,
+    known_bound: float = 1.0,
     doubling: bool = False,
 ) -> Audit:
-    """Bound the leak from samples. Only the upper bound can say "private".
+    """Audit a strategy from random runs.
 
-    Where the coins are too many to sum over, the upper bound is the success of an adversary who is also told
-    the coins, and the lower bound is the best of `adversaries`. Where that is out of reach too, it is 1.
-    `proven` is an upper bound that is known already. With `doubling`, more samples are drawn until both
-    verdicts are decided, and each look at them takes a share of the risk.
+    Args:
+        sampler: runs the strategy.
+        adversaries: weaker adversaries. Their success is scored, and bounds the leak from below.
+        samples: the number of runs, or None to choose it from their cost.
+        most_samples: the most that is chosen in that way.
+        known_bound: an upper bound on the leak that has been proved already.
+        doubling: whether to start with a quarter of the chosen number, and double it up to four times, until
+            accuracy and privacy are both decided. The risk is split evenly among those five tests. This does
+            not apply if `samples` is given, or if the adversary must be told the coins.
+
+    Returns:
+        An audit that is not `exact`.
+
+    Raises:
+        StrategyError: if the strategy does not repeat itself.
     """
     problem = sampler.strategy.problem
+    method, affordable = _plan(sampler)
+    count = samples or min(max(affordable, _FEWEST_SAMPLES), most_samples)
+    sizes = [count]
+    if doubling and not samples and method is not _Method.GIVEN_COINS:
+        sizes = [count * 2**turn // 4 for turn in range(5)]
 
-    # Pilot runs settle the method and the number of samples, so that neither depends on the samples.
-    pilots = [sampler.draw() for _ in range(_PILOTS)]
-    replay_all(sampler.strategy, [pilot.leaf for pilot in pilots])
-    for told in (False, True, None):
-        sampler.work = 0
-        if told is None or all(sampler.posterior(p.queries, p.coin_seed if told else None) for p in pilots):
-            break
-    for _ in range(_PILOTS):
-        sampler.draw()
-    count = samples or min(max(_SAMPLING_EFFORT * _PILOTS // sampler.work, _FEWEST_SAMPLES), most)
-
-    looks = [count * 2**turn // 4 for turn in range(5)] if doubling and not (samples or told) else [count]
     leaves: list[Leaf] = []
-    masses: list[
-        tuple[float, float, float]
-    ] = []  # The least and the most of the best window, and the best cell.
-    for look in looks:
-        for sample in (sampler.draw() for _ in range(look - len(leaves))):
+    masses: list[_Masses] = []
+    for size in sizes:
+        while len(leaves) < size:
+            sample = sampler.replayed_run()
             leaves.append(sample.leaf)
-            pieces = (
-                None
-                if told is None
-                else sampler.posterior(sample.queries, sample.coin_seed if told else None)
-            )
-            best = best_guess(pieces, problem.window) if pieces else Best(1, 0, 1, 1)
-            window = best.window_mass / best.total
-            masses.append((window if pieces and not told else 0.0, window, best.cell_mass / best.total))
-        found = _conclude(problem, leaves, np.array(masses).T, adversaries, told, RISK / len(looks))
-        if proven < found.leak_interval[1]:
+            masses.append(_weigh(sampler, sample, method))
+        found = _summarise(problem, leaves, masses, adversaries, method, RISK / len(sizes))
+        low, high = found.leak_interval
+        if known_bound < high:
             found = replace(
                 found,
-                leak=min(found.leak, proven),
-                leak_interval=(min(found.leak_interval[0], proven), proven),
-                private=proven <= 1 / problem.level or found.private,
+                leak=min(found.leak, known_bound),
+                leak_interval=(min(low, known_bound), known_bound),
+                private=known_bound <= 1 / problem.level or found.private,
                 method=f"{found.method}; the upper end is exact, for an adversary who is told more",
             )
         if None not in (found.private, found.accurate):
@@ -127,31 +173,63 @@ def sampled_audit(
     return found
 
 
-def _conclude(
+def _plan(sampler: Sampler) -> tuple[_Method, int]:
+    """The best method that works on a few pilot runs, and the number of samples that its cost allows.
+
+    The pilots are then thrown away, since the bounds hold only if neither choice depends on the samples.
+    """
+    pilots = [sampler.replayed_run() for _ in range(_PILOTS)]
+    replay_all(sampler.strategy, [pilot.leaf for pilot in pilots])
+    for method in _Method:
+        sampler.work = 0
+        if method is _Method.TRIVIAL or all(sampler.posterior(pilot, method) for pilot in pilots):
+            break
+    for _ in range(_PILOTS):  # Add the work of as many runs to that of the posteriors.
+        sampler.replayed_run()
+    return method, _SAMPLING_EFFORT * _PILOTS // sampler.work
+
+
+def _weigh(sampler: Sampler, sample: Sample, method: _Method) -> _Masses:
+    """Find a sample's posterior, and weigh its heaviest window and δ-cell."""
+    pieces = sampler.posterior(sample, method)
+    if not pieces:
+        return _Masses()
+    best = best_guess(pieces, sampler.strategy.problem.window)
+    window = best.window_mass / best.total
+    return _Masses(window if method is _Method.EXACT else 0.0, window, best.cell_mass / best.total)
+
+
+def _summarise(
     problem: Problem,
     leaves: list[Leaf],
-    masses: Floats,
+    masses: list[_Masses],
     adversaries: Sequence[Adversary],
-    told: bool | None,
+    method: _Method,
     risk: float,
 ) -> Audit:
-    count, (at_least, at_most, cell) = len(leaves), masses
+    """The audit from the samples so far. Each end of its interval is wrong with at most the chance `risk`."""
+    count = len(leaves)
+    at_least, at_most, cell = np.array(masses).T
     scores = {each.name: float(successes(leaves, each.guess, problem).mean()) for each in adversaries}
-    shared = risk / (1 + len(scores))
-    attack = lower_bound(max(scores.values(), default=0.0), count, shared)
-    rounding = problem.dimensions * SPACING / float(problem.epsilon)  # Of a window's end, against a piece.
-    low = max(problem.window**problem.dimensions, attack, 1 - betting_bound(1 - at_least, shared) - rounding)
+
+    # The lower end is the best of a blind guess, each adversary, and the posteriors.
+    risk_each = risk / (1 + len(scores))
+    blind = problem.window**problem.dimensions
+    attack = lower_bound(max(scores.values(), default=0.0), count, risk_each)
+    # Rounding can move a window's end by one float, which is about this share of a piece of width ε.
+    rounding = problem.dimensions * SPACING / float(problem.epsilon)
+    low = max(blind, attack, 1 - betting_bound(1 - at_least, risk_each) - rounding)
     high = min(betting_bound(at_most, risk) + rounding, 1.0)
-    missed = misses(leaves, problem)
-    accuracy, accurate = 1 - float(missed.mean()), False if missed.any() else None
-    if problem.accuracy < 1:
-        sure = lower_bound(accuracy, count, risk) >= problem.accuracy
-        accurate = sure if sure or upper_bound(accuracy, count, risk) < problem.accuracy else None
-    method = {
-        False: "each with its exact posterior",
-        True: "with too many coins or errors to sum over, so the leak is an upper bound that reveals them",
-        None: "whose posteriors are out of reach, so the leak is the trivial upper bound",
-    }[told]
+
+    missed = missed_shares(leaves, problem)
+    accuracy = 1 - float(missed.mean())
+    accurate: bool | None = None
+    if problem.accuracy == 1:  # One miss refutes that, and no number of hits proves it.
+        accurate = False if missed.any() else None
+    elif lower_bound(accuracy, count, risk) >= problem.accuracy:
+        accurate = True
+    elif upper_bound(accuracy, count, risk) < problem.accuracy:
+        accurate = False
     return Audit(
         problem=problem,
         queries=max(leaf.queries for leaf in leaves),
@@ -161,7 +239,7 @@ def _conclude(
         leak_interval=(low, high),
         private=True if high <= 1 / problem.level else False if low > 1 / problem.level else None,
         exact=False,
-        method=f"statistical: {count:,} sampled transcripts, {method}",
+        method=f"statistical: {count:,} sampled transcripts, {method.value}",
         cell_leak=float(cell.mean()),
         cell_queries=float(successes(leaves, query_cells, problem, np.sum).mean()),
         adversaries=scores,
@@ -171,41 +249,54 @@ def _conclude(
 
 
 def betting_bound(values: Floats, risk: float) -> float:
-    """An upper bound on the mean of samples in [0, 1], which is tight where they vary little.
+    """An upper confidence bound on a mean, which is tight where the samples vary little.
 
-    If the mean were m, a gambler who stakes a fixed share on each sample being below m would not expect to
-    gain. By Markov's inequality, a mix of such gamblers multiplies its stake by 1/risk with at most that
-    chance.
+    To test a mean m, a gambler stakes a fixed share of its wealth on each sample being below m, at odds that
+    are fair if the mean is m. By Markov's inequality, the average wealth of several such gamblers then grows
+    by a factor of 1/risk with at most the chance `risk`. So if it does grow that much, m is rejected.
+
+    Args:
+        values: independent samples in [0, 1].
+        risk: the chance that the bound may be wrong.
+
+    Returns:
+        The least mean above that of the samples which is rejected, or 1.
     """
-    shares = np.array([0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 0.99])[:, None]
+    stakes = np.array([0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 0.99])[:, None]
 
     def evidence(mean: float) -> float:
-        gains = np.log1p(shares * (mean - values.clip(0, 1)) / (1 - mean)).sum(axis=1)
-        return float(np.logaddexp.reduce(gains)) - math.log(len(shares) / risk)
+        log_wealth = np.log1p(stakes * (mean - values.clip(0, 1)) / (1 - mean)).sum(axis=1)
+        return float(np.logaddexp.reduce(log_wealth)) - math.log(len(stakes) / risk)
 
-    return _least_refuted(evidence, float(values.mean()))
+    return _least_rejected(evidence, float(values.mean()))
 
 
 def lower_bound(mean: float, count: int, risk: float) -> float:
-    """The mirror image of `upper_bound`."""
+    """A lower confidence bound on a mean. The arguments are those of `upper_bound`."""
     return 1 - upper_bound(1 - mean, count, risk)
 
 
 def upper_bound(mean: float, count: int, risk: float) -> float:
-    """Hoeffding's bound, in its relative entropy form, on the true mean of `count` samples in [0, 1]."""
+    """An upper confidence bound on a mean, by Hoeffding's inequality in its relative entropy form.
+
+    Args:
+        mean: the mean of independent samples in [0, 1].
+        count: their number.
+        risk: the chance that the bound may be wrong.
+    """
     from scipy.special import rel_entr
 
     mean = min(max(mean, 0.0), 1.0)
-    return _least_refuted(
+    return _least_rejected(
         lambda true: count * (rel_entr(mean, true) + rel_entr(1 - mean, 1 - true)) + math.log(risk), mean
     )
 
 
-def _least_refuted(evidence: Callable[[float], float], seen: float) -> float:
-    """The least mean above the one `seen` against which the evidence is positive, rounded up; or else 1."""
+def _least_rejected(evidence: Callable[[float], float], sample_mean: float) -> float:
+    """The least mean above `sample_mean` at which `evidence` turns positive, rounded up, or else 1."""
     from scipy.optimize import brentq
 
     highest = 1 - _ROOT_ERROR
-    if seen >= highest or evidence(highest) <= 0:
+    if sample_mean >= highest or evidence(highest) <= 0:
         return 1.0
-    return float(brentq(evidence, max(seen, 0.0), highest, xtol=_ROOT_ERROR / 2)) + _ROOT_ERROR
+    return float(brentq(evidence, max(sample_mean, 0.0), highest, xtol=_ROOT_ERROR / 2)) + _ROOT_ERROR

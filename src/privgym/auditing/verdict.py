@@ -7,21 +7,22 @@ from privgym.search.problem import Problem
 
 
 def score_of(accuracy: float, leak: float, problem: Problem) -> float:
-    """accuracy × min(1, 1/(L·leak))."""
+    """The score, accuracy × min(1, 1/(L·leak)): the accuracy, scaled down by any excess of the leak."""
     return accuracy * min(1.0, 1 / (problem.level * leak))
 
 
 @dataclass(frozen=True)
 class Audit:
-    """A strategy's queries, accuracy and leak. Where `exact` is False, they come from samples."""
+    """A strategy's queries, accuracy and leak. Unless `exact`, some are sampled or are only bounds."""
 
     problem: Problem
+    """The problem that the strategy was audited on."""
     queries: int
     """The most queries on any target and coins. From samples, the most that was seen."""
     accuracy: float
     """The chance that the estimate is within ε/2 of the target."""
     accurate: bool | None
-    """Whether it always is, which samples can only refute. Under noise, whether it is often enough."""
+    """Whether the accuracy reaches the problem's, which is 1 without noise. None if samples cannot tell."""
     leak: float
     """The best possible adversary's chance of getting within δ/2 of the target."""
     leak_interval: tuple[float, float]
@@ -29,13 +30,15 @@ class Audit:
     private: bool | None
     """Whether leak ≤ 1/L, or None if the interval leaves that undecided."""
     exact: bool
+    """Whether the queries, accuracy and leak are all exact."""
     method: str
+    """How they were found, in words."""
     cell_leak: float
     """The best chance of naming the target's cell of the δ-partition, as in Xu's discrete version."""
     cell_queries: float
     """The mean number of queries in the target's δ-cell."""
     adversaries: dict[str, float]
-    """The success of each adversary that was scored."""
+    """For each adversary that was scored, by name, the chance that its window holds the target."""
     leak_is_bound: bool = False
     """Whether `leak` only estimates an upper bound, because the exact posteriors were out of reach."""
     scores_sampled: bool = False
@@ -63,11 +66,12 @@ class Audit:
 
     @property
     def localization(self) -> str:
-        """The queries in the target's δ-cell, beside Lemma 5.4."""
+        """`cell_queries` in words, with the lower bound from Xu's Lemma 5.4 where that applies."""
         bound = "" if self.cell_queries_bound is None else f" (Lemma 5.4: ≥ {self.cell_queries_bound:.3g})"
         return f"{self.cell_queries:.3g} queries in the target's δ-cell{bound}"
 
     def to_json(self) -> dict[str, Any]:
+        """The fields, `score` and `passed`, as values that JSON can hold."""
         return asdict(self) | {"problem": self.problem.to_json(), "score": self.score, "passed": self.passed}
 
     def __str__(self) -> str:

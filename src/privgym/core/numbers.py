@@ -14,6 +14,9 @@ from privgym.core.errors import PrivgymError
 
 Number = int | float | Fraction | str
 Floats = NDArray[np.float64]
+Observations = NDArray[np.float32]
+Masks = NDArray[np.bool_]
+Actions = NDArray[Any]
 
 SLACK = 4 * math.ulp(0.5)
 """How far rounding may have moved a point of [0, 1): four ulps of the interval's upper half."""
@@ -26,7 +29,7 @@ MOST_ROUNDING = 2.0**-12
 
 
 def simplest_between(low: Fraction, high: Fraction) -> Fraction:
-    """The fraction in [low, high] with the smallest denominator."""
+    """The fraction in [low, high] with the smallest denominator, found by continued fractions."""
     if math.ceil(low) <= high:
         return Fraction(math.ceil(low))
     whole = math.floor(low)
@@ -34,7 +37,18 @@ def simplest_between(low: Fraction, high: Fraction) -> Fraction:
 
 
 def read_fraction(name: str, value: object) -> Fraction:
-    """Read `1/64`, `0.015625` or `2^-6`. A float is the simplest fraction that rounds to it."""
+    """Read a number as an exact fraction.
+
+    Args:
+        name: what the error message calls the value.
+        value: a number, or text such as `1/64`, `0.015625` or `2^-6`.
+
+    Returns:
+        The fraction. A float gives the simplest one that rounds to it, so 0.05 is 1/20.
+
+    Raises:
+        PrivgymError: if the value is not a finite number.
+    """
     try:
         number = _parse(value) if isinstance(value, str) else value
         if isinstance(number, Rational) and not isinstance(number, bool):
@@ -59,7 +73,11 @@ def _parse(text: str) -> Fraction | float:
 
 
 def read_whole(name: str, value: object, least: int) -> int:
-    """Read a whole number that is at least `least`."""
+    """`value` as an int. A whole float, such as 4.0, is accepted.
+
+    Raises:
+        PrivgymError: calling the value `name`, unless it is a whole number of at least `least`.
+    """
     if is_finite(value) and value >= least and value == int(value):
         return int(value)
     raise PrivgymError(f"{name} must be a whole number, at least {least}, not {value!r}")
@@ -92,21 +110,17 @@ def ceil_log2(value: Fraction) -> int:
     return (math.ceil(value) - 1).bit_length()
 
 
-def tidy(value: float, slack: float) -> float:
-    """Undo rounding: the fraction within `slack` of `value` that is too simple to be there by chance."""
+def snap_to_fraction(value: float, slack: float) -> float:
+    """Undo rounding errors, as from 0.24999999999999997 to 0.25.
+
+    Returns:
+        The simplest fraction within `slack` of `value`, if it is not 0 and its denominator is too small for
+        it to be that close by chance. Otherwise, `value` itself.
+    """
     simplest = simplest_between(Fraction(value) - Fraction(slack), Fraction(value) + Fraction(slack))
     return float(simplest) if simplest and simplest.denominator**2 * slack < 1e-3 else value
 
 
 def share(value: float | None) -> str:
-    """Three decimals, and never a 1 that is only rounding."""
+    """Format a proportion to three decimals, or None as a dash. Only an exact 1 is shown as 1."""
     return "–" if value is None else "1" if value == 1 else f"{min(value, 0.999):.3f}"
-
-
-Observations = NDArray[np.float32]
-
-
-Masks = NDArray[np.bool_]
-
-
-Actions = NDArray[Any]

@@ -1,4 +1,17 @@
-"""How much of a piecewise constant density a window of width δ can hold."""
+"""The heaviest window: the interval of width δ that holds the most mass of a piecewise constant density.
+
+Given a transcript, the target's posterior is constant on each piece, and a guess succeeds with the mass of
+its window. So the best adversary guesses the heaviest window.
+
+                    ┌─────┐
+    density   ┌─────┤     │           ┌───┐
+            ──┴─────┴─────┴───────────┴───┴──
+                 [───δ────)
+
+As a window slides, its mass changes at a constant rate until one of its ends crosses an edge of a piece. The
+mass therefore peaks with an end on an edge, and only two windows for each edge need to be tried. In several
+dimensions, the same holds along each axis, and every combination of the axes' candidates is tried.
+"""
 
 import math
 from bisect import bisect_right
@@ -21,17 +34,25 @@ class Piece(NamedTuple):
     density: float
 
 
-class Best(NamedTuple):
-    """The best guesses against one density."""
+class BestGuess(NamedTuple):
+    """The best guesses against one density. Divide a mass by `total` for a chance of success."""
 
     total: float
+    """The mass of the whole density."""
     window_start: float
+    """The left end of the heaviest window, or NaN in several dimensions."""
     window_mass: float
     cell_mass: float
+    """The mass of the heaviest δ-cell."""
 
 
-def best_guess(pieces: Iterable[Piece], delta: float) -> Best:
-    """The δ-window and the cell of the δ-partition that hold the most mass."""
+def best_guess(pieces: Iterable[Piece], delta: float) -> BestGuess:
+    """Find the heaviest window and the heaviest δ-cell.
+
+    Args:
+        pieces: the density, as one or more intervals or boxes. It need not be normalised.
+        delta: the width of a window, and of a cell.
+    """
     pieces = list(pieces)
     if isinstance(pieces[0].low, tuple):
         return _best_box(pieces, delta)
@@ -39,11 +60,14 @@ def best_guess(pieces: Iterable[Piece], delta: float) -> Best:
     mass, start = density.heaviest_window(delta)
     cells = {math.floor(edge / delta) + beside for edge in density.edges for beside in (0, 1)}
     cell_mass = max(density.below((cell + 1) * delta) - density.below(cell * delta) for cell in cells)
-    return Best(density.below(density.edges[-1]), start, mass, cell_mass)
+    return BestGuess(density.below(density.edges[-1]), start, mass, cell_mass)
 
 
 class Density:
-    """The sum of pieces on a line. With whole numbers and fractions, all its arithmetic is exact."""
+    """A density on a line, as the sum of one or more pieces `(low, high, density)`.
+
+    With whole densities, and ends that are whole or fractions, all its arithmetic is exact.
+    """
 
     def __init__(self, pieces: Iterable[tuple[Any, Any, Any]]) -> None:
         changes: dict[Any, list[Any]] = defaultdict(list)
@@ -52,11 +76,11 @@ class Density:
             changes[high].append(-density)
         add: Any = sum if isinstance(density, int) else math.fsum
         self.edges = sorted(changes)
-        self._densities = [add(changes[self.edges[0]])]
-        self._masses = [0]
+        self._densities = [add(changes[self.edges[0]])]  # From each edge to the next.
+        self._masses = [0]  # Below each edge.
         for before, edge in pairwise(self.edges):
             self._masses.append(self._masses[-1] + self._densities[-1] * (edge - before))
-            # What is left of a cancelled density must not be spread over the wide gap that follows it.
+            # Where pieces end, rounding can leave a trace of density. Over a wide gap, it would add up.
             density = self._densities[-1] + add(changes[edge])
             self._densities.append(density if density > SLACK * self._densities[-1] else 0)
         self._densities[-1] = 0
@@ -67,39 +91,39 @@ class Density:
         return self._masses[index] + self._densities[index] * (point - self.edges[index]) if index >= 0 else 0
 
     def heaviest_window(self, width: Any) -> tuple[Any, Any]:
-        """The most mass that a window holds, and that window's left end.
-
-        A window's mass is piecewise linear in its position, so it peaks with one end on an edge of a piece.
-        """
-        windows = [(edge, edge + width) for edge in self.edges] + [
-            (edge - width, edge) for edge in self.edges
-        ]
+        """The most mass that a window of this width holds, and that window's left end."""
+        windows = [(edge, edge + width) for edge in self.edges]
+        windows += [(edge - width, edge) for edge in self.edges]
         return max((self.below(end) - self.below(start), start) for start, end in windows)
 
 
-def _best_box(pieces: list[Piece], delta: float) -> Best:
-    """The same in several dimensions, where the mass peaks with an end on an edge along every axis."""
+def _best_box(pieces: list[Piece], delta: float) -> BestGuess:
+    """`best_guess` in several dimensions."""
     low, high, density = (np.array(column) for column in zip(*pieces, strict=True))
-    sides = list(zip(low.T, high.T, strict=True))
-    windows = [np.unique([first, last - delta]) for first, last in sides]
-    cells = [
-        np.unique(np.floor([first / delta, first / delta + 1, last / delta])) * delta for first, last in sides
+    sides = list(zip(low.T, high.T, strict=True))  # For each axis, the low and the high ends of the pieces.
+
+    def heaviest(starts: list[Floats]) -> float:
+        overlaps = [overlap(own[:, None], delta, *side) for own, side in zip(starts, sides, strict=True)]
+        return _heaviest_box(density, overlaps)
+
+    window_starts = [np.unique([lows, highs - delta]) for lows, highs in sides]
+    cell_starts = [
+        np.unique(np.floor([lows / delta, lows / delta + 1, highs / delta])) * delta for lows, highs in sides
     ]
-    window_mass, cell_mass = (
-        _heaviest(
-            density, [overlap(at[:, None], delta, *side) for at, side in zip(starts, sides, strict=True)]
-        )
-        for starts in (windows, cells)
-    )
-    return Best(float(density @ (high - low).prod(axis=1)), math.nan, window_mass, cell_mass)
+    total = float(density @ (high - low).prod(axis=1))
+    return BestGuess(total, math.nan, heaviest(window_starts), heaviest(cell_starts))
 
 
-def _heaviest(weights: Any, overlaps: list[Any]) -> float:
-    """The most weight in one box. Each axis has the lengths that its windows share with the pieces."""
+def _heaviest_box(weights: Any, overlaps: list[Any]) -> float:
+    """The most mass in a box that is made of one candidate window on each axis.
+
+    `weights` has each piece's density, and `overlaps[axis][window, piece]` is the length that the two share.
+    Two axes are one matrix product. With more, each window of the first axis is tried in turn.
+    """
     if len(overlaps) == 2:
         return float((overlaps[0] * weights @ overlaps[1].T).max())
     return max(
-        _heaviest((weights * row)[row > 0], [each[:, row > 0] for each in overlaps[1:]])
+        _heaviest_box((weights * row)[row > 0], [each[:, row > 0] for each in overlaps[1:]])
         for row in overlaps[0]
     )
 
@@ -111,7 +135,14 @@ def overlap(start: Any, width: float, low: Any, high: Any) -> Any:
 
 
 def cut(transcripts: Floats) -> Floats:
-    """The edges of the pieces into which each transcript cuts [0, 1). Repeats leave empty pieces."""
+    """The edges of the pieces into which each transcript cuts [0, 1).
+
+    Args:
+        transcripts: queries in [0, 1], shaped (transcripts, queries).
+
+    Returns:
+        For each transcript, 0, its queries in ascending order, and 1. A repeated query leaves an empty piece.
+    """
     edges = np.zeros((len(transcripts), transcripts.shape[1] + 2))
     edges[:, 1:-1] = transcripts
     edges[:, -1] = 1
