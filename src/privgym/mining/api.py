@@ -67,55 +67,63 @@ def mine(
         StorageError: if the ledger is damaged or cannot be written.
     """
     from_file = isinstance(table, str | os.PathLike)
-    is_numbered = isinstance(column, int) and dialect is not None and not dialect.header
-    if not (isinstance(column, str) or is_numbered if from_file else column is None and dialect is None):
+    if from_file:
+        is_numbered = isinstance(column, int) and dialect is not None and not dialect.header
+        options_fit = isinstance(column, str) or is_numbered
+    else:
+        options_fit = column is None and dialect is None
+    if not options_fit:
         raise PrivgymError("a file needs the name of a column, and an array takes no column or dialect")
-    matched = _as_written(equals) if from_file and equals is not None else None
+    equals_text = _as_written(equals) if from_file and equals is not None else None
     if isinstance(equals, str) and not from_file:
         equals = Dialect().number(equals)
         if equals is None:
             raise PrivgymError(
                 "for an array, equals must be a number, True or False: compare text beforehand"
             )
-    wanted = _statistic(statistic, bounds, above, equals, quantile, block_rows, matched)
+    wanted = _make_statistic(statistic, bounds, above, equals, quantile, block_rows, equals_text)
     estimates.check_request(wanted, tolerance, confidence, estimator)
-    books = Account(ledger, account, budget)
-    allowance = int(books.balance.budget * CALL_SHARE) if spend is None else read_privacy("spend", spend)
-    if not books.balance.left:
+    ledger_account = Account(ledger, account, budget)
+    balance = ledger_account.balance
+    allowance = int(balance.budget * CALL_SHARE) if spend is None else read_privacy("spend", spend)
+    if not balance.left:
         raise PrivgymError(
-            f"the account {books.name!r} in {books.path} has spent {books.balance.spent * UNIT:.6g}, which "
-            f"leaves nothing of a budget of {books.balance.budget * UNIT:.6g}. The ledger is unchanged"
+            f"the account {ledger_account.name!r} in {ledger_account.path} has spent "
+            f"{balance.spent * UNIT:.6g}, which leaves nothing of a budget of {balance.budget * UNIT:.6g}. "
+            "The ledger is unchanged"
         )
     values = table
     if from_file:
         from privgym.core.tables.reading import read_column
 
-        values = read_column(table, str(column), dialect or Dialect(), matched)
+        values = read_column(table, str(column), dialect or Dialect(), equals_text)
     source = ascii(f"{column} in {os.path.abspath(table)}")[1:-1] if from_file else "an array"
-    keeper = LedgerCurator(
-        min(allowance, books.balance.left), books, f"{getattr(statistic, '__name__', statistic)} of {source}"
-    )
-    found = estimates.estimate(values, wanted, tolerance, confidence, estimator, keeper)
-    return replace(found, privacy_left=round(books.balance.left * UNIT, 9))
+    purpose = f"{getattr(statistic, '__name__', statistic)} of {source}"
+    curator = LedgerCurator(min(allowance, balance.left), ledger_account, purpose)
+    found = estimates.estimate(values, wanted, tolerance, confidence, estimator, curator)
+    return replace(found, privacy_left=round(ledger_account.balance.left * UNIT, 9))
 
 
 def _as_written(equals: float | str) -> str:
-    """The text of `--equals` that means the same. With an exponent, a number would be compared as text."""
+    """`equals` as text for the file's reader. A float gets no exponent, or it would be compared as text."""
     if isinstance(equals, float | np.floating):
         return np.format_float_positional(equals, trim="-")
     return str(equals)
 
 
-def _statistic(
+def _make_statistic(
     name: Any,
     bounds: Any,
     above: Any,
     equals: Any,
     quantile: Any,
     block_rows: int | None,
-    matched: str | None,
+    equals_text: str | None,
 ) -> Statistic:
-    """`matched` is the value with which the reader compares the cells, giving 1 or 0."""
+    """The statistic that `mine`'s options ask for. Options that it does not take are refused.
+
+    With `equals_text`, the file's reader has already compared each cell, and gives 1 for a match and else 0.
+    """
     kind = "function" if callable(name) else str(name).lower()
     takes = {"share": ("above", "equals"), "quantile": ("bounds", "quantile")}.get(kind, ("bounds",))
     if kind not in ("mean", "share", "median", "quantile") and not callable(name):
@@ -128,7 +136,7 @@ def _statistic(
     if block_rows is not None and not callable(name):
         raise PrivgymError(f"the statistic {kind} takes no block_rows: only a function gets blocks of rows")
     if kind == "share":
-        return Share(above, equals) if matched is None else Share(above, 1, f"equal {matched!r}")
+        return Share(above, equals) if equals_text is None else Share(above, 1, f"equal {equals_text!r}")
     if bounds is None:
         raise PrivgymError(
             f"the statistic {kind} needs --bounds LOW HIGH, chosen without looking at the data"

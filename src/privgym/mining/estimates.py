@@ -1,4 +1,4 @@
-"""The private estimators: BPMiner, and those that it is compared with. docs/bpminer.md describes them."""
+"""One private estimate: checking the request, choosing the estimator, and the result."""
 
 import math
 from collections.abc import Mapping
@@ -8,50 +8,47 @@ from typing import Any
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import is_finite
 from privgym.core.tables.arrays import read_array
-from privgym.mining import interval_estimators, intervals
-from privgym.mining.intervals import UNIT
+from privgym.mining.interval_estimators import Gupt, IntervalEstimator, OnePass, Sequential, plan_batch
+from privgym.mining.intervals import UNIT, sampling_charge, threshold
 from privgym.mining.mechanisms import Curator
 from privgym.mining.statistics import Quantile, Request, Statistic
 
-Estimators = Mapping[str, type[interval_estimators.IntervalEstimator]]
+Estimators = Mapping[str, type[IntervalEstimator]]
 
-ESTIMATORS: Estimators = {
-    "bpminer": interval_estimators.Sequential,
-    "whole-table": interval_estimators.OnePass,
-    "gupt": interval_estimators.Gupt,
-}
-"""Those whose privacy and coverage are both proved, which alone make real releases."""
+ESTIMATORS: Estimators = {"bpminer": Sequential, "whole-table": OnePass, "gupt": Gupt}
+"""The estimators whose privacy and coverage are both proved. Only these may make real releases."""
 
-_FINEST = 1e-7  # Of the range. Values are summed on a grid that is a hundred times finer.
+_FINEST_TOLERANCE = 1e-7  # As a share of the range. Values are summed on a grid a hundred times finer.
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """An interval, its middle, and what it cost."""
+    """A confidence interval from `low` to `high`, its middle, and what it cost."""
 
     estimate: float
     low: float
     high: float
     privacy_spent: float
     rows_read: int
+    """The rows that went into releases, counted once for each use."""
     met: bool
     """Whether the interval is within the tolerance. If not, the allowance ran out first."""
     confidence: float
     covers: str
-    """What the interval is on."""
+    """The quantity that the interval is on, in words."""
     estimator: str
+    """The one that was used. It is "whole-table" where "bpminer" found sampling not worth its cost."""
     privacy_left: float | None = None
-    """In the ledger's account. A simulation has none."""
+    """What the ledger's account has left, or None in a simulation."""
 
     def to_json(self) -> dict[str, Any]:
+        """The fields, as values that JSON can hold."""
         return asdict(self)
 
     def __str__(self) -> str:
         places = max(2 - math.floor(math.log10(self.high - self.low or 1)), 0)
-        low, high = (
-            end(value * 10**places) / 10**places
-            for end, value in ((math.floor, self.low), (math.ceil, self.high))
-        )
+        low = math.floor(self.low * 10**places) / 10**places  # The ends are rounded outwards.
+        high = math.ceil(self.high * 10**places) / 10**places
         left = "" if self.privacy_left is None else f", {self.privacy_left:.6g} left"
         return (
             f"{self.estimate:.{places}f}, between {low:.{places}f} and {high:.{places}f} with "
@@ -63,17 +60,21 @@ class Estimate:
 def check_request(
     statistic: Statistic, tolerance: float, confidence: float, estimator: str, known: Estimators = ESTIMATORS
 ) -> None:
-    """Fail on what is wrong whatever the table holds."""
+    """Check those arguments of `estimate` that can be checked before the table is read.
+
+    Raises:
+        PrivgymError: if the estimator is unknown or does not suit the statistic, or a number is out of range.
+    """
     if estimator not in known:
         others = ". The other estimators are for simulation only" * (known is ESTIMATORS)
         raise PrivgymError(f"unknown estimator {estimator!r}: choose from {', '.join(known)}{others}")
     if not (is_finite(confidence) and 0.5 <= confidence < 1):
         raise PrivgymError(f"confidence must be at least 0.5 and below 1, such as 0.95, not {confidence!r}")
     width = statistic.high - statistic.low
-    if not (is_finite(tolerance) and _FINEST <= tolerance / width < 0.5):
+    if not (is_finite(tolerance) and _FINEST_TOLERANCE <= tolerance / width < 0.5):
         raise PrivgymError(
-            f"tolerance must be at least {_FINEST * width:.3g}, and below {width / 2:g}, which is half the "
-            f"range and needs no data, not {tolerance!r}"
+            f"tolerance must be at least {_FINEST_TOLERANCE * width:.3g}, and below {width / 2:g}, which is "
+            f"half the range and needs no data, not {tolerance!r}"
         )
     if statistic.block_rows and estimator == "whole-table":
         raise PrivgymError("whole-table has no blocks for a function: use bpminer or gupt")
@@ -88,33 +89,50 @@ def estimate(
     curator: Curator,
     known: Estimators = ESTIMATORS,
 ) -> Estimate:
-    """Buy an interval through `curator`. A tolerance that is plainly out of reach is refused at no charge."""
+    """Estimate a statistic of a table with differential privacy.
+
+    Args:
+        table: a list, a NumPy array or a pandas column. Only a function of blocks takes several columns.
+        statistic: what to estimate.
+        tolerance: the half-width to reach, in the statistic's own units.
+        confidence: the chance that the interval holds the table's own value.
+        estimator: a name in `known`.
+        curator: pays for the releases, and makes them.
+        known: the estimators to choose from.
+
+    Returns:
+        The interval and its cost. If the allowance ran out first, `met` is False.
+
+    Raises:
+        PrivgymError: for bad input, or a tolerance that is plainly out of reach. Nothing is charged.
+        StorageError: if the curator has a ledger, and it is damaged or cannot be written.
+    """
     check_request(statistic, tolerance, confidence, estimator, known)
-    table, width = _read_table(table, statistic), statistic.high - statistic.low
+    table = _read_table(table, statistic)
+    width = statistic.high - statistic.low
     request = Request(table, known[estimator], curator, tolerance / width * (1 - 1e-9), 1 - confidence)
     if estimator == "bpminer" and not (statistic.block_rows or _is_worth_sampling(request, statistic)):
-        request, estimator = replace(request, estimator=interval_estimators.OnePass), "whole-table"
+        request = replace(request, estimator=OnePass)
+        estimator = "whole-table"
     statistic.check(request)
-    passes = (
-        request.estimator
-        if issubclass(request.estimator, interval_estimators.OnePass)
-        else interval_estimators.OnePass
-    )
-    if (least := statistic.least_privacy(request, passes.sensitivity(len(table)))) > curator.left * UNIT:
+    one_pass = request.estimator if issubclass(request.estimator, OnePass) else OnePass
+    least = statistic.least_privacy(request, one_pass.sensitivity(len(table)))
+    if least > curator.left * UNIT:
         raise PrivgymError(
             f"a tolerance of {tolerance:g} is out of reach: on {len(table):,} rows it costs at least "
             f"{least:.3g}, and this call may spend {curator.left * UNIT:.3g}. Widen the tolerance, narrow "
             "the bounds, or raise --spend within what the budget has left. Nothing was charged"
         )
-    ends = statistic.interval(request)
-    low, high = (statistic.low + width * float(end) for end in ends)
+    scaled_low, scaled_high = statistic.interval(request)
+    low = statistic.low + width * float(scaled_low)
+    high = statistic.low + width * float(scaled_high)
     return Estimate(
         estimate=(low + high) / 2,
         low=low,
         high=high,
         privacy_spent=round(curator.spent * UNIT, 9),
         rows_read=curator.rows_read,
-        met=bool(ends[1] - ends[0] <= 2 * tolerance / width),
+        met=bool(scaled_high - scaled_low <= 2 * tolerance / width),
         confidence=confidence,
         covers=statistic.covers(request),
         estimator=estimator,
@@ -131,10 +149,12 @@ def _read_table(table: Any, statistic: Statistic) -> Any:
 
 
 def _is_worth_sampling(request: Request, statistic: Statistic) -> bool:
-    """Sampling saves rows, and one pass saves privacy. This chooses from public numbers alone."""
-    blocks, privacy = interval_estimators.plan_batch(
-        intervals.threshold(request.risk), request.tolerance, 0.25
-    )
-    blocks *= 8 if isinstance(statistic, Quantile) else 2
+    """Whether sampling should read at most a fifth of the rows, and spend at most a fifth of the allowance.
+
+    Sampling saves rows, and one pass saves privacy. The choice uses public numbers alone, so it assumes the
+    largest possible variance.
+    """
+    blocks, privacy = plan_batch(threshold(request.risk), request.tolerance, 0.25)
+    blocks *= 8 if isinstance(statistic, Quantile) else 2  # A statistic needs several intervals.
     rows = len(request.table)
-    return 5 * blocks <= rows and 5 * intervals.sampling_charge(blocks, privacy, rows) <= request.curator.left
+    return 5 * blocks <= rows and 5 * sampling_charge(blocks, privacy, rows) <= request.curator.left

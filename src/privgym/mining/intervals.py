@@ -1,6 +1,22 @@
-"""BPMiner's interval and privacy charge, for the estimator and the budget environment alike.
+"""The formulas of BPMiner's confidence interval and privacy charge. The budget environment uses them too.
 
-Block values lie in [0, 1], and logarithms are natural. docs/bpminer.md has the proof.
+Each batch draws k blocks, whose values Z lie in [0, 1]. It releases their sum S₁, and their sum of squares
+S₂ = Σ(Z − c)² around a centre c, with Laplace noise of the scales b₁ and b₂. Each batch also has a weight λ
+below 1, which is fixed before it is drawn. With sums over the batches so far, the interval is
+
+    Σ λS₁ / Σ mass  ±  (threshold + Σ slack) / Σ mass
+
+    threshold = log(2/risk)
+    mass      = λk
+    slack     = ψ·max(S₂, 0) + toll                    for the sampling error, with ψ = −log(1 − λ) − λ
+    toll      = −log(1 − λ²b₁²) − log(1 − ψ²b₂²)       for the noise
+
+With μ the true mean, the product over batches of exp(λ(S₁ − kμ) − ψS₂ − toll) is a nonnegative
+supermartingale. By Ville's inequality, the interval then holds μ after every batch at once, except with the
+chance `risk`. So one may stop as soon as it is narrow enough. docs/bpminer.md has the proof.
+
+The half-width is within a tolerance once the batches' gains, mass × tolerance − slack, add up to the
+threshold. Batches are planned by that measure. Logarithms are natural.
 """
 
 import math
@@ -18,11 +34,15 @@ UNIT = 1e-9
 SUM_SHARE = 0.9
 """The share of a batch's privacy that goes to its sum. The rest goes to its sum of squares."""
 
-_WEIGHTS = np.linspace(0.01, 0.99, 99)
+_WEIGHT_SHARES = np.linspace(0.01, 0.99, 99)  # The weights that are tried, as shares of an upper limit.
 
 
 def read_privacy(name: str, value: object) -> int:
-    """A budget or an allowance in units, rounded down."""
+    """Convert a budget or an allowance to units, rounded down.
+
+    Raises:
+        PrivgymError: calling the value `name`, unless it is a number from 1e-9 to 1e9.
+    """
     if not (is_finite(value) and UNIT <= value <= 1e9):
         raise PrivgymError(f"{name} must be a privacy from 1e-9 to 1e9, not {value!r}")
     return math.floor(read_fraction(name, value) * round(1 / UNIT))
@@ -34,37 +54,57 @@ def to_units(privacy: float) -> int:
 
 
 def sampling_charge(draws: int, privacy: float, rows: int) -> int:
-    """The units that a release at `privacy` costs, on rows that are drawn in secret and with replacement."""
+    """The units that a batch costs. Drawing few of the rows, in secret, costs less than `privacy`.
+
+    Args:
+        draws: the rows that are drawn, with replacement.
+        privacy: what the batch's releases lose if one drawn row changes.
+        rows: the rows of the table.
+    """
     return to_units(draws * math.log1p(math.expm1(privacy) / rows))
 
 
 def threshold(risk: float) -> float:
-    """The slack that an interval starts with, if it may ever miss with probability `risk`."""
+    """The half-width's numerator before any batch, for an interval that may miss with the chance `risk`."""
     return math.log(2 / risk)
 
 
 class Terms(NamedTuple):
-    """What a batch adds to an interval. They are fixed before it is drawn, and may be arrays."""
+    """A batch's terms in the module's formula. They are fixed before it is drawn, and may be arrays."""
 
     weight: Any
-    """λ, by which its sum counts."""
+    """λ, the weight of its sum."""
     mass: Any
     """λk."""
     psi: Any
+    """ψ, the weight of its sum of squares."""
     toll: Any
-    """The slack that the two Laplace noises cost."""
+    """What the two Laplace noises add to the slack."""
     sum_scale: Any
+    """b₁, the scale of the noise on its sum."""
     squares_scale: Any
+    """b₂, the scale of the noise on its sum of squares."""
 
 
 def best_terms(blocks: Any, privacy: Any, centre: Any, tolerance: Any, variance: Any) -> Terms:
-    """The terms with the weight that does most towards `tolerance`. The arguments broadcast."""
+    """Choose a batch's weight, as the one of 99 candidates with the largest expected gain.
+
+    Args:
+        blocks: the number of blocks in the batch.
+        privacy: what its two releases may lose together.
+        centre: the point around which the squares are taken.
+        tolerance: the half-width that is aimed at.
+        variance: the expected mean square of a block's value around the centre.
+
+    Returns:
+        The terms for that weight. The arguments broadcast, and each term has their common shape.
+    """
     blocks, privacy, centre, tolerance, variance = (
         each[..., None] for each in np.broadcast_arrays(blocks, privacy, centre, tolerance, variance)
     )
     sum_scale = 1 / (SUM_SHARE * privacy)
     squares_scale = np.maximum(centre, 1 - centre) ** 2 / ((1 - SUM_SHARE) * privacy)
-    weight = _WEIGHTS * np.minimum(np.minimum(1 / sum_scale, 1), 2 * tolerance / variance)
+    weight = _WEIGHT_SHARES * np.minimum(np.minimum(1 / sum_scale, 1), 2 * tolerance / variance)
     psi = -np.log1p(-weight) - weight
     toll = noise_toll(weight * sum_scale) + noise_toll(psi * squares_scale)
     options = Terms(weight, weight * blocks, psi, toll, sum_scale, squares_scale)
@@ -75,14 +115,17 @@ def best_terms(blocks: Any, privacy: Any, centre: Any, tolerance: Any, variance:
 
 
 def noise_toll(product: Any) -> Any:
-    """The log of Laplace noise's moment generating function, given its argument times its scale."""
+    """The toll of one Laplace noise, which is the log of its moment generating function.
+
+    `product` is the weight of the release times the scale of its noise. From 1 on, the toll is infinite.
+    """
     with np.errstate(divide="ignore"):
         return -np.log1p(-(np.minimum(product, 1) ** 2))
 
 
 @shared
 def gain(mass: Any, psi: Any, toll: Any, tolerance: Any, squares: Any) -> Any:
-    """A batch's progress. The half-width is within `tolerance` once the gains add up to the threshold."""
+    """A batch's progress towards `tolerance`, given its terms and its released sum of `squares`."""
     return mass * tolerance - slack(psi, toll, squares)
 
 
@@ -101,8 +144,19 @@ class Belief(NamedTuple):
 
 @shared
 def learn(belief: Belief, squares: float, blocks: float, scale: float) -> Belief:
-    """The belief after one more released sum of squares, whose noise has this scale."""
-    noise = 2 * (scale / blocks) ** 2 + belief.mean / blocks / 4
-    share = belief.variance / (belief.variance + noise)
-    mean = belief.mean + share * (squares / blocks - belief.mean)
-    return Belief(min(max(mean, 1e-4), 1.0), (1 - share) * belief.variance)
+    """Update a belief with one batch, as a Kalman filter does.
+
+    Args:
+        belief: the belief so far.
+        squares: the batch's released sum of squares.
+        blocks: the number of its blocks.
+        scale: the scale of that release's noise.
+
+    Returns:
+        The new belief, with its mean kept between 1e-4 and 1.
+    """
+    # The variance of squares / blocks: that of the noise, and roughly that of the sampling.
+    error_variance = 2 * (scale / blocks) ** 2 + belief.mean / blocks / 4
+    step = belief.variance / (belief.variance + error_variance)
+    mean = belief.mean + step * (squares / blocks - belief.mean)
+    return Belief(min(max(mean, 1e-4), 1.0), (1 - step) * belief.variance)

@@ -1,4 +1,13 @@
-"""The privacy ledger: one SQLite file whose accounts last between calls. docs/formats.md has the format."""
+"""The privacy ledger: one SQLite file whose accounts last between calls. docs/formats.md has the format.
+
+An account must never be overspent, nor a charge forgotten. So each charge is one transaction, which locks out
+other writers, reads the balance, checks it, and is on disk before anything is released. Processes that run at
+once therefore take turns, and one that is killed has paid for all that it released.
+
+A damaged ledger must not pass for a fresh budget. So each account is stored with a seal, a hash of its name
+and balance, and what it has spent must equal the sum of its charges. The seal has no secret key: it guards
+against mistakes, and not against the ledger's owner.
+"""
 
 import hashlib
 import os
@@ -7,6 +16,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,11 +30,11 @@ DEFAULT_BUDGET = 1.0
 DEFAULT_ACCOUNT = "default"
 VERSION = 1
 
-_WAIT = 60  # The seconds for which another process may hold the ledger.
+_WAIT_SECONDS = 60  # How long to wait for another process that holds the ledger.
 _DISK_ERRORS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")
-_APPLICATION = int.from_bytes(b"pgym")
+_APPLICATION_ID = int.from_bytes(b"pgym")
 _SCHEMA = f"""
-PRAGMA application_id = {_APPLICATION};
+PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {VERSION};
 CREATE TABLE accounts (
     name TEXT PRIMARY KEY, budget INTEGER NOT NULL, spent INTEGER NOT NULL, seal TEXT NOT NULL
@@ -37,7 +47,7 @@ CREATE TABLE charges (
 
 
 class Balance(NamedTuple):
-    """In units."""
+    """An account's budget and what it has spent, in units of privacy."""
 
     budget: int
     spent: int
@@ -52,9 +62,20 @@ def _seal(name: str, balance: Balance) -> str:
 
 
 class Account:
-    """One budget in a ledger. Nothing is written before the first charge.
+    """One budget in a ledger. Opening it writes nothing.
 
-    `budget` sets that of a new account, and lowers that of an old one. Only `set_budget` raises it.
+    Args:
+        ledger: the ledger's file, by default the one in the user's data folder.
+        name: the account's name, in any letter case.
+        budget: sets the budget of a new account, or lowers that of an old one, with the first charge. Only
+            `set_budget` raises a budget.
+
+    Attributes:
+        balance: the balance when this object last read or wrote it.
+
+    Raises:
+        PrivgymError: if the name is empty, or the budget is out of range or above the stored one.
+        StorageError: here or from any method, if the ledger is damaged or cannot be written.
     """
 
     def __init__(
@@ -69,31 +90,39 @@ class Account:
         self.name = name.strip().casefold() if isinstance(name, str) else ""
         if not self.name:
             raise PrivgymError("an account needs a name")
-        self._asked = None if budget is None else read_privacy("budget", budget)
+        self._requested_budget = None if budget is None else read_privacy("budget", budget)
         self._checked = False
-        self.balance = self._settle(None)
+        self.balance = self._effective_balance(None)
         if os.path.lexists(self.path):
             with self._transaction() as database:
-                self.balance = self._settle(self._stored(database))
+                self.balance = self._effective_balance(self._stored(database))
 
-    def _settle(self, stored: Balance | None) -> Balance:
-        """The balance that holds for this call."""
+    def _effective_balance(self, stored: Balance | None) -> Balance:
+        """The stored balance, or a new account's, with the requested budget in place of its own."""
         if stored is None:
-            return Balance(self._asked or read_privacy("budget", DEFAULT_BUDGET), 0)
-        if (self._asked or 0) > stored.budget:
+            return Balance(self._requested_budget or read_privacy("budget", DEFAULT_BUDGET), 0)
+        if (self._requested_budget or 0) > stored.budget:
             raise PrivgymError(
                 f"the account {self.name!r} in {self.path} has a budget of {stored.budget * UNIT:.9g}, which "
                 "--budget cannot raise. To raise it on purpose, use `privgym ledger --set-budget`"
             )
-        return Balance(self._asked or stored.budget, stored.spent)
+        return Balance(self._requested_budget or stored.budget, stored.spent)
 
     def charge(self, units: int, purpose: str) -> bool:
-        """Store a charge for good, or return False if it does not fit in what is left."""
+        """Store a charge durably, if it fits in what is left.
+
+        Args:
+            units: the privacy to charge.
+            purpose: what it pays for, as `history` will show it.
+
+        Returns:
+            Whether it was charged. A charge of 0 or less never is.
+        """
         with self._transaction() as database:
             stored = self._stored(database)
             if stored and self.balance.budget > stored.budget:  # Another process has lowered it meanwhile.
-                self._asked = None
-            self.balance = self._settle(stored)
+                self._requested_budget = None
+            self.balance = self._effective_balance(stored)
             if not 0 < units <= self.balance.left:
                 return False
             database.execute(
@@ -103,25 +132,36 @@ class Account:
         return True
 
     def set_budget(self, budget: float) -> None:
-        """Raise or lower the budget. The change is recorded among the charges."""
-        units, self._asked = read_privacy("budget", budget), None
+        """Raise or lower the budget, to a privacy such as 2.0. The change is recorded among the charges.
+
+        Raises:
+            PrivgymError: if the budget is out of range.
+        """
+        units = read_privacy("budget", budget)
+        self._requested_budget = None
         with self._transaction() as database:
-            self._store(database, Balance(units, self._settle(self._stored(database)).spent))
+            self._store(database, Balance(units, self._effective_balance(self._stored(database)).spent))
             note = f"budget set to {units * UNIT:.9g}"
             database.execute(
                 "INSERT INTO charges (account, units, purpose) VALUES (?, 0, ?)", (self.name, note)
             )
 
     def history(self) -> list[tuple[str, int, str]]:
-        """The time, the units and the purpose of each run of charges with one purpose."""
+        """The account's charges, oldest first, each as its time, its units and its purpose.
+
+        Consecutive charges with one purpose are added up, under the time of the first.
+        """
         if not os.path.lexists(self.path):
             return []
         with self._transaction() as database:
             rows = database.execute(
                 "SELECT time, units, purpose FROM charges WHERE account = ? ORDER BY rowid", (self.name,)
-            )
-            runs = [list(run) for _, run in groupby(rows, key=lambda row: row[2])]
-        return [(run[0][0], sum(row[1] for row in run), run[0][2]) for run in runs]
+            ).fetchall()
+        history: list[tuple[str, int, str]] = []
+        for _, charges in groupby(rows, key=itemgetter(2)):  # By purpose.
+            times, units, purposes = zip(*charges, strict=True)
+            history.append((times[0], sum(units), purposes[0]))
+        return history
 
     def others(self) -> list[str]:
         """The names of the ledger's other accounts."""
@@ -144,9 +184,10 @@ class Account:
         return row and Balance(*row)
 
     def _create(self) -> None:
-        """The file appears whole or not at all, so an empty one is damaged, and gives no fresh budget.
+        """Create the ledger under another name and then rename it, so that it appears whole or not at all.
 
-        A rename would replace a ledger that another process has just made, so creators take turns.
+        An empty file is therefore a damaged ledger, and gives no fresh budget. A rename would replace a
+        ledger that another process has just made, so creators take turns.
         """
         self.path.parent.mkdir(parents=True, exist_ok=True)
         lock = self.path.with_name(f".{self.path.name}.creating")
@@ -154,7 +195,7 @@ class Account:
             fresh = Path(folder, "ledger")
             with closing(sqlite3.connect(fresh)) as database:
                 database.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
-            with FileLock(lock, timeout=_WAIT):
+            with FileLock(lock, timeout=_WAIT_SECONDS):
                 if not os.path.lexists(self.path):
                     fresh.rename(self.path)
         with suppress(OSError):  # Now that the ledger exists, no creator renames, with or without the lock.
@@ -162,12 +203,17 @@ class Account:
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        """Sole use of the ledger. What the body writes is on disk when this ends."""
+        """A transaction that locks out other writers. What the body writes is on disk when it ends.
+
+        The first one also creates the ledger if need be, and checks it.
+        """
         address = f"{self.path.absolute().as_uri()}?mode=rw"
         try:
             if not self._checked and not os.path.lexists(self.path):
                 self._create()
-            with closing(sqlite3.connect(address, timeout=_WAIT, isolation_level=None, uri=True)) as database:
+            with closing(
+                sqlite3.connect(address, timeout=_WAIT_SECONDS, isolation_level=None, uri=True)
+            ) as database:
                 database.execute("PRAGMA synchronous = EXTRA")
                 database.execute("BEGIN IMMEDIATE")
                 if not self._checked:
@@ -183,11 +229,12 @@ class Account:
             raise StorageError(f"the ledger {self.path} is damaged or cannot be used: {error}") from error
 
     def _check(self, database: sqlite3.Connection) -> None:
-        application, version, state = (
+        """Raise StorageError unless the file is an intact ledger, whose accounts match their charges."""
+        application, version, integrity = (
             database.execute(f"PRAGMA {name}").fetchone()[0]
             for name in ("application_id", "user_version", "integrity_check")
         )
-        if application != _APPLICATION:
+        if application != _APPLICATION_ID:
             raise StorageError(
                 f"the ledger {self.path} is damaged, empty or no ledger: restore it, or name a file that "
                 "does not exist yet"
@@ -203,7 +250,7 @@ class Account:
             for name, budget, spent, seal in accounts
             if seal == _seal(name, Balance(budget, spent))
         }
-        if state != "ok" or len(sealed) != len(accounts) or sealed != charged:
+        if integrity != "ok" or len(sealed) != len(accounts) or sealed != charged:
             raise StorageError(
                 f"the ledger {self.path} is damaged or was edited: its accounts do not match its charges"
             )

@@ -1,4 +1,12 @@
-"""Who pays for a release, draws its rows and adds its noise: in earnest, or in a seeded simulation."""
+"""Laplace mechanisms, charged to a ledger or simulated.
+
+A curator is the trusted party of differential privacy. It keeps count of what is spent, draws rows in secret,
+and releases sums with noise.
+
+Laplace noise in floating point is not private, since the low bits of the result can show which sum it was
+added to. So a release works in whole numbers. The values are rounded to a grid and summed exactly, the sum is
+rescaled, and discrete Laplace noise is added. Only then is the result divided back into a float.
+"""
 
 import math
 import os
@@ -19,49 +27,67 @@ if TYPE_CHECKING:
 GRID = 2**30
 """Values are rounded up to multiples of 1/GRID, so that their sum is exact and so is its sensitivity."""
 
-_NOISE_STEPS = 2**50  # The scale of the whole-number noise.
+_NOISE_STEPS = 2**50  # The scale of the whole-number noise. Each sum is rescaled to suit it.
 
 
 class Curator(ABC):
-    """Spends at most `allowance` units. Whoever uses it must charge before reading."""
+    """Counts the privacy spent, draws rows and releases sums. Its user must `charge` before reading any row.
+
+    Args:
+        allowance: the most units that it may spend.
+
+    Attributes:
+        spent: the units charged so far.
+        rows_read: the rows that those charges paid for, once for each use.
+    """
 
     def __init__(self, allowance: int) -> None:
-        self.allowance, self.spent, self.rows_read = allowance, 0, 0
+        self.allowance = allowance
+        self.spent = 0
+        self.rows_read = 0
 
     @property
     def left(self) -> int:
+        """The units of the allowance that are not yet spent."""
         return self.allowance - self.spent
 
     def charge(self, units: int, rows: int) -> bool:
-        """Pay for reading so many rows, or return False."""
+        """Pay `units` for reading `rows` rows. If they cannot be paid, charge nothing and return False."""
         if units > self.left or not self._store(units):
             return False
-        self.spent, self.rows_read = self.spent + units, self.rows_read + rows
+        self.spent += units
+        self.rows_read += rows
         return True
 
     def _store(self, units: int) -> bool:
+        """Record a charge wherever charges are kept, and return whether it was accepted."""
         return True
 
     @abstractmethod
     def draw(self, rows: int, count: int) -> NDArray[np.intp]:
-        """Row numbers, uniformly and with replacement."""
+        """Draw `count` row numbers below `rows`, uniformly and with replacement."""
 
     @abstractmethod
     def _noise(self) -> int:
         """A draw of discrete Laplace noise with the scale _NOISE_STEPS."""
 
     def release(self, parts: Iterable[Floats], scale: float) -> float:
-        """The sum of values in [0, 1], plus Laplace noise of this scale.
+        """Release a sum with Laplace noise. This charges nothing.
 
-        The sum and the noise are whole numbers until they have been added, so no low bit gives anything away.
+        Args:
+            parts: the values, in one or more arrays. Each value is clipped to [0, 1].
+            scale: the scale of the noise. A change to one value then loses a privacy of at most 1/scale.
+
+        Returns:
+            The sum plus the noise.
         """
         total = sum(int(np.ceil(part.clip(0, 1) * GRID).astype(np.int64).sum()) for part in parts)
-        steps = max(math.floor(_NOISE_STEPS / scale), 1)  # By so many, one value can move the sum.
+        steps = max(math.floor(_NOISE_STEPS / scale), 1)  # The whole number that stands for a value of 1.
         return (total * steps // GRID + self._noise()) / steps
 
 
 class SimulatedCurator(Curator):
-    """Seeded, so it protects nobody."""
+    """A curator for experiments, with no ledger. Its rows and noise follow a seed, so it protects nobody."""
 
     def __init__(self, allowance: int, seed: int | None) -> None:
         super().__init__(allowance)
@@ -75,16 +101,24 @@ class SimulatedCurator(Curator):
 
 
 class LedgerCurator(Curator):
-    """Stores each charge in a ledger. Rows come from the operating system, and noise from OpenDP."""
+    """A curator for real releases. Rows come from the operating system's randomness, and noise from OpenDP.
+
+    Args:
+        allowance: the most units that it may spend.
+        account: where each charge is stored.
+        purpose: what the ledger says that the charges were for.
+    """
 
     def __init__(self, allowance: int, account: "Account", purpose: str) -> None:
         super().__init__(allowance)
-        self._account, self._purpose = account, purpose
+        self._account = account
+        self._purpose = purpose
 
     def _store(self, units: int) -> bool:
         return self._account.charge(units, self._purpose)
 
     def draw(self, rows: int, count: int) -> NDArray[np.intp]:
+        # Rejection sampling: draw below a power of two, which has no bias, and keep what is below `rows`.
         kept = np.zeros(0, np.uint64)
         while len(kept) < count:
             drawn = np.frombuffer(os.urandom(16 * (count - len(kept))), np.uint64) % (1 << rows.bit_length())
@@ -92,11 +126,12 @@ class LedgerCurator(Curator):
         return kept[:count].astype(np.intp)
 
     def _noise(self) -> int:
-        return _sampler()(0)
+        return _discrete_laplace()(0)
 
 
 @cache
-def _sampler() -> Callable[[int], int]:
+def _discrete_laplace() -> Callable[[int], int]:
+    """OpenDP's mechanism that adds discrete Laplace noise to a whole number."""
     from opendp import domains, measurements, metrics, mod
 
     mod.enable_features("contrib")

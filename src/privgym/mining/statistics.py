@@ -1,7 +1,25 @@
-"""What can be estimated, and how intervals on block means are put together into an interval on it.
+"""The statistics that can be estimated, each reduced to confidence intervals on means of values in [0, 1].
 
-Whether a cell is empty is private too. So every row counts, and an empty cell takes a public value that
-cancels.
+A statistic's bounds are scaled to [0, 1]. Whether a cell is empty is private too, so no row may be dropped.
+An empty cell takes a public value instead, whose effect is then undone.
+
+Mean and share. Let a share F of the cells be filled, with the mean θ. With a centre c in the empty cells, the
+column's mean is m = c + F(θ − c). So θ = c + (m − c)/F, and intervals on m and on F give one on θ. A cheap
+pilot estimate first puts c near θ, so that F need only be known roughly. An estimator that reads the whole
+table releases a sum and a count together instead: see `Mean._by_passes`.
+
+Quantile. A mean of the blocks' quantiles is not the table's. So the quantile p is found by a search, which
+asks whether the share of cells at or below a point is more than p or less. That cannot be decided at the
+quantile itself, so two points are tested at once. Whichever is decided first removes at least a third of the
+range, or ends the search:
+
+    low ├─────────────a─────────────b─────────────┤ high
+                      ├───────────────────────────┤        if less than p is at or below a
+        ├───────────────────────────┤                      if more than p is at or below b
+
+Function. A user's function gives each block a value, and the interval is on the mean of those values.
+
+The risk is split among the intervals that a result rests on. docs/bpminer.md has the details.
 """
 
 import math
@@ -28,22 +46,36 @@ BLOCK_ROWS = 10
 
 @dataclass(frozen=True)
 class Request:
-    """One estimate, with the bounds scaled to [0, 1]."""
+    """What a statistic needs to make one estimate."""
 
     table: Any
     estimator: type[IntervalEstimator]
     curator: Curator
     tolerance: float
+    """The half-width to reach, as a share of the distance between the bounds."""
     risk: float
+    """The chance that the final interval may miss."""
 
-    def meter(self, of: Callable[[Floats], Floats], risk: float, centre: float = 0.5) -> IntervalEstimator:
-        return self.estimator(Reading(self.table, of), self.curator, risk, centre)
+    def mean_of(
+        self, values_of: Callable[[Floats], Floats], risk: float, centre: float = 0.5
+    ) -> IntervalEstimator:
+        """A new interval on the mean of a value in [0, 1] for each cell. Narrowing it is what costs."""
+        return self.estimator(Reading(self.table, values_of), self.curator, risk, centre)
 
 
 class Statistic(ABC):
-    """Its bounds must be public, never read from the data. Values beyond them are clipped."""
+    """A quantity of a table that can be estimated with differential privacy.
+
+    Args:
+        bounds: a low and a high number, to which values are clipped. They must be public, and never read
+            from the data.
+
+    Raises:
+        PrivgymError: unless the bounds are two finite numbers in ascending order.
+    """
 
     block_rows: int | None = None
+    """The rows in a block, for a function of blocks. None for a statistic of single cells."""
 
     def __init__(self, bounds: Sequence[float] | None) -> None:
         if not (
@@ -58,89 +90,105 @@ class Statistic(ABC):
         self._clipped = f"clipped to [{self.low:g}, {self.high:g}]"
 
     def scaled(self, values: Floats) -> Floats:
+        """Clip values to the bounds, and scale them to [0, 1]."""
         inside: Floats = values.astype(np.float64).clip(self.low, self.high)
         return (inside - self.low) / (self.high - self.low)
 
     def check(self, request: Request) -> None:  # noqa: B027
-        """Fail on what is wrong whatever the cells hold, before anything is charged."""
+        """Raise PrivgymError for a fault that does not depend on the cells. It runs before any charge."""
 
     @abstractmethod
     def covers(self, request: Request) -> str:
         """The quantity that the interval is on, in words."""
 
     @abstractmethod
-    def interval(self, request: Request) -> Interval: ...
+    def interval(self, request: Request) -> Interval:
+        """Spend privacy on a confidence interval, with the bounds scaled to [0, 1].
+
+        It is wider than the tolerance if the allowance runs out.
+        """
 
     @abstractmethod
     def least_privacy(self, request: Request, sensitivity: float) -> float:
-        """About the least that it could cost by whole passes, if one row moves a mean by `sensitivity`."""
+        """Roughly the least that whole passes would cost, if one row moves a mean by `sensitivity`."""
 
 
 class Mean(Statistic):
-    """The mean of the filled cells."""
+    """The mean of the filled cells, each clipped to `bounds`."""
 
     def covers(self, request: Request) -> str:
         return f"the mean of the filled cells, {self._clipped}"
 
     def _filled_with(self, centre: float) -> Callable[[Floats], Floats]:
-        """Its mean is centre + (the share of filled cells) × (their mean − centre)."""
+        """The function that scales cells, and puts `centre` into the empty ones."""
         return lambda cells: np.where(np.isnan(cells), centre, self.scaled(cells))
 
     def least_privacy(self, request: Request, sensitivity: float) -> float:
-        return _tail(0.9 * request.risk) * sensitivity / request.tolerance
+        return _two_laplace_tail(0.9 * request.risk) * sensitivity / request.tolerance
 
     def interval(self, request: Request) -> Interval:
         if issubclass(request.estimator, OnePass) and request.estimator.is_laplace:
             return self._by_passes(request, request.estimator.sensitivity(len(request.table)))
-        filled = request.meter(_is_filled, request.risk / 5)
+
+        # F, the share of filled cells, to within 15% of itself.
+        filled = request.mean_of(_is_filled, request.risk / 5)
         target = 0.1
         while filled.narrow(target, share=0.2) and filled.half_width > 0.15 * filled.estimate:
             target = max(target / 3, 0.12 * filled.estimate)
-        share = min(max(filled.estimate, filled.half_width), 1.0)
-        pilot = request.meter(self._filled_with(0.5), 0.3)  # It only places the centre, so it spends no risk.
-        pilot.narrow(share * min(max(3 * request.tolerance, 0.03), 0.5), share=0.2)
-        centre = min(max(0.5 + (pilot.estimate - 0.5) / share, 0.0), 1.0)
-        value = request.meter(self._filled_with(centre), request.risk * 4 / 5, centre)
+        filled_share = min(max(filled.estimate, filled.half_width), 1.0)
 
-        def ends() -> Interval:
-            shares = [min(max(end, 1e-300), 1.0) for end in filled.ends]
-            return _span([centre + (end - centre) / share for end in value.ends for share in shares])
+        # The centre c. Any centre gives a valid interval, so the pilot's risk is no part of the request's.
+        pilot = request.mean_of(self._filled_with(0.5), 0.3)
+        pilot.narrow(filled_share * min(max(3 * request.tolerance, 0.03), 0.5), share=0.2)
+        centre = min(max(0.5 + (pilot.estimate - 0.5) / filled_share, 0.0), 1.0)
 
-        paid = value.narrow(0.9 * request.tolerance * max(filled.ends[0], filled.ends[1] / 2))
-        while paid and ends()[1] - ends()[0] > 2 * request.tolerance:
-            from_filled = abs(value.estimate - centre) * filled.half_width / max(filled.estimate, 1e-300)
-            estimator = filled if from_filled > value.half_width / 2 or not filled.ends[0] else value
-            paid = estimator.narrow(0.8 * min(estimator.half_width, 1.0))
-        return ends()
+        # m, the mean of the column with the centre in its empty cells.
+        column = request.mean_of(self._filled_with(centre), request.risk * 4 / 5, centre)
+        reached = column.narrow(0.9 * request.tolerance * max(filled.low, filled.high / 2))
+
+        while True:  # Narrow whichever of F and m adds more to the width.
+            shares = [min(max(end, 1e-300), 1.0) for end in (filled.low, filled.high)]
+            means = (column.low, column.high)
+            low, high = _span([centre + (mean - centre) / share for mean in means for share in shares])
+            if not (reached and high - low > 2 * request.tolerance):
+                return low, high
+            from_filled = abs(column.estimate - centre) * filled.half_width / max(filled.estimate, 1e-300)
+            estimator = filled if from_filled > column.half_width / 2 or not filled.low else column
+            reached = estimator.narrow(0.8 * min(estimator.half_width, 1.0))
 
     def _by_passes(self, request: Request, sensitivity: float) -> Interval:
-        """Release the sum around 1/2 and half the count of filled cells. One row moves the two by 1 in all.
+        """The interval from whole passes, which each release a sum and a count for the price of one.
 
-        With the true mean m, the sum minus (m − 1/2) times the count is noise alone, which bounds m.
+        The sum is of the filled cells' distances above 1/2, and the count is of those cells. One row moves
+        the sum and half the count by at most 1 in all, so the count gets twice the noise. For the true mean
+        θ, the sum minus (θ − 1/2) times the count is noise alone, and a bound on that noise bounds θ.
+
+        The first pass assumes that most cells are filled. If they are not, further passes spend more.
         """
-        curator, rows, risk = request.curator, len(request.table), 0.9 * request.risk
-        low, high, share = 0.0, 1.0, max(0.97 - 1.3 * request.tolerance, 0.5)
+        curator = request.curator
+        rows = len(request.table)
+        centred_cells = Reading(request.table, self._filled_with(0.5))
+        filled_cells = Reading(request.table, _is_filled)
+        risk = 0.9 * request.risk  # The later passes share the last tenth.
+        assumed_filled = max(0.97 - 1.3 * request.tolerance, 0.5)
+        low, high = 0.0, 1.0
         while high - low > 2 * request.tolerance:
-            tail = _tail(risk) * sensitivity
-            privacy = min(tail / (request.tolerance * share), affordable(curator.left))
-            if privacy * min(1.2 * share, 1.0) * (high - low) < 2 * tail or not curator.charge(
-                to_units(privacy), rows
-            ):
+            tail = _two_laplace_tail(risk) * sensitivity
+            privacy = min(tail / (request.tolerance * assumed_filled), affordable(curator.left))
+            too_noisy = privacy * min(1.2 * assumed_filled, 1.0) * (high - low) < 2 * tail
+            if too_noisy or not curator.charge(to_units(privacy), rows):
                 break
             scale = sensitivity * rows / privacy
-            centred = (
-                curator.release(Reading(request.table, self._filled_with(0.5)).each_row(), scale) / rows - 0.5
-            )
-            count = curator.release(Reading(request.table, _is_filled).each_row(), 2 * scale) / rows
-            if count > 6 * scale / rows:  # Or else there may be no filled cell, and no mean.
-                first, last = _span(
-                    [0.5 + (centred + side * (tail / privacy + 1 / GRID)) / count for side in (-1, 1)]
-                )
-                low, high = (first, last) if last - first < high - low else (low, high)
-            share, risk = (
-                min(max(count - 6 * scale / rows, count / 2, share / 10), share),
-                min(risk, request.risk / 10) / 2,
-            )
+            centred = curator.release(centred_cells.each_row(), scale) / rows - 0.5
+            filled = curator.release(filled_cells.each_row(), 2 * scale) / rows
+            filled_margin = 6 * scale / rows
+            if filled > filled_margin:  # Or else there may be no filled cell, and no mean.
+                error = tail / privacy + 1 / GRID
+                new_low, new_high = _span([0.5 + (centred + side * error) / filled for side in (-1, 1)])
+                if new_high - new_low < high - low:
+                    low, high = new_low, new_high
+            assumed_filled = min(max(filled - filled_margin, filled / 2, assumed_filled / 10), assumed_filled)
+            risk = min(risk, request.risk / 10) / 2
         return low, high
 
 
@@ -149,18 +197,28 @@ def _is_filled(cells: Floats) -> Floats:
 
 
 def _span(points: list[float]) -> Interval:
+    """The interval from the least point to the greatest, clipped to [0, 1]."""
     return min(max(min(points), 0.0), 1.0), min(max(max(points), 0.0), 1.0)
 
 
-def _tail(risk: float) -> float:
-    """The size that a sum of two standard Laplace draws passes with this chance: (1 + t/2)·e⁻ᵗ = risk."""
+def _two_laplace_tail(risk: float) -> float:
+    """The size t that a sum of two standard Laplace draws passes with this chance: (1 + t/2)·e⁻ᵗ = risk."""
     from scipy.special import lambertw
 
     return float(-lambertw(-2 * risk / math.e**2, -1).real - 2)
 
 
 class Share(Mean):
-    """The share of the filled cells that are above a number, or that equal one. True is 1."""
+    """The share of the filled cells that are above a number, or that equal one.
+
+    Args:
+        above: count the cells above this number.
+        equals: or count those that equal this one. True is 1, and False is 0.
+        condition: words for the condition in the result, in place of the usual ones.
+
+    Raises:
+        PrivgymError: unless exactly one of `above` and `equals` is given, and it is a finite number.
+    """
 
     def __init__(self, above: float | None = None, equals: float | None = None, condition: str = "") -> None:
         super().__init__((0, 1))
@@ -168,21 +226,30 @@ class Share(Mean):
             equals = int(equals)
         if (above is None) == (equals is None) or not is_finite(equals if above is None else above):
             raise PrivgymError("a share takes one finite number: either above or equals")
-        self._above, self._equals = (None if each is None else float(each) for each in (above, equals))
+        self._above = None if above is None else float(above)
+        self._equals = None if equals is None else float(equals)
         self._condition = condition or (f"equal {equals:g}" if above is None else f"are above {above:g}")
 
     def covers(self, request: Request) -> str:
         return f"the share of the filled cells that {self._condition}"
 
     def scaled(self, values: Floats) -> Floats:
-        hits: Floats = (values == self._equals if self._above is None else values > self._above).astype(
-            np.float64
-        )
-        return hits
+        """1 for each value that meets the condition, and 0 for the others."""
+        hits = values == self._equals if self._above is None else values > self._above
+        ones: Floats = hits.astype(np.float64)
+        return ones
 
 
 class Quantile(Statistic):
-    """A quantile of the filled cells. A mean of block quantiles is not that, so it is found from shares."""
+    """A quantile of the filled cells.
+
+    Args:
+        share: the share of the cells that lie below it, such as 0.5 for the median.
+        bounds: as for any Statistic.
+
+    Raises:
+        PrivgymError: unless the share is above 0 and below 1, and the bounds are valid.
+    """
 
     def __init__(self, share: float, bounds: Sequence[float] | None) -> None:
         super().__init__(bounds)
@@ -195,34 +262,33 @@ class Quantile(Statistic):
         return f"the {name} of the filled cells, {self._clipped}"
 
     def _steps(self, request: Request) -> int:
+        """The most steps of the search, each of which leaves at most two thirds of the range."""
         return max(math.ceil(math.log(2 * request.tolerance, 2 / 3)), 0) + 1
 
     def least_privacy(self, request: Request, sensitivity: float) -> float:
-        steps, gap = (
-            self._steps(request),
-            min(self._share, 1 - self._share),
-        )  # No probe can be clearer than this.
+        steps = self._steps(request)
+        gap = min(self._share, 1 - self._share)  # The distance from p to the nearer of 0 and 1.
         return steps * math.log(4 * steps / request.risk) * sensitivity / gap
 
     def interval(self, request: Request) -> Interval:
-        """Probe two points until it is sure on which side of one the quantile lies. It cannot be at both."""
-        low, high, share, target = 0.0, 1.0, self._share, 0.25
+        low, high = 0.0, 1.0
+        target = 0.25  # The half-width of the tests. It shrinks whenever neither point is decided.
         risk = request.risk / (2 * self._steps(request))
         while high - low > 2 * request.tolerance:
-            reach = max((high - low) * 2 / 3, 2 * request.tolerance * (1 - 1e-9))
-            probes = {
-                point: request.meter(self._at_most(point), risk, share)
-                for point in (high - reach, low + reach)
+            kept_width = max((high - low) * 2 / 3, 2 * request.tolerance * (1 - 1e-9))
+            estimators = {
+                point: request.mean_of(self._at_most(point), risk, self._share)
+                for point in (high - kept_width, low + kept_width)
             }
             before = low, high
             while (low, high) == before:
-                for point, estimator in probes.items():
-                    paid = estimator.narrow(target)
-                    if estimator.estimate - estimator.half_width > share:
+                for point, estimator in estimators.items():
+                    reached = estimator.narrow(target)
+                    if estimator.estimate - estimator.half_width > self._share:
                         high = point
-                    elif estimator.estimate + estimator.half_width < share:
+                    elif estimator.estimate + estimator.half_width < self._share:
                         low = point
-                    if not paid:
+                    if not reached:
                         return low, high
                     if (low, high) != before:
                         break
@@ -231,15 +297,28 @@ class Quantile(Statistic):
         return low, high
 
     def _at_most(self, point: float) -> Callable[[Floats], Floats]:
-        """Its mean is above the quantile's share only if that of the filled cells is."""
+        """The function that gives 1 for a cell at or below `point`, 0 for one above, and p for an empty one.
+
+        The empty cells pull its mean towards p, but never past it, so they cannot change a test's outcome.
+        """
         return lambda cells: np.where(np.isnan(cells), self._share, self.scaled(cells) <= point)
 
 
 class BlockFunction(Statistic):
-    """The mean of a user's function of a block of rows. The function must keep no state, and show nothing.
+    """The mean of a user's function of a block of rows.
 
-    Where it raises, or returns NaN or no number, the block counts as the middle of the bounds, since an error
-    would tell of the block. So that this hides no mistake, the function is first tried on made-up blocks.
+    Where the function raises, or returns NaN or no number, the block counts as the middle of the bounds,
+    since an error would reveal something about the block. So that this hides no mistake, the function is
+    first tried on made-up blocks.
+
+    Args:
+        function: takes one block, as an array with NaN for empty cells, and returns a number. It must keep
+            no state, and print nothing.
+        bounds: its results are clipped to these.
+        block_rows: the rows in each sampled block.
+
+    Raises:
+        PrivgymError: if the bounds are not valid, or `block_rows` is not a whole number of at least 1.
     """
 
     block_rows: int
@@ -292,17 +371,19 @@ class BlockFunction(Statistic):
             Reading(request.table, self._values, self.block_rows), request.curator, request.risk
         )
         estimator.narrow(request.tolerance)
-        return _span([*estimator.ends])
+        return _span([estimator.low, estimator.high])
 
     def _values(self, blocks: Any) -> Floats:
+        """Each block's value, scaled to [0, 1]. No error or warning gets out, as it would reveal the data."""
         values = np.full(len(blocks), (self.low + self.high) / 2)
-        with warnings.catch_warnings(action="ignore"):  # A warning would tell of the block.
+        with warnings.catch_warnings(action="ignore"):
             for index, block in enumerate(blocks):
                 with suppress(Exception, SystemExit):
                     values[index] = self._value(block)
         return self.scaled(values)
 
     def _value(self, block: Floats) -> float:
+        """The function's result for one block. Raises if that is NaN or no number."""
         result = self._function(block)
         try:
             value = float(result)
