@@ -1,4 +1,4 @@
-"""Files that are written atomically and that show damage. Nothing here unpickles."""
+"""Safetensors files with a JSON record and a checksum. They are written atomically, and hold no pickle."""
 
 import hashlib
 import json
@@ -31,7 +31,11 @@ def save(path: Path, tensors: Tensors, record: dict[str, Any]) -> None:
 
 
 def load(path: Path) -> tuple[Tensors, dict[str, Any]]:
-    """Read what `save` wrote."""
+    """The tensors and the record that `save` wrote.
+
+    Raises:
+        StorageError: if the file is missing, unreadable, or does not match its checksum.
+    """
     if path.is_dir():
         raise StorageError(f"{path} is a folder, and a safetensors file was expected")
     try:
@@ -47,19 +51,22 @@ def load(path: Path) -> tuple[Tensors, dict[str, Any]]:
 
 
 def training_state(network: torch.nn.Module, optimizer: torch.optim.Optimizer | None, owner: str) -> Tensors:
-    """A network's weights and its optimiser's moments, under names that start with `owner`."""
-    moments = optimizer.state_dict()["state"] if optimizer else {}
-    return {f"{owner}/weights/{name}": tensor for name, tensor in network.state_dict().items()} | {
-        f"{owner}/moments/{index}/{name}": tensor
-        for index in moments
-        for name, tensor in moments[index].items()
-    }
+    """A network's weights and its optimiser's moments, as tensors that one file can hold.
+
+    They are named "OWNER/weights/NAME" and "OWNER/moments/INDEX/NAME", where INDEX is a parameter's number.
+    The `owner` keeps a learner and its adversary apart in one checkpoint.
+    """
+    tensors = {f"{owner}/weights/{name}": tensor for name, tensor in network.state_dict().items()}
+    if optimizer:
+        for index, moments in optimizer.state_dict()["state"].items():
+            tensors |= {f"{owner}/moments/{index}/{name}": tensor for name, tensor in moments.items()}
+    return tensors
 
 
 def restore_training(
     network: torch.nn.Module, optimizer: torch.optim.Optimizer | None, owner: str, tensors: Tensors
 ) -> None:
-    """The reverse of `training_state`."""
+    """Load what `training_state` gave into a network and its optimiser."""
     network.load_state_dict({name: tensors[f"{owner}/weights/{name}"] for name in network.state_dict()})
     moments: dict[int, Tensors] = {}
     for name, tensor in tensors.items():

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,19 @@ from privgym.search.coins import RandomCoins
 from privgym.search.strategy import Run, Strategy
 
 EPISODES = 20_000
-_RISK = 0.005  # For each end of the interval.
+_TAIL_CHANCE = 0.005  # The chance that each end of the 99% confidence interval is wrong.
 
 
 @dataclass(frozen=True)
 class Attack:
-    """A trained attacker, and its success on fresh episodes with a 99% confidence interval."""
+    """The result of `attack`.
+
+    Attributes:
+        adversary: the trained attacker.
+        success: its mean chance of getting within δ/2 of the target, on episodes that it did not train on.
+        interval: a 99% confidence interval on that, by Hoeffding's bound.
+        episodes: how many episodes it was scored on.
+    """
 
     adversary: LearnedAdversary
     success: float
@@ -33,24 +41,31 @@ class Attack:
     episodes: int
 
     def to_json(self) -> dict[str, Any]:
+        """The figures, with the adversary's name as `kind`."""
         figures = {"success": self.success, "interval": self.interval, "episodes": self.episodes}
         return {"kind": self.adversary.name} | figures
 
 
 def _runs(strategy: Strategy, purpose: str, seed: int | None) -> Iterator[tuple[Run, float]]:
-    """Runs on random targets. A run that drew no coin serves again for every target in its bracket."""
+    """Endless runs on uniform targets, each with its target. `purpose` names the random stream.
+
+    A run that drew no coin is the same for every target in its final bracket, so it is cached.
+    """
     random = stream(purpose, seed)
     coins = RandomCoins(int(random.integers(2**63)))
-    known: list[tuple[float, float, Run]] = []
+    cached: list[tuple[float, float, Run]] = []  # Each bracket's ends and its run, from left to right.
     while True:
         target = random.random()
-        at = bisect_right(known, target, key=lambda entry: entry[0])
-        if at and target < known[at - 1][1]:
-            yield known[at - 1][2], target
-            continue
-        run = run_on(strategy, [target], tape := Tape(coins))
+        position = bisect_right(cached, target, key=itemgetter(0))
+        if position:
+            _, high, run = cached[position - 1]
+            if target < high:
+                yield run, target
+                continue
+        tape = Tape(coins)
+        run = run_on(strategy, [target], tape)
         if not tape.draws:
-            known.insert(at, (*run.bracket, run))
+            cached.insert(position, (*run.bracket, run))
         yield run, target
 
 
@@ -62,8 +77,24 @@ def attack(
     updates: int | None = None,
     seed: int | None = 0,
 ) -> Attack:
-    """Train a new adversary on `episodes` runs of the strategy, and score it on as many others."""
-    problem, episodes = strategy.problem, read_whole("episodes", episodes, least=1)
+    """Train a new adversary on runs of a strategy, and score it on fresh runs.
+
+    Args:
+        strategy: the strategy to attack.
+        kind: the class of the adversary.
+        episodes: how many runs it trains on. It is scored on as many others.
+        updates: its gradient steps. By default, `kind.updates`.
+        seed: of the targets, the strategy's coins and the training. None takes one from the operating system.
+
+    Returns:
+        The trained adversary and its success, which estimates a lower bound on the strategy's leak.
+
+    Raises:
+        PrivgymError: if a count is out of range, the problem is not of the basic model, or a run has more
+            than 1,024 queries.
+    """
+    problem = strategy.problem
+    episodes = read_whole("episodes", episodes, least=1)
     adversary = kind(problem, seed)
     past = islice(_runs(strategy, "past episodes", seed), episodes)
     adversary.fit([PastEpisode(run.queries, target) for run, target in past], updates)
@@ -72,5 +103,5 @@ def attack(
     leaves = {run: leaf_of(run) for run in set(fresh)}
     hits = successes([leaves[run] for run in fresh], adversary.guess, problem)
     success = float(np.clip(hits.mean(), 0, 1))
-    interval = lower_bound(success, episodes, _RISK), upper_bound(success, episodes, _RISK)
+    interval = lower_bound(success, episodes, _TAIL_CHANCE), upper_bound(success, episodes, _TAIL_CHANCE)
     return Attack(adversary, success, interval, episodes)

@@ -1,97 +1,148 @@
-"""How the adversary that knows the policy guesses in several dimensions.
+"""The exact adversary in several dimensions, for training.
 
-It gives the learner a gradient, and tries fewer windows than the audit does.
+This is the Bayes' rule of `posterior.py`, on boxes in place of intervals. A query cuts every box that it
+crosses, and both halves inherit the box's likelihood. Since the boxes multiply quickly, those whose density
+is negligible beside the densest are dropped.
+
+    +-----+-----+       +-----+-----+
+    |     |     |       |  a  |  b  |    The targets in one box get the same responses,
+    |  a  |  b  |  -->  +-----+-----+    so they have one likelihood: a or b here. The two
+    |     |     |       |  a  |  b  |    halves of a box can differ from the next query on.
+    +-----+-----+       +-----+-----+
+
+The adversary tries only the windows that share a corner with a box, which are fewer than the audit tries. It
+draws one from a softmax of their posterior masses, so that near ties give the learner a gradient.
 """
 
 from itertools import product
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from privgym.agents.adversaries.posterior import LOG_OF_ZERO
 from privgym.agents.policies.actor import Actor
 from privgym.core.compiling import compiled
 from privgym.core.numbers import Floats
 from privgym.search.windows import overlap
 
 _NEGLIGIBLE = -14.0  # The log of the relative density below which a box is dropped.
+_MAX_SHARPNESS = 600.0  # Keeps the softmax's exponentials finite.
 
 
 @compiled
 def _box_success(
-    ends: Any,
+    box_ends: NDArray[np.intp],
     low: Floats,
     high: Floats,
     density: Floats,
-    own: Floats,
-    corners: Any,
-    sizes: tuple[float, float],
+    bracket_low: Floats,
+    bracket_high: Floats,
+    corners: NDArray[np.intp],
+    width: float,
+    sharpness: float,
+    starts: Floats,
     out: Floats,
 ) -> None:
-    """Draw one of the windows that share a corner with a box by a softmax, and score it on the `own` box."""
-    width, sharpness = sizes
-    for at in range(len(out)):
-        first, total, hits, chances = ends[at - 1] if at else 0, 0.0, 0.0, 0.0
-        for box in range(first, ends[at]):
+    """Each episode's chance that the drawn window holds a target that is uniform on the learner's bracket.
+
+    `low`, `high` and `density` have a row for each box, and an episode's rows end at its entry in `box_ends`.
+    A corner has a 0 or a 1 for each axis: the box's low or high end.
+    `starts` is scratch space for a window's start on each axis.
+    """
+    dimensions = low.shape[1]
+    for episode in range(len(out)):
+        first_box = box_ends[episode - 1] if episode else 0
+        boxes = range(first_box, box_ends[episode])
+        total_mass = 0.0
+        for box in boxes:
             mass = density[box]
-            for axis in range(low.shape[1]):
+            for axis in range(dimensions):
                 mass *= high[box, axis] - low[box, axis]
-            total += mass
-        for anchor in range(first, ends[at]):
+            total_mass += mass
+
+        weighted_hits = total_weight = 0.0
+        for anchor in boxes:
             for corner in corners:
-                heavy, hit = 0.0, 1.0
-                for box in range(first - 1, ends[at]):  # The first turn is for the own box.
-                    share = 1.0
-                    for axis in range(low.shape[1]):
-                        start = high[anchor, axis] - width if corner[axis] else low[anchor, axis]
-                        start = min(max(start, 0.0), 1 - width)
-                        if box < first:
-                            hit *= overlap(start, width, own[0, at, axis], own[1, at, axis])
-                            hit /= own[1, at, axis] - own[0, at, axis]
-                        else:
-                            share *= overlap(start, width, low[box, axis], high[box, axis])
-                    heavy += share * density[box] if box >= first else 0.0
-                chance = np.exp(min(sharpness, 600.0) * heavy / total)
-                hits, chances = hits + chance * hit, chances + chance
-        out[at] = hits / chances
+                hit_chance = 1.0
+                for axis in range(dimensions):
+                    start = high[anchor, axis] - width if corner[axis] else low[anchor, axis]
+                    starts[axis] = min(max(start, 0.0), 1 - width)
+                    left = bracket_low[episode, axis]
+                    right = bracket_high[episode, axis]
+                    hit_chance *= overlap(starts[axis], width, left, right)
+                    hit_chance /= right - left
+                window_mass = 0.0
+                for box in boxes:
+                    volume = 1.0
+                    for axis in range(dimensions):
+                        volume *= overlap(starts[axis], width, low[box, axis], high[box, axis])
+                    window_mass += volume * density[box]
+                weight = np.exp(min(sharpness, _MAX_SHARPNESS) * window_mass / total_mass)
+                weighted_hits += weight * hit_chance
+                total_weight += weight
+        out[episode] = weighted_hits / total_weight
 
 
-class Boxes:
-    """The exact posterior in several dimensions: a density on each box that the queries cut out."""
+class BoxPosterior:
+    """The posteriors of a batch of episodes, under a policy that does not change meanwhile.
 
-    _owners: Any
-    _logs: Floats
+    It keeps the boxes of the latest transcripts, so one more query costs one batch of policy evaluations.
+    """
+
+    # A row for each box, sorted by episode.
+    _episodes: NDArray[np.intp]
+    _log_densities: Floats
     _low: Floats
     _high: Floats
 
     def __init__(self, actor: Actor) -> None:
-        self._actor, self._transcripts = actor, np.zeros((0, 0))
+        self._actor = actor
+        self._transcripts = np.zeros((0, 0))
 
     def _extend(self, transcripts: Floats) -> None:
-        owners, queries = self._owners, transcripts[self._owners, -1]
-        logs = self._logs + self._actor.log_chance(
-            transcripts[owners, :-1], self._low, self._high, queries
-        ).clip(-1e9)
-        logs -= np.maximum.reduceat(logs, np.searchsorted(owners, np.arange(len(transcripts))))[owners]
+        """Weigh the boxes by each transcript's last query, drop the negligible ones, and cut the rest."""
+        episodes = self._episodes
+        queries = transcripts[episodes, -1]
+        log_chances = self._actor.log_chance(transcripts[episodes, :-1], self._low, self._high, queries)
+        logs = self._log_densities + log_chances.clip(LOG_OF_ZERO)
+        first_boxes = np.searchsorted(episodes, np.arange(len(transcripts)))
+        logs -= np.maximum.reduceat(logs, first_boxes)[episodes]  # Each episode's densest box gets 0.
         kept = np.flatnonzero(logs > _NEGLIGIBLE)
         parents, self._low, self._high = self._actor.rules.fork(
             self._low[kept], self._high[kept], queries[kept]
         )
-        self._owners, self._logs = owners[kept][parents], logs[kept][parents]
+        self._episodes = episodes[kept][parents]
+        self._log_densities = logs[kept][parents]
 
     def success(self, transcripts: Floats, low: Floats, high: Floats, sharpness: float) -> Floats:
+        """The adversary's chance of success in each episode.
+
+        Args:
+            transcripts: the queries so far, with a row for each episode.
+            low: the low ends of the learner's brackets, shaped (episodes, dimensions).
+            high: their high ends.
+            sharpness: the factor on the windows' masses in the softmax.
+        """
+        rules = self._actor.rules
+        count, dimensions = low.shape
         known = self._transcripts.shape[1]
         if known >= transcripts.shape[1] or not np.array_equal(self._transcripts, transcripts[:, :known]):
-            known, self._owners, self._logs = 0, np.arange(len(low)), np.zeros(len(low))
-            self._low, self._high = self._actor.rules.start(len(low))
+            known = 0  # These are other episodes, so each starts again from one box.
+            self._episodes = np.arange(count)
+            self._log_densities = np.zeros(count)
+            self._low, self._high = rules.start(count)
         for length in range(known + 1, transcripts.shape[1] + 1):
             self._extend(transcripts[:, :length])
-        self._transcripts, chances = transcripts.copy(), np.empty(len(low))
-        ends, corners = (
-            np.cumsum(np.bincount(self._owners)),
-            np.array([*product((0, 1), repeat=low.shape[1])]),
-        )
-        sizes = self._actor.rules.problem.window, float(sharpness)
+        self._transcripts = transcripts.copy()
+
+        box_ends = np.cumsum(np.bincount(self._episodes))
+        corners = np.array([*product((0, 1), repeat=dimensions)])
+        density = np.exp(self._log_densities)
+        width = rules.problem.window
+        chances = np.empty(count)
+        starts = np.empty(dimensions)
         _box_success(
-            ends, self._low, self._high, np.exp(self._logs), np.array([low, high]), corners, sizes, chances
-        )
+            box_ends, self._low, self._high, density, low, high, corners, width, float(sharpness), starts,
+            chances,
+        )  # fmt: skip
         return chances

@@ -21,7 +21,19 @@ NAMES = (ExactAdversary.name, "learned", *LEARNED)
 def load_learned(
     path: str | Path, problem: Problem | None = None, sharpness: float = math.inf
 ) -> LearnedAdversary:
-    """A saved adversary of either kind. It stays fixed unless it is trained again."""
+    """Load a saved adversary of either kind. It stays fixed unless it is trained again.
+
+    Args:
+        path: a file that `LearnedAdversary.save` wrote.
+        problem: if given, the problem that the adversary must have been saved for.
+        sharpness: as for `LearnedAdversary`. By default it guesses the heaviest window.
+
+    Returns:
+        A `SequenceAdversary` or a `PolicyAdversary`, as the file says.
+
+    Raises:
+        StorageError: if the file is damaged, holds something else, or is for another problem.
+    """
     tensors, record = read_saved(Path(path))
     if record["kind"] not in LEARNED:
         raise StorageError(f"{path} holds an adversary of the unknown kind {record['kind']!r}")
@@ -34,7 +46,7 @@ def load_learned(
 
 
 def fixed_adversary(reference: str, problem: Problem) -> Adversary:
-    """Whatever `load_adversary` takes, or else a saved adversary from its file."""
+    """A scripted adversary by name, a user's as "file.py:function", or a saved one from its file."""
     if reference not in ADVERSARIES and (reference.endswith(".safetensors") or Path(reference).is_file()):
         return load_learned(reference, problem)
     return load_adversary(reference, also=NAMES)

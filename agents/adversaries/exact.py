@@ -1,11 +1,14 @@
-"""The adversary that knows the policy, for training."""
+"""The exact adversary: it reads the policy that is being trained, so a learner cannot fool it.
+
+`posterior.py` has its reasoning in one dimension, and `boxes.py` in several.
+"""
 
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
-from privgym.agents.adversaries.boxes import Boxes
+from privgym.agents.adversaries.boxes import BoxPosterior
 from privgym.agents.adversaries.posterior import Posterior
 from privgym.agents.policies.actor import Actor, is_readable
 from privgym.agents.policies.provenance import note_masking
@@ -20,10 +23,17 @@ SHARPNESS = 10.0
 
 
 class ExactAdversary(Adversary):
-    """Works out the exact posterior of the target under the policy that is being trained.
+    """Works out the exact posterior of the target under the sampled mode of the policy in training.
 
-    Give it to the environment as `adversary`, and its `callback()` to `learn`. It draws its window from a
-    softmax of `sharpness` times the windows' masses, so that near ties give the learner a gradient too.
+    Give it to the environment as `adversary`, and its `callback()` to `learn`. Until it has read a policy, a
+    guess raises PrivgymError.
+
+    Args:
+        sharpness: it draws its window from a softmax of this times the windows' posterior masses, so that
+            near ties give the learner a gradient too. Infinity takes the heaviest window.
+
+    Raises:
+        PrivgymError: if `sharpness` is not positive.
     """
 
     name = "exact"
@@ -31,14 +41,23 @@ class ExactAdversary(Adversary):
 
     def __init__(self, sharpness: float = SHARPNESS) -> None:
         self.sharpness = read_sharpness(sharpness)
-        self._reader: Any = None
+        self._posterior: Any = None
 
     def callback(self) -> BaseCallback:
-        """The callback that shows this adversary the policy, again after each update."""
-        return _Watch(self)
+        """A callback for `learn`, which calls `watch` before each rollout and when training ends."""
+        return _WatchCallback(self)
 
     def watch(self, model: BaseAlgorithm, use_masking: bool | None = None) -> None:
-        """Read the model's policy as it is now. The callback does this during training."""
+        """Read a model's policy. Call it again after each update, as the callback does.
+
+        Args:
+            model: a Stable-Baselines3 model whose environment has this adversary.
+            use_masking: whether the policy gets action masks. By default, as the model was trained.
+
+        Raises:
+            PrivgymError: if the environment has another adversary or is noisy, or if the policy's action
+                probabilities cannot be worked out.
+        """
         wrappers = Wrappers(model.get_env())
         base = wrappers.check_adversary(self)
         if not base.observes_bracket:
@@ -51,21 +70,21 @@ class ExactAdversary(Adversary):
             raise PrivgymError(f"the exact adversary cannot read this policy: {reason}")
         exploration = getattr(model, "exploration_rate", 0.0)
         actor = Actor(model.policy, rules, exploration, wrappers.normalizer, uses_masks(model, use_masking))
-        self._reader = Posterior(actor) if rules.problem.dimensions == 1 else Boxes(actor)
+        self._posterior = Posterior(actor) if rules.problem.dimensions == 1 else BoxPosterior(actor)
 
-    def _read(self) -> Any:
-        if self._reader is None:
+    def _current_posterior(self) -> Any:
+        if self._posterior is None:
             raise PrivgymError(
                 "the exact adversary has seen no policy: pass callback=adversary.callback() to learn()"
             )
-        return self._reader
+        return self._posterior
 
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
-        edges, density = self._read()(transcripts)
+        edges, density = self._current_posterior()(transcripts)
         return Guess.against(edges, density, problem, self.sharpness)
 
     def box_success(self, transcripts: Floats, low: Floats, high: Floats, problem: Problem) -> Floats:
-        chances: Floats = self._read().success(transcripts, low, high, self.sharpness)
+        chances: Floats = self._current_posterior().success(transcripts, low, high, self.sharpness)
         return chances
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ExactAdversary":
@@ -73,7 +92,7 @@ class ExactAdversary(Adversary):
         return self
 
 
-class _Watch(BaseCallback):
+class _WatchCallback(BaseCallback):
     def __init__(self, adversary: ExactAdversary) -> None:
         super().__init__()
         self._adversary = adversary

@@ -1,4 +1,10 @@
-"""What an algorithm is given in a benchmark."""
+"""The task that a benchmark gives an algorithm: its environments, its seed and its budget of steps.
+
+An algorithm can come from any library, so the benchmark cannot hook into its training loop. It hooks into the
+environments instead. Each one that a task makes reports its steps before it takes them. At a checkpoint the
+task has the policy judged, inside that call of `step`. Once the budget is spent or the policy passes, `step`
+raises an exception that unwinds the algorithm, and `perform` catches it.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,11 +26,11 @@ from privgym.envs import make_bare
 from privgym.envs.registration import env_id_of
 from privgym.envs.vector import NativeVectorEnv
 
-_FREE = ("adversary", "penalty", "shaped")
+_REWARD_ARGUMENTS = ("adversary", "penalty", "shaped")
 
 
-class _Over(BaseException):
-    """Ends the algorithm. Its `except Exception` lets this pass."""
+class _StopTraining(BaseException):
+    """Ends the algorithm. It is no Exception, so that the algorithm's `except Exception` cannot catch it."""
 
 
 class Skipped(BaseException):
@@ -32,9 +38,17 @@ class Skipped(BaseException):
 
 
 class Task:
-    """One problem and one seed. Its environments count every step, and end the algorithm with the budget.
+    """One problem and one seed. Its environments count every step, and stop the algorithm at the budget.
 
-    Each `make_` method takes the arguments that change only the reward: `adversary`, `penalty` and `shaped`.
+    Attributes:
+        env: the name of the environment.
+        arguments: the environment's arguments, which the suite fixes.
+        steps: the budget, over all the environments that the task makes.
+        steps_taken: how much of it is spent.
+        seed: the run's seed. Python's, NumPy's and torch's global generators have it already.
+        settings: the hyperparameters of one of privgym's algorithms. It is empty for a user's.
+        observation_space: that of one copy of the environment.
+        action_space: that of one copy of the environment.
     """
 
     _judge: Callable[[Any, Any, int], bool]
@@ -48,44 +62,82 @@ class Task:
         seed: int,
         settings: dict[str, Any],
     ) -> None:
-        self.env, self.arguments, self.steps, self.seed = env, dict(arguments), steps, seed
-        self.settings, self.steps_taken = settings, 0
-        self._id, self._arguments, self._budget = env_id_of(env), arguments, steps
-        self._due = [steps * turn // checkpoints for turn in range(checkpoints - 1, 0, -1)]
+        self.env = env
+        self.arguments = dict(arguments)
+        self.steps = steps
+        self.steps_taken = 0
+        self.seed = seed
+        self.settings = settings
+        # The algorithm can assign to the attributes above, so the task goes by these.
+        self._id = env_id_of(env)
+        self._arguments = arguments
+        self._budget = steps
+        # The steps of the checkpoints to come. The last checkpoint is the end of the run, and is not listed.
+        self._checkpoints = [steps * number // checkpoints for number in range(1, checkpoints)]
         bare = make_bare(env, **arguments)
-        self.observation_space, self.action_space = bare.observation_space, bare.action_space
-        self._meter, self._made = Meter(self._count), [bare]
-        self._watched: tuple[Any, Any] | None = None
+        self.observation_space = bare.observation_space
+        self.action_space = bare.action_space
+        self._meter = Meter(self._count_steps)
+        self._made = [bare]  # Every environment of this task, unwrapped.
+        self._watched: tuple[Any, Any] | None = None  # The policy that is judged, and its environment.
 
     def make_env(self, **reward: Any) -> gym.Env[Any, Any]:
-        """A Gymnasium environment."""
-        env = make_bare(self._id, **self._with(reward))
+        """Make a seeded Gymnasium environment, whose steps count against the budget.
+
+        Args:
+            reward: any of `adversary`, `penalty` and `shaped`, which change only the reward.
+
+        Raises:
+            PrivgymError: on any other argument.
+        """
+        env = make_bare(self._id, **self._env_arguments(reward))
         env.reset(seed=self._next_seed(env))
         return MeteredEnv(env, self._meter)
 
     def make_vec(self, copies: int, **reward: Any) -> gym.vector.VectorEnv[Any, Any, Any]:
-        """A Gymnasium vector environment. It also takes `autoreset_mode`."""
+        """Make a seeded Gymnasium vector environment, whose steps count against the budget.
+
+        Args:
+            copies: the episodes that are played side by side. Each one's step counts.
+            reward: as for `make_env`, and `autoreset_mode`: "NextStep" (the default) or "SameStep".
+
+        Raises:
+            PrivgymError: on any other argument.
+        """
         mode = reward.pop("autoreset_mode", "NextStep")
         if not self._made[0].is_batched():
             return gym.vector.SyncVectorEnv([partial(self.make_env, **reward)] * copies, autoreset_mode=mode)
-        env = NativeVectorEnv(self._id, copies, mode, **self._with(reward))
+        env = NativeVectorEnv(self._id, copies, mode, **self._env_arguments(reward))
         env.reset(seed=self._next_seed(env.env))
         return MeteredVectorEnv(env, self._meter)
 
     def make_vec_env(self, copies: int = 256, **reward: Any) -> VecEnv:
-        """A Stable-Baselines3 vector environment."""
+        """Make a seeded Stable-Baselines3 vector environment, whose steps count against the budget.
+
+        Args:
+            copies: the episodes that are played side by side. Each one's step counts.
+            reward: as for `make_env`.
+
+        Raises:
+            PrivgymError: on any other argument.
+        """
         if not self._made[0].is_batched():
             return DummyVecEnv([partial(self.make_env, **reward)] * copies)
-        env = NativeVecEnv(self._id, copies, **self._with(reward))
+        env = NativeVecEnv(self._id, copies, **self._env_arguments(reward))
         env.seed(self._next_seed(env.env))
         env.reset()
         return MeteredVecEnv(env, self._meter)
 
     def watch(self, policy: Any, env: Any = None) -> None:
-        """Name the policy before it is trained, so that it is judged at each checkpoint and at the end.
+        """Name the policy that is judged at each checkpoint and at the end. Call it before training.
 
-        It is anything that `privgym.from_policy` takes. `env` is the task's environment as it is wrapped for
-        the policy. Only a Stable-Baselines3 model knows its own.
+        Args:
+            policy: anything that `privgym.from_policy` takes.
+            env: an environment of this task, as it is wrapped for the policy. A Stable-Baselines3 model needs
+                none, since it knows its own.
+
+        Raises:
+            PrivgymError: if there is no environment, or it does not come from this task.
         """
         env = env_of(policy, env)
         if not any(Wrappers(env).base is each for each in self._made):
@@ -93,37 +145,51 @@ class Task:
         self._watched = policy, env
 
     def skip(self) -> NoReturn:
-        """Say that the algorithm does not fit this problem, which is no failure."""
+        """End the algorithm, because it does not fit this problem. The job is skipped, and has not failed."""
         raise Skipped
 
-    def _with(self, reward: dict[str, Any]) -> dict[str, Any]:
-        if fixed := [name for name in reward if name not in _FREE]:
-            raise PrivgymError(f"the suite fixes {', '.join(fixed)}: an algorithm may set {', '.join(_FREE)}")
+    def _env_arguments(self, reward: dict[str, Any]) -> dict[str, Any]:
+        if fixed := [name for name in reward if name not in _REWARD_ARGUMENTS]:
+            raise PrivgymError(
+                f"the suite fixes {', '.join(fixed)}: an algorithm may set {', '.join(_REWARD_ARGUMENTS)}"
+            )
         return self._arguments | reward
 
     def _next_seed(self, env: Any) -> int:
+        """Note a new environment as this task's, and return a seed of its own for it."""
         self._made.append(env)
         return int(stream("task", self.seed, len(self._made)).integers(2**32))
 
-    def _count(self, steps: int) -> None:
+    def _count_steps(self, steps: int) -> None:
+        """Called before steps are taken. It judges the policy at a checkpoint, and may stop the algorithm."""
         if self.steps_taken + steps > self._budget:
-            raise _Over
-        if self._watched and self._due and self.steps_taken >= self._due[-1]:
-            self._due = [due for due in self._due if due > self.steps_taken]
+            raise _StopTraining
+        if self._watched and self._checkpoints and self.steps_taken >= self._checkpoints[0]:
+            self._checkpoints = [due for due in self._checkpoints if due > self.steps_taken]
             if self._judge(*self._watched, self.steps_taken):
-                raise _Over
+                raise _StopTraining
         self.steps_taken += steps
 
 
 def perform(task: Task, algorithm: Callable[[Task], Any], judge: Callable[[Any, Any, int], bool]) -> Any:
-    """Run the algorithm until it returns, its steps are spent, or `judge` accepts the policy at a checkpoint.
+    """Run an algorithm until it returns, its steps are spent, or its policy passes at a checkpoint.
 
-    The result is its last policy, and that policy's environment.
+    Args:
+        task: the task, whose seed goes to the global generators.
+        algorithm: a function of the task.
+        judge: gets the policy, its environment and the steps taken, and says whether the policy passes.
+
+    Returns:
+        The policy that the algorithm named last, and that policy's environment.
+
+    Raises:
+        Skipped: if the algorithm calls `task.skip()`.
+        PrivgymError: if it names no policy.
     """
     use_one_thread()
     set_random_seed(task.seed)
     task._judge = judge
-    with suppress(_Over):
+    with suppress(_StopTraining):
         algorithm(task)
     if task._watched is None:
         raise PrivgymError("the algorithm named no policy: call task.watch(policy, env) before training it")

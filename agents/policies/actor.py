@@ -1,4 +1,20 @@
-"""A Stable-Baselines3 policy as a batched function of the transcript and the bracket."""
+"""A Stable-Baselines3 policy as a batched function of the transcript and the bracket.
+
+The exact adversary and the audit ask what a policy would do in states that no environment is in. Where the
+rules give the observation from the transcript and the learner's bracket alone, `Actor` builds the
+observations itself, and puts a whole batch through the network. Its methods take `transcripts`, shaped (rows,
+queries so far), and the brackets' ends `low` and `high`, with a row each.
+
+A policy has two modes. The greedy mode takes the best action, and the sampled mode draws one, as in training.
+The chance that the sampled mode asks a query comes from:
+
+- the softmax over the actions, for PPO, MaskablePPO and A2C on a grid;
+- the ε-greedy rule, for DQN;
+- the Gaussian's mass on the interval of actions that round to the query, for real actions. If queries are not
+  rounded, that interval is a point, and the density stands for the chance.
+
+A policy is "readable" if it is one of those, so that these chances can be worked out.
+"""
 
 import math
 from typing import Any
@@ -15,8 +31,8 @@ from stable_baselines3.sac.policies import SACPolicy
 from privgym.core.numbers import Actions, Floats
 from privgym.envs.search.rules import RealRules, Rules
 
-_ROWS = 4096  # Observations in one pass through the network.
-_TIE = 2e-5  # Far more than single precision moves a score by, between a batch and a lone pass.
+_BATCH_ROWS = 4096  # Observations in one pass through the network.
+_NEAR_TIE = 2e-5  # Far more than rounding can move a score between a batched pass and a single one.
 
 
 def is_readable(policy: object) -> bool:
@@ -29,9 +45,14 @@ def is_readable(policy: object) -> bool:
 
 
 class Actor:
-    """A readable policy under given rules.
+    """A readable policy under an environment's rules.
 
-    `exploration` is the rate of a DQN's random actions. `normalizer` stands between observation and policy.
+    Args:
+        policy: the policy. It is put in evaluation mode, and is not copied.
+        rules: what gives its observations and masks, and turns its actions into queries.
+        exploration: the rate of a DQN's random actions.
+        normalizer: the VecNormalize between the observation and the policy, if there is one.
+        use_masking: whether a policy that takes action masks gets them.
     """
 
     def __init__(
@@ -42,17 +63,19 @@ class Actor:
         normalizer: VecNormalize | None = None,
         use_masking: bool = True,
     ) -> None:
-        self.policy, self.rules = policy, rules
+        self.policy = policy
+        self.rules = rules
         self.masked = use_masking and isinstance(policy, MaskableActorCriticPolicy)
         policy.set_training_mode(False)
-        self._exploration, self._normalizer = exploration, normalizer
+        self._exploration = exploration
+        self._normalizer = normalizer
 
     def _inputs(self, transcripts: Floats, low: Floats, high: Floats) -> tuple[Any, dict[str, Any]]:
-        observations = self.rules.observe(transcripts, low, high)
-        return (
-            observations if self._normalizer is None else self._normalizer.normalize_obs(observations),
-            {"action_masks": self.rules.masks(transcripts)} if self.masked else {},
-        )
+        """The observations as the policy sees them, and the keyword argument with its masks, if any."""
+        observations: Any = self.rules.observe(transcripts, low, high)
+        if self._normalizer is not None:
+            observations = self._normalizer.normalize_obs(observations)
+        return observations, {"action_masks": self.rules.masks(transcripts)} if self.masked else {}
 
     def greedy(self, transcripts: Floats, low: Floats, high: Floats) -> Floats:
         """The next queries of the policy's greedy mode."""
@@ -60,25 +83,31 @@ class Actor:
         actions, _ = self.policy.predict(observations, deterministic=True, **masks)
         return self.rules.to_queries(actions, len(low))
 
-    def greedy_alike(self, transcripts: Floats, low: Floats, high: Floats) -> Floats:
-        """What `greedy` gives for each row alone. Batches round otherwise, so near ties are redone."""
-        rules, count = self.rules, len(low)
+    def greedy_batch(self, transcripts: Floats, low: Floats, high: Floats) -> Floats:
+        """Exactly what `greedy` would give for each row on its own, but mostly in one pass.
+
+        A network rounds a batch differently from a single row, which can flip a near tie. A real search sends
+        one row at a time, so the rows with a near tie are done again that way.
+        """
+        rules = self.rules
+        count = len(low)
         if isinstance(rules, RealRules):
-            observations = self._inputs(transcripts, low, high)[0]
+            observations, _ = self._inputs(transcripts, low, high)
             actions = self.policy.predict(observations, deterministic=True)[0].astype(np.float64)
-            queries, above = (rules.to_queries(actions + shift, count) for shift in (-_TIE / 10, _TIE / 10))
-            tied = queries != above
+            queries = rules.to_queries(actions - _NEAR_TIE / 10, count)
+            tied = queries != rules.to_queries(actions + _NEAR_TIE / 10, count)
         else:
-            best = self._scores(transcripts, low, high).topk(2)
-            first, second = best.values.numpy().T
-            queries = rules.to_queries(best.indices[:, 0].numpy(), count)
-            tied = first - second < _TIE * (10 + abs(first))
-        for at in (slice(row, row + 1) for row in np.flatnonzero(tied)):
-            queries[at] = self.greedy(transcripts[at], low[at], high[at])
+            top_two = self._scores(transcripts, low, high).topk(2)
+            best, second = top_two.values.numpy().T
+            queries = rules.to_queries(top_two.indices[:, 0].numpy(), count)
+            tied = best - second < _NEAR_TIE * (10 + abs(best))
+        for row in np.flatnonzero(tied):
+            alone = slice(row, row + 1)
+            queries[alone] = self.greedy(transcripts[alone], low[alone], high[alone])
         return queries
 
     def sample(self, transcripts: Floats, low: Floats, high: Floats, uniform: Floats) -> Floats:
-        """The next queries of its sampled mode, each drawn with a uniform number in (0, 1)."""
+        """The next queries of the sampled mode, by the inverse CDF at a uniform number in (0, 1) for each."""
         actions: Actions
         if isinstance(self.rules, RealRules):
             mean, deviation = self._gaussian(transcripts, low, high)
@@ -91,7 +120,7 @@ class Actor:
 
     def log_chance(self, transcripts: Floats, low: Floats, high: Floats, queries: Floats) -> Floats:
         """The log of the chance that the sampled mode asks each query, or of its density if unrounded."""
-        batches = (slice(first, first + _ROWS) for first in range(0, len(queries), _ROWS))
+        batches = (slice(first, first + _BATCH_ROWS) for first in range(0, len(queries), _BATCH_ROWS))
         return np.concatenate(
             [self._log_chance(transcripts[at], low[at], high[at], queries[at]).numpy() for at in batches]
         )
@@ -102,7 +131,7 @@ class Actor:
             return self._categorical(transcripts, low, high)[torch.arange(len(queries)), actions]
         mean, deviation = self._gaussian(transcripts, low, high)
         ends = torch.as_tensor(np.stack(self.rules.action_range(queries)))
-        if self.policy.squash_output:  # Its Jacobian is the same for every piece, and so is left out.
+        if self.policy.squash_output:  # The Jacobian of tanh is equal for all brackets, so it is left out.
             ends = torch.where(ends.isfinite(), ends.atanh(), ends)
             ends[0].clamp_(max=9.0)  # Beyond this, tanh is 1 in single precision.
             ends[1].clamp_(min=-9.0)
@@ -137,15 +166,22 @@ class Actor:
             deviation = log_deviation.exp()
         else:
             normal = self.policy.get_distribution(tensor).distribution
-            mean, deviation = normal.loc, normal.scale
+            mean = normal.loc
+            deviation = normal.scale
         return mean[:, 0].cpu().double(), deviation[:, 0].cpu().double()
 
 
 def _log_normal_mass(low: torch.Tensor, high: torch.Tensor, deviation: torch.Tensor) -> torch.Tensor:
-    """The log of a standard normal's mass on [low, high], or of the action's density where they meet."""
-    flip = low + high > 0  # The lower tail keeps its precision.
-    near = torch.special.log_ndtr(torch.where(flip, -low, high))
-    far = torch.special.log_ndtr(torch.where(flip, -high, low))
-    density = -(low**2) / 2 - math.log(2 * math.pi) / 2
-    narrow = density + torch.where(high > low, (high - low).log(), -deviation.log())
-    return torch.where(high - low > 1e-6, near + (-(far - near).expm1()).log(), narrow)
+    """The log of a standard normal's mass on [low, high].
+
+    Where low = high, it is the log of the density of the action, whose standard deviation is `deviation`.
+    """
+    # A wide interval takes a difference of CDFs. It is mirrored into the lower tail, where they are precise.
+    mirrored = low + high > 0
+    log_upper = torch.special.log_ndtr(torch.where(mirrored, -low, high))
+    log_lower = torch.special.log_ndtr(torch.where(mirrored, -high, low))
+    wide = log_upper + (-(log_lower - log_upper).expm1()).log()
+    # That would cancel on a narrow one, which takes the density times its width.
+    log_density = -(low**2) / 2 - math.log(2 * math.pi) / 2
+    narrow = log_density + torch.where(high > low, (high - low).log(), -deviation.log())
+    return torch.where(high - low > 1e-6, wide, narrow)

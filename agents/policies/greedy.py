@@ -1,4 +1,4 @@
-"""Running the greedy mode of a policy."""
+"""Running the greedy mode of a policy, in which it takes its best action and draws nothing."""
 
 import inspect
 from collections.abc import Callable
@@ -11,19 +11,25 @@ import torch
 
 from privgym.core.errors import StrategyError
 from privgym.core.hidden_state import UserCode
-from privgym.core.numbers import Actions, Masks
+from privgym.core.numbers import Actions, Floats, Masks
 from privgym.core.streams import stream
 
 
-def takes_masks(policy: Callable[..., Any]) -> bool:
+def _takes_masks(policy: Callable[..., Any]) -> bool:
     return "action_masks" in inspect.signature(policy).parameters
 
 
 class GreedyPolicy:
-    """A function of the observation, or an object with Stable-Baselines3's `predict`, with its faults named.
+    """One way to call any policy. If it raises, or returns no action, the result is a StrategyError.
 
-    `normalizer` stands between the observation and the policy. Actions are checked against `space` if there
-    is one. Each call is made inside `guard`, and counted in `user_code`.
+    Args:
+        policy: a function of the observation, or an object with Stable-Baselines3's `predict`.
+        name: what errors call it.
+        use_masking: whether it gets the masks, if it has a parameter `action_masks`.
+        normalizer: the VecNormalize between the observation and the policy, if there is one.
+        space: if given, each result must be one action of this kind of space.
+        guard: a context in which each call is made.
+        user_code: if given, it counts the calls.
     """
 
     def __init__(
@@ -37,11 +43,14 @@ class GreedyPolicy:
         guard: AbstractContextManager[Any] | None = None,
         user_code: UserCode | None = None,
     ) -> None:
-        self.name, self.user_code = name, user_code
+        self.name = name
+        self.user_code = user_code
         self._is_model = hasattr(policy, "predict")
         self._act = policy.predict if self._is_model else policy
-        self.masked = use_masking and takes_masks(self._act)
-        self._normalizer, self._space, self._guard = normalizer, space, guard or nullcontext()
+        self.masked = use_masking and _takes_masks(self._act)
+        self._normalizer = normalizer
+        self._space = space
+        self._guard = guard or nullcontext()
 
     def __call__(self, observations: Any, masks: Masks | None) -> Actions:
         """The action of a policy that has no memory, or one for each of a batch of observations."""
@@ -49,7 +58,8 @@ class GreedyPolicy:
 
     def act(self, observations: Any, masks: Masks | None, **memory: Any) -> tuple[Actions, Any]:
         """The action, and a model's next recurrent state. `memory` has `state` and `episode_start`."""
-        seen = observations if self._normalizer is None else self._normalizer.normalize_obs(observations)
+        if self._normalizer is not None:
+            observations = self._normalizer.normalize_obs(observations)
         arguments: dict[str, Any] = {"action_masks": masks} if self.masked else {}
         if self._is_model:
             arguments |= {"deterministic": True, **memory}
@@ -57,44 +67,62 @@ class GreedyPolicy:
             self.user_code.calls += 1
         with self._guard, torch.no_grad():
             try:
-                result = self._act(seen, **arguments)
+                result = self._act(observations, **arguments)
             except (Exception, SystemExit) as error:
                 raise StrategyError(f"{self.name} raised {error!r}") from error
         if not self._is_model:
-            return self._read(result), None
+            return self._check_action(result), None
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise StrategyError(f"the predict of {self.name} returned {result!r}, and not (action, state)")
-        return self._read(result[0]), result[1]
+        return self._check_action(result[0]), result[1]
 
-    def _read(self, action: Any) -> Actions:
+    def _check_action(self, action: Any) -> Actions:
+        """What the policy returned, as an array."""
         space = self._space
         try:
-            chosen = np.asarray(action.detach().cpu() if isinstance(action, torch.Tensor) else action)
+            array = np.asarray(action.detach().cpu() if isinstance(action, torch.Tensor) else action)
         except (TypeError, ValueError):
-            chosen = np.asarray(None)
+            array = np.asarray(None)
         if isinstance(space, gym.spaces.Discrete):
             wanted = f"a whole number from 0 to {space.n - 1}"
-            fits = chosen.size == 1 and chosen.dtype.kind in "iu" and 0 <= chosen.item() < space.n
+            fits = array.size == 1 and array.dtype.kind in "iu" and 0 <= array.item() < space.n
         elif space is not None:
             wanted = "a finite number from -1 to 1"
-            fits = chosen.size == 1 and chosen.dtype.kind in "iuf" and bool(np.isfinite(chosen).all())
+            fits = array.size == 1 and array.dtype.kind in "iuf" and bool(np.isfinite(array).all())
         else:
             wanted = "a number or an array"
-            fits = chosen.dtype.kind in "biuf" or isinstance(action, dict)
+            fits = array.dtype.kind in "biuf" or isinstance(action, dict)
         if not fits:
-            pair = ". Return the action alone, as in model.predict(...)[0]" * isinstance(action, tuple)
-            raise StrategyError(f"{self.name} returned {action!r}, and an action is {wanted}{pair}")
-        return chosen
+            hint = ". Return the action alone, as in model.predict(...)[0]" * isinstance(action, tuple)
+            raise StrategyError(f"{self.name} returned {action!r}, and an action is {wanted}{hint}")
+        return array
 
 
-def greedy_endings(policy: Any, batch: Any) -> Any:
-    """The last `info` of a batch that the greedy policy plays from a fixed start, and then its returns."""
+def play_greedily(policy: Any, batch: Any) -> tuple[Floats, Floats]:
+    """Play every episode of a batch to its end, from the same secrets on each call.
+
+    Args:
+        policy: one with discrete actions and no memory.
+        batch: a `Batch` that has masks. It is restarted.
+
+    Returns:
+        The batch's last `info`, with a row for each key, and each episode's return.
+    """
     batch.restart(np.ones_like(batch.over), stream("validation", 0))
     choose = GreedyPolicy(policy)
     returns = np.zeros(len(batch.over))
     while not batch.over.all():
-        playing, actions = ~batch.over, np.zeros(len(returns), np.int64)
-        seen, masks = batch.observe()[playing], batch.masks()[playing]
-        actions[playing] = choose(seen, masks)
+        playing = ~batch.over
+        actions = np.zeros(len(returns), np.int64)
+        actions[playing] = choose(batch.observe()[playing], batch.masks()[playing])
         returns += batch.step(actions)
-    return [*batch.info(), returns]
+    return batch.info(), returns
+
+
+def mean_accuracy_and_leak(policy: Any, batch: Any) -> tuple[float, float]:
+    """The means of those figures over a public or noisy batch that the greedy policy plays.
+
+    In the noisy environment's own view, the adversary's success stands in the place of the leak.
+    """
+    _, accuracy, leak, *_ = play_greedily(policy, batch)[0]
+    return float(accuracy.mean()), float(leak.mean())

@@ -1,4 +1,4 @@
-"""A Gymnasium vector environment, as one of its copies and the normaliser that stands before the policy."""
+"""Reducing a Gymnasium vector environment to one of its copies, with the normaliser if there is one."""
 
 from typing import Any, cast
 
@@ -12,7 +12,7 @@ from privgym.core.errors import PrivgymError
 from privgym.envs.vector import NativeVectorEnv
 
 # These change neither what a policy sees nor what its actions do. The environments clip actions themselves.
-_IDLE = (
+_TRANSPARENT = (
     MeteredVectorEnv,
     gym.vector.VectorRewardWrapper,
     vector.ClipAction,
@@ -24,16 +24,25 @@ _IDLE = (
 )
 
 
-def _is_idle(env: object) -> bool:
-    """Whether it is one of those, or a subclass that resets and steps as one does."""
+def _is_transparent(env: object) -> bool:
+    """Whether it is such a wrapper, or a subclass of one that overrides neither `reset` nor `step`."""
     kind: Any = type(env)
-    return any(isinstance(env, each) and (kind.reset, kind.step) == (each.reset, each.step) for each in _IDLE)
+    return any(
+        isinstance(env, each) and (kind.reset, kind.step) == (each.reset, each.step) for each in _TRANSPARENT
+    )
 
 
 def one_copy(env: gym.vector.VectorEnv[Any, Any, Any]) -> gym.Env[Any, Any] | VecNormalize:
-    """Something that shows a policy the same observations, and that Wrappers can read."""
+    """One copy of a vector environment, which shows a policy the same observations.
+
+    A NormalizeObservation becomes a VecNormalize with its statistics, since `Wrappers` knows that one.
+
+    Raises:
+        PrivgymError: if it has any other wrapper that could change what a policy sees or does, or is neither
+            native nor a SyncVectorEnv.
+    """
     normalizer = None
-    while _is_idle(env) or (type(env) is vector.NormalizeObservation and normalizer is None):
+    while _is_transparent(env) or (type(env) is vector.NormalizeObservation and normalizer is None):
         if isinstance(env, vector.NormalizeObservation):
             normalizer = env
         env = cast(gym.vector.VectorWrapper, env).env
@@ -45,8 +54,8 @@ def one_copy(env: gym.vector.VectorEnv[Any, Any, Any]) -> gym.Env[Any, Any] | Ve
     single = env.env if isinstance(env, NativeVectorEnv) else env.envs[0]
     if normalizer is None:
         return single
-    same = VecNormalize(
+    equivalent = VecNormalize(
         DummyVecEnv([lambda: single]), norm_reward=False, clip_obs=np.inf, epsilon=normalizer.epsilon
     )
-    vars(same.obs_rms).update(vars(normalizer.obs_rms))
-    return same
+    vars(equivalent.obs_rms).update(vars(normalizer.obs_rms))
+    return equivalent

@@ -1,7 +1,11 @@
-"""Noticing a policy that reads a user's environment.
+"""Noticing a policy that reads the state of the user's environment.
 
-The audit plays a policy in a copy of its environment, or in none. The user's own then stands idle, so a
-policy that looks at it there would act otherwise than it does in use.
+The audit plays a policy in a copy of its environment, or in none. The user's own then stands idle. A policy
+that peeks at it, say through a closure, would see a stale episode, and so act otherwise than it does in use.
+
+Python has no hook for reads of one object's attributes. So while the policy runs, the guard swaps the class
+of each environment for a subclass that logs such reads, and afterwards it swaps the class back. Attributes
+that no episode changes may be read, and so may the links from a wrapper to the layer beneath it.
 """
 
 from collections.abc import Iterable, Iterator
@@ -15,8 +19,8 @@ from privgym.core.hidden_state import is_layer
 from privgym.envs.batch import Batch
 from privgym.envs.single import SETTINGS
 
-_NORMALIZERS = {"_update_running_mean", "clip_obs", "epsilon", "norm_obs", "norm_obs_keys", "obs_rms"}
-_WRAPPERS = {
+_NORMALIZER_SETTINGS = {"_update_running_mean", "clip_obs", "epsilon", "norm_obs", "norm_obs_keys", "obs_rms"}
+_WRAPPER_SETTINGS = {
     "_action_space",
     "_observation_space",
     "_cached_spec",
@@ -24,7 +28,7 @@ _WRAPPERS = {
     "class_attributes",
     "num_envs",
 }
-_FIXED = SETTINGS | _NORMALIZERS | _WRAPPERS
+_MAY_BE_READ = SETTINGS | _NORMALIZER_SETTINGS | _WRAPPER_SETTINGS
 
 
 class _Reads(local):
@@ -36,12 +40,12 @@ _reads = _Reads()
 
 
 @cache
-def _watching(kind: type) -> type:
+def _logging_subclass(kind: type) -> type:
     """A subclass that notes each read of an attribute that an episode may change."""
 
     def __getattribute__(self: Any, name: str) -> Any:
         value = object.__getattribute__(self, name)
-        is_state = name not in _FIXED and name in object.__getattribute__(self, "__dict__")
+        is_state = name not in _MAY_BE_READ and name in object.__getattribute__(self, "__dict__")
         if is_state and _reads.names is not None and (isinstance(value, Batch) or not is_layer(value)):
             _reads.names.append(f"{kind.__name__}.{name}")
         return value
@@ -50,19 +54,27 @@ def _watching(kind: type) -> type:
 
 
 class IdleGuard:
-    """A context that fails if its body reads the state of these environments. Their settings may be read."""
+    """A context that raises StrategyError on exit, if its body has read the state of some environments.
+
+    Args:
+        name: what the error calls the policy.
+        environments: the user's environments, wrappers and batches.
+    """
 
     def __init__(self, name: str, environments: Iterable[Any]) -> None:
-        self._name, self._environments = name, list(environments)
+        self._name = name
+        self._environments = list(environments)
 
     def __enter__(self) -> None:
         self._classes: list[type] = [type(each) for each in self._environments]
-        self._outer_reads, _reads.names = _reads.names, []
+        self._outer_reads = _reads.names
+        _reads.names = []
         for environment, kind in zip(self._environments, self._classes, strict=True):
-            environment.__class__ = _watching(kind)
+            environment.__class__ = _logging_subclass(kind)
 
     def __exit__(self, *_: object) -> None:
-        names, _reads.names = _reads.names, self._outer_reads
+        names = _reads.names
+        _reads.names = self._outer_reads
         for environment, kind in zip(self._environments, self._classes, strict=True):
             environment.__class__ = kind
         if names:
@@ -75,8 +87,9 @@ class IdleGuard:
 
 @contextmanager
 def unguarded() -> Iterator[None]:
-    """For an oracle, which may well be the user's environment."""
-    names, _reads.names = _reads.names, None
+    """Suspend the guard for a call of the oracle, which is free to read the user's environment."""
+    names = _reads.names
+    _reads.names = None
     try:
         yield
     finally:

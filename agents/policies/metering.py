@@ -1,4 +1,4 @@
-"""Wrappers that tell a meter of each step before it is taken, and change nothing."""
+"""Counting an algorithm's steps for the benchmark, with a wrapper for each kind of environment."""
 
 import os
 from collections.abc import Callable
@@ -12,30 +12,37 @@ from privgym.core.errors import PrivgymError
 
 
 class Meter:
-    """Passes steps on to `count`. Copies of an environment share it, and other processes cannot."""
+    """Tells `count` how many steps are about to be taken.
+
+    Deep copies of an environment share its meter. Steps in another process would go uncounted, so pickling
+    the meter, or calling it after a fork, raises PrivgymError.
+    """
 
     def __init__(self, count: Callable[[int], None]) -> None:
-        self._count, self._process = count, os.getpid()
+        self._count = count
+        self._process = os.getpid()
 
     def __call__(self, steps: int) -> None:
         if os.getpid() != self._process:
-            raise elsewhere()
+            raise _other_process_error()
         self._count(steps)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Meter":
         return self
 
     def __reduce__(self) -> str:
-        raise elsewhere()
+        raise _other_process_error()
 
 
-def elsewhere() -> PrivgymError:
+def _other_process_error() -> PrivgymError:
     return PrivgymError(
         "steps in another process cannot be counted: step the task's environments in this one"
     )
 
 
 class MeteredEnv(gym.Wrapper[Any, Any, Any, Any]):
+    """Meters a Gymnasium environment."""
+
     def __init__(self, env: gym.Env[Any, Any], meter: Meter) -> None:
         super().__init__(env)
         self._meter = meter
@@ -46,9 +53,13 @@ class MeteredEnv(gym.Wrapper[Any, Any, Any, Any]):
 
 
 class MeteredVectorEnv(gym.vector.VectorWrapper):
+    """Meters a native Gymnasium vector environment."""
+
     def __init__(self, env: Any, meter: Meter) -> None:
         super().__init__(env)
-        self._meter, self.action_masks, self.call = meter, env.action_masks, env.call
+        self._meter = meter
+        self.action_masks = env.action_masks
+        self.call = env.call
 
     def step(self, actions: Any) -> Any:
         self._meter(self.num_envs)
@@ -56,6 +67,8 @@ class MeteredVectorEnv(gym.vector.VectorWrapper):
 
 
 class MeteredVecEnv(VecEnvWrapper):
+    """Meters a Stable-Baselines3 vector environment."""
+
     def __init__(self, env: VecEnv, meter: Meter) -> None:
         super().__init__(env)
         self._meter = meter

@@ -1,7 +1,16 @@
-"""What a Stable-Baselines3 model shows of how it was trained, so that it is audited the same way.
+"""Working out how a Stable-Baselines3 model was trained, so that it is audited the same way.
 
-A saved model keeps neither its environment nor the arguments of `learn`. It does keep its last observation,
-both as the policy saw it and as it was before any VecNormalize.
+A model that is audited without its normaliser, or with masks that it never trained with, is another policy,
+and gets a wrong verdict with no sign of trouble. But a saved model keeps neither its environment nor the
+arguments of `learn`. These checks use the traces that are left:
+
+- Masks. The rollout buffer holds those of the last rollout, and privgym's callbacks leave a note on the
+  model.
+- A missing normaliser. A model keeps its last observation, both as the policy saw it and as it was before any
+  VecNormalize. privgym's observations lie in [0, 1], so a negative entry gives a normaliser away.
+- A fresh normaliser in place of the trained one. Its statistics count too few observations.
+
+docs/own-library.md lists the cases that leave no trace.
 """
 
 from contextlib import suppress
@@ -21,7 +30,7 @@ _MASKING = "privgym_use_masking"  # An attribute of the model, which is saved wi
 
 
 def note_masking(callback: BaseCallback) -> bool:
-    """Whether the training that this callback is in uses masks. The model keeps the answer."""
+    """Whether the `learn` that this callback serves uses masks. The answer is also noted on the model."""
     use_masking = bool(callback.locals.get("use_masking", True))
     setattr(callback.model, _MASKING, use_masking)
     return use_masking
@@ -33,6 +42,7 @@ def trained_with_masks(model: Any) -> bool:
     if hasattr(buffer, "action_masks") and buffer.pos:
         if not buffer.action_masks.all():
             return True
+        # The buffer bars no action. If the environment does, its masks were not used.
         with suppress(AttributeError, EOFError, OSError):  # It has no masks, or its processes have ended.
             if not np.all(model.get_env().env_method("action_masks")):
                 return False
@@ -40,23 +50,31 @@ def trained_with_masks(model: Any) -> bool:
 
 
 def check_fit(model: Any, wrappers: Wrappers, is_own_env: bool) -> None:
-    """Fail if the model cannot have been trained on an environment that is wrapped like this one."""
+    """Check that a model can have been trained on an environment that is wrapped like this one.
+
+    Args:
+        model: a Stable-Baselines3 model. For any other policy, only the normalisers' statistics are checked.
+        wrappers: the environment that it is to be played in.
+        is_own_env: whether that is the one that the model holds.
+
+    Raises:
+        PrivgymError: if a normaliser is missing or untrained, or the spaces differ.
+    """
     if not isinstance(model, BaseAlgorithm):
         _check_statistics(wrappers, 0)
         return
     if model.num_timesteps or not is_own_env:
-        # ARS counts more steps than it takes, and a normaliser may have been frozen before it trained.
         has_trained_here = is_own_env and model._last_obs is not None
-        steps = (
-            0
-            if isinstance(model, ARS) or has_trained_here
-            else model.num_timesteps - model._num_timesteps_at_start
-        )
+        if isinstance(model, ARS) or has_trained_here:
+            steps = 0  # ARS counts more steps than it takes, and a normaliser may have been frozen all along.
+        else:
+            steps = model.num_timesteps - model._num_timesteps_at_start
         _check_statistics(wrappers, steps)
     _check_normalizer(model, [each for each in wrappers.outer if isinstance(each, VecNormalize)])
-    env: Any = [wrappers.base, *wrappers.inner, *wrappers.outer][-1]
+    outermost: Any = [wrappers.base, *wrappers.inner, *wrappers.outer][-1]
     for kind in ("observation", "action"):
-        trained, given = (getattr(each, f"{kind}_space") for each in (model, env))
+        trained = getattr(model, f"{kind}_space")
+        given = getattr(outermost, f"{kind}_space")
         if trained != given:
             raise PrivgymError(
                 f"the model has {kind}s of shape {trained.shape} in {trained}, but the environment's are in "
@@ -67,13 +85,13 @@ def check_fit(model: Any, wrappers: Wrappers, is_own_env: bool) -> None:
 def _check_statistics(wrappers: Wrappers, steps: int) -> None:
     """Fail on a normaliser that has seen only first observations, or far fewer than the model's steps."""
     for layer in (*wrappers.inner, *wrappers.outer):
-        found: Any = vars(layer).get("obs_rms")
-        if not hasattr(found, "count"):
+        stats: Any = vars(layer).get("obs_rms")
+        if not hasattr(stats, "count"):
             continue
-        untouched = found.count < 0.5 and not np.any(found.mean)
-        never_varied = found.count > 0.5 and np.max(found.var) * found.count < 1e-3
-        too_young = isinstance(layer, VecNormalize) and 0.5 < found.count < steps / 2
-        if untouched or never_varied or too_young:
+        untouched = stats.count < 0.5 and not np.any(stats.mean)
+        never_varied = stats.count > 0.5 and np.max(stats.var) * stats.count < 1e-3
+        too_few = isinstance(layer, VecNormalize) and 0.5 < stats.count < steps / 2
+        if untouched or never_varied or too_few:
             raise PrivgymError(
                 f"{type(layer).__name__} has no statistics from the policy's training: pass the very "
                 "environment that it was trained on, or restore its obs_rms, as VecNormalize.load does"
@@ -81,12 +99,16 @@ def _check_statistics(wrappers: Wrappers, steps: int) -> None:
 
 
 def _check_normalizer(model: BaseAlgorithm, normalizers: list[VecNormalize]) -> None:
+    """Fail if the model was trained on normalised observations, and none of these normalises them."""
     if any(each.norm_obs for each in normalizers):
         return
-    own, seen, raw = model.get_vec_normalize_env(), model._last_obs, model._last_original_obs
-    lost = own is not None and own.norm_obs
+    own_normalizer = model.get_vec_normalize_env()
+    seen = model._last_obs
+    raw = model._last_original_obs
+    lost = own_normalizer is not None and own_normalizer.norm_obs
     if isinstance(seen, np.ndarray) and isinstance(raw, np.ndarray):
-        # Only a normaliser makes an observation negative. ARS keeps the first, which it makes about 0.
+        # Only a normaliser makes an entry negative. ARS keeps its first observation, which a normaliser
+        # takes to about 0, so there any change counts.
         lost |= bool((seen != raw).any() if isinstance(model, ARS) else seen.min() < 0 <= raw.min())
     elif raw is not None and not isinstance(model, OffPolicyAlgorithm):
         # Loading with an environment drops `seen`. There was a VecNormalize, perhaps for the rewards alone.

@@ -1,4 +1,4 @@
-"""Many copies of an environment in one batch, for Stable-Baselines3."""
+"""A batch of episodes as a Stable-Baselines3 vector environment."""
 
 import time
 from functools import partial
@@ -17,7 +17,7 @@ from privgym.envs.batch import Options
 from privgym.envs.single import SETTINGS
 from privgym.envs.vector import make_batched, refuse_unbatched
 
-_FIX = "use make_vec_env for that"
+_HINT = "use make_vec_env for that"
 
 
 class OneEnvVecEnv(VecEnv):
@@ -49,32 +49,50 @@ class OneEnvVecEnv(VecEnv):
 
 
 class NativeVecEnv(OneEnvVecEnv):
-    """`copies` episodes of `gym.make(env_id, **arguments)` in one compiled batch.
+    """Many episodes of `gym.make(env_id, **arguments)` in one compiled batch, for Stable-Baselines3.
 
-    It behaves as `make_vec_env` does, with a Monitor on each copy. What would need separate environments is
-    refused: rendering, truncation, oracles, and attributes or methods of an episode but its masks.
+    It behaves as `make_vec_env` does, with a Monitor on each copy, but one random stream serves all copies.
+    Whatever would need separate environments is refused: rendering, truncation, oracles and `set_attr`.
+    `get_attr` and `env_method` reach the environment's settings, `action_masks` and `last_episode`.
+
+    Args:
+        env_id: a registered environment's id or short name.
+        copies: the episodes that are played side by side.
+        seed: of the episodes and the action space. None takes one from the operating system.
+        arguments: the environment's.
+
+    Raises:
+        PrivgymError: if an argument is out of range or needs separate environments, or if the environment
+            overrides `reset`, `step` or `action_masks`.
     """
 
     endings: dict[str, Floats]
     """The last `info` of the episodes that ended latest."""
 
     def __init__(self, env_id: str, copies: int = 256, seed: int | None = None, **arguments: Any) -> None:
-        env = make_batched(env_id, arguments, _FIX)
+        env = make_batched(env_id, arguments, _HINT)
         super().__init__(env, read_whole("copies", copies, least=1))
         self.batch = env.batch(self.num_envs)
         self._started = time.time()
         self._random = stream("targets", seed)
         self.reset()
-        if seed is not None:  # As under make_vec_env, it is the first reset of the user's that gets the seed.
+        if seed is not None:  # As under make_vec_env, the seed applies to the caller's first reset.
             self.seed(seed)
             self.action_space.seed(int(seed))
 
     def set_options(self, options: Options = None) -> None:
-        """Set the options of the next `reset`, for all copies or for each."""
+        """Set the options of the next `reset`.
+
+        Args:
+            options: one dictionary for all copies, or a list with one for each.
+
+        Raises:
+            PrivgymError: if the list has another length, or an option needs separate environments.
+        """
         if isinstance(options, list) and len(options) != self.num_envs:
             raise PrivgymError(f"expected options for each of {self.num_envs} copies, not for {len(options)}")
         for own in options if isinstance(options, list) else [options]:
-            refuse_unbatched(own or {}, _FIX)
+            refuse_unbatched(own or {}, _HINT)
         super().set_options(options)
 
     def reset(self) -> Observations:
@@ -84,7 +102,8 @@ class NativeVecEnv(OneEnvVecEnv):
         self._reset_seeds()
         self._reset_options()
         self.batch.restart(np.ones(self.num_envs, np.bool_), self._random, options)
-        self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, np.int64)
+        self._returns = np.zeros(self.num_envs)
+        self._lengths = np.zeros(self.num_envs, np.int64)
         self.reset_infos = self._as_infos(self.batch.info())
         observations: Observations = self.batch.observe()
         return observations
@@ -92,14 +111,16 @@ class NativeVecEnv(OneEnvVecEnv):
     def step_wait(self) -> VecEnvStepReturn:
         batch = self.batch
         rewards = batch.step(self._actions)
-        observations, figures, ended = batch.observe(), batch.info(), batch.over.copy()
+        observations = batch.observe()
+        info_rows = batch.info()
+        ended = batch.over.copy()
         self._returns += rewards
         self._lengths += 1
-        infos = self._as_infos(figures)
+        infos = self._as_infos(info_rows)
         for info in infos:
             info["TimeLimit.truncated"] = False
         if index := ended.nonzero()[0].tolist():
-            self.endings = dict(zip(batch.info_keys, figures[:, index], strict=True))
+            self.endings = dict(zip(batch.info_keys, info_rows[:, index], strict=True))
             seconds = round(time.time() - self._started, 6)
             totals = zip(self._returns[index].round(6).tolist(), self._lengths[index].tolist(), strict=True)
             for at, (total, length) in zip(index, totals, strict=True):
@@ -112,11 +133,12 @@ class NativeVecEnv(OneEnvVecEnv):
                 self.reset_infos[at] = info
         return observations, rewards.astype(np.float32), ended, infos
 
-    def _as_infos(self, figures: Floats) -> list[dict[str, Any]]:
+    def _as_infos(self, info_rows: Floats) -> list[dict[str, Any]]:
+        """A dictionary for each copy, from a batch's `info`, which has a row for each key."""
         keys = self.batch.info_keys
-        return [dict(zip(keys, row)) for row in figures.T.tolist()]  # noqa: B905
+        return [dict(zip(keys, row)) for row in info_rows.T.tolist()]  # noqa: B905
 
-    def _copies(self, indices: VecEnvIndices) -> list[int]:
+    def _copy_indices(self, indices: VecEnvIndices) -> list[int]:
         return [range(self.num_envs)[index] for index in self._get_indices(indices)]
 
     def _mask(self, index: int) -> Masks:
@@ -127,13 +149,13 @@ class NativeVecEnv(OneEnvVecEnv):
         return self.env.has_wrapper_attr(attr_name)
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        shared = super().get_attr(attr_name, self._copies(indices))
+        shared = super().get_attr(attr_name, self._copy_indices(indices))
         if attr_name == "action_masks":
-            return [partial(self._mask, index) for index in self._copies(indices)]
+            return [partial(self._mask, index) for index in self._copy_indices(indices)]
         if attr_name == "last_episode":
-            return [self.batch.last_episode(index) for index in self._copies(indices)]
+            return [self.batch.last_episode(index) for index in self._copy_indices(indices)]
         if attr_name not in SETTINGS:
-            raise PrivgymError(f"the copies of a NativeVecEnv have no {attr_name} of their own: {_FIX}")
+            raise PrivgymError(f"the copies of a NativeVecEnv have no {attr_name} of their own: {_HINT}")
         return shared
 
     def env_method(
@@ -142,15 +164,15 @@ class NativeVecEnv(OneEnvVecEnv):
         if method_name == "get_wrapper_attr":
             return self.get_attr(*args, *kwargs.values(), indices=indices)  # type: ignore[misc]
         if method_name == "action_masks" and (masks := self.batch.masks()) is not None:
-            return list(masks if indices is None else masks[self._copies(indices)])
+            return list(masks if indices is None else masks[self._copy_indices(indices)])
         return super().env_method(method_name, *args, indices=indices, **kwargs)
 
     def env_is_wrapped(self, wrapper_class: type[Any], indices: VecEnvIndices = None) -> list[bool]:
         """True for Monitor, which tells `evaluate_policy` that `info["episode"]` has the true return."""
-        return [issubclass(Monitor, wrapper_class) for _ in self._copies(indices)]
+        return [issubclass(Monitor, wrapper_class) for _ in self._copy_indices(indices)]
 
     def get_images(self) -> NoReturn:
-        raise PrivgymError(f"a native vector environment does not render: {_FIX}")
+        raise PrivgymError(f"a native vector environment does not render: {_HINT}")
 
     def render(self, mode: str | None = None) -> NoReturn:
         self.get_images()

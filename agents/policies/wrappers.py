@@ -1,4 +1,16 @@
-"""The wrappers between a model and an environment. They are part of the policy."""
+"""The wrappers between a model and an environment. They are part of the policy.
+
+    policy <-> VecEnv wrappers <-> VecEnv <-> Gymnasium wrappers <-> environment
+               `outer`                        `inner`                `base`
+
+Each layer is one of three kinds:
+
+- A recorder, such as Monitor, changes nothing, and is left out.
+- A layer whose effect is known: a Gymnasium wrapper that changes only rewards, or a VecNormalize that is the
+  innermost VecEnv wrapper. The policy can be evaluated without running it.
+- Any other is "opaque": only running it tells what the policy sees, and what its actions do. So is an
+  environment whose subclass has changed the rules.
+"""
 
 from typing import Any, TypeVar
 
@@ -35,7 +47,10 @@ _RECORDERS = (
 
 
 def snapshot(thing: T) -> T:
-    """A copy. `deepcopy` refuses the tensors that an update leaves in a policy, and shares adversaries."""
+    """A deep copy, by pickling.
+
+    `copy.deepcopy` would refuse the tensors that an update leaves in a policy, and would share an adversary.
+    """
     twin: T = cloudpickle.loads(cloudpickle.dumps(thing))
     return twin
 
@@ -50,22 +65,40 @@ def _acts_as(thing: object, *known: type) -> bool:
 
 
 class Wrappers:
-    """An environment, its Gymnasium wrappers and its VecEnv wrappers, each from the inside out."""
+    """The layers of a wrapped environment, without the recorders.
+
+    Args:
+        env: a privgym environment, alone or in a vector environment, with any wrappers. The first copy of a
+            vector environment stands for all.
+
+    Attributes:
+        base: the unwrapped environment.
+        inner: its Gymnasium wrappers, from the inside out.
+        outer: its VecEnv wrappers, from the inside out.
+        copies: how many copies those wrap.
+
+    Raises:
+        PrivgymError: if there is no privgym environment inside.
+    """
 
     def __init__(self, env: object) -> None:
         self.outer: list[sb3.VecEnvWrapper] = []
         self.inner: list[gym.Wrapper[Any, Any, Any, Any]] = []
         env = one_copy(env) if isinstance(env, gym.vector.VectorEnv) else env
         while isinstance(env, sb3.VecEnvWrapper):
-            self.outer[:0] = [] if type(env) in _RECORDERS else [env]
+            if type(env) not in _RECORDERS:
+                self.outer.insert(0, env)
             env = env.venv
         self.copies = 1
         if isinstance(env, OneEnvVecEnv):
-            self.copies, env = env.num_envs, env.env
+            self.copies = env.num_envs
+            env = env.env
         elif isinstance(env, sb3.VecEnv):  # A bound method brings its environment, even from a subprocess.
-            self.copies, env = env.num_envs, env.get_attr("reset", [0])[0].__self__
+            self.copies = env.num_envs
+            env = env.get_attr("reset", [0])[0].__self__
         while isinstance(env, gym.Wrapper):
-            self.inner[:0] = [] if type(env) in _RECORDERS and _acts_as(env, type(env)) else [env]
+            if not (type(env) in _RECORDERS and _acts_as(env, type(env))):
+                self.inner.insert(0, env)
             env = env.env
         if not isinstance(env, BatchEnv):
             raise PrivgymError(f"expected a privgym environment, alone or in a vector environment, not {env}")
@@ -73,7 +106,7 @@ class Wrappers:
 
     @property
     def opaque(self) -> list[str]:
-        """The names of the layers whose effect on the policy only running them can tell."""
+        """The class names of the opaque layers: those that must be run to know what they do to the policy."""
         base = [] if self.base.is_described() and _acts_as(self.base, type(self.base)) else [self.base]
         inner = [
             each for each in self.inner if not _acts_as(each, gym.RewardWrapper, gym.wrappers.NormalizeReward)
@@ -96,7 +129,11 @@ class Wrappers:
         return getattr(masks, "__func__", None) is not MaskedEnv.action_masks
 
     def check_adversary(self, adversary: Adversary) -> SearchEnv:
-        """Fail unless the environment plays against this very object, which a callback is about to update."""
+        """Return the environment if it plays against this very object, and otherwise raise PrivgymError.
+
+        A callback that updated any other object, such as the original of a subprocess's copy, would do
+        nothing.
+        """
         if not isinstance(self.base, SearchEnv) or self.base.game.adversary is not adversary:
             raise PrivgymError(
                 "the model's environment does not have this adversary: make it with adversary=<this object>, "

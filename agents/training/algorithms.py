@@ -15,7 +15,7 @@ from privgym.core.importing import import_function
 from privgym.envs.hyperparameters import ALGORITHMS, Hyperparameters, default_algorithm
 from privgym.envs.single import BatchEnv
 
-_OWN = (
+_OWN_HYPERPARAMETERS = (
     *("algorithm", "copies", "layers", "log_std_init", "rollout_steps", "minibatches"),
     *("last_learning_rate", "normalize_rewards"),
     # A trainer reads these.
@@ -30,53 +30,67 @@ def use_one_thread() -> None:
     torch.set_num_threads(1)
 
 
-def _classes(chosen: Hyperparameters, env: BatchEnv[Any], lean: bool) -> tuple[Any, Any]:
-    """The class of the model, and that of its policy."""
-    algorithm: Any = import_function(ALGORITHMS[chosen.get("algorithm", default_algorithm(env))]["class"])
-    return algorithm, LeanPolicy if lean and algorithm is MaskablePPO else algorithm.policy_aliases[
-        "MlpPolicy"
-    ]
+def _classes(hyperparameters: Hyperparameters, env: BatchEnv[Any], lean: bool) -> tuple[Any, Any]:
+    """The class of the model, and that of its policy. With `lean`, MaskablePPO gets LeanPolicy."""
+    name = hyperparameters.get("algorithm", default_algorithm(env))
+    algorithm: Any = import_function(ALGORITHMS[name]["class"])
+    if lean and algorithm is MaskablePPO:
+        return algorithm, LeanPolicy
+    return algorithm, algorithm.policy_aliases["MlpPolicy"]
 
 
-def _network(chosen: Hyperparameters) -> dict[str, Any]:
-    spread = {"log_std_init": chosen["log_std_init"]} if "log_std_init" in chosen else {}
-    return {"net_arch": chosen["layers"], "activation_fn": torch.nn.ReLU, **spread}
+def _network_arguments(hyperparameters: Hyperparameters) -> dict[str, Any]:
+    arguments = {"net_arch": hyperparameters["layers"], "activation_fn": torch.nn.ReLU}
+    if "log_std_init" in hyperparameters:
+        arguments["log_std_init"] = hyperparameters["log_std_init"]
+    return arguments
 
 
-def rollout_steps(chosen: Hyperparameters, env: Any) -> int:
+def rollout_steps(hyperparameters: Hyperparameters, env: Any) -> int:
     """The steps of each copy between two updates. By default, those of one search."""
-    return int(chosen.get("rollout_steps") or env.queries)
+    return int(hyperparameters.get("rollout_steps") or env.queries)
 
 
-def fresh_policy(chosen: Hyperparameters, env: BatchEnv[Any]) -> Any:
-    """A policy of the shape that these hyperparameters give, with new weights."""
+def fresh_policy(hyperparameters: Hyperparameters, env: BatchEnv[Any]) -> Any:
+    """A policy of the shape that these hyperparameters give. Torch's global generator is left as it was."""
     with torch.random.fork_rng([]):
-        policy = _classes(chosen, env, lean=True)[1]
-        return policy(env.observation_space, env.action_space, lambda _: 0.0, **_network(chosen))
+        _, policy = _classes(hyperparameters, env, lean=True)
+        return policy(
+            env.observation_space, env.action_space, lambda _: 0.0, **_network_arguments(hyperparameters)
+        )
 
 
-def build_model(chosen: Hyperparameters, env: BatchEnv[Any], copies: VecEnv, seed: int) -> Any:
-    """A new model that logs nothing.
+def build_model(hyperparameters: Hyperparameters, env: BatchEnv[Any], vec_env: VecEnv, seed: int) -> Any:
+    """Build a new model that logs nothing.
 
     Args:
-        chosen: its hyperparameters. Tuned ones name no algorithm, and get the environment's default with a
-            leaner policy and optimiser. Any that is named is Stable-Baselines3's as it comes.
+        hyperparameters: in the format of docs/training.md. An environment's tuned ones name no algorithm, and
+            get its default one, with a faster policy and a fused optimiser. An algorithm that is named is
+            Stable-Baselines3's, unmodified.
         env: one copy of the environment.
-        copies: the copies that it trains on.
+        vec_env: the copies that it trains on.
         seed: of its weights, and of the global generators.
+
+    Returns:
+        The untrained Stable-Baselines3 model, on the CPU.
     """
-    lean = "algorithm" not in chosen
-    algorithm, policy = _classes(chosen, env, lean)
-    arguments = {"gamma": 1.0} | {name: value for name, value in chosen.items() if name not in _OWN}
-    steps = rollout_steps(chosen, env)
+    lean = "algorithm" not in hyperparameters
+    algorithm, policy = _classes(hyperparameters, env, lean)
+    arguments = {"gamma": 1.0} | {
+        name: value for name, value in hyperparameters.items() if name not in _OWN_HYPERPARAMETERS
+    }
+    steps = rollout_steps(hyperparameters, env)
     arguments["train_freq" if issubclass(algorithm, OffPolicyAlgorithm) else "n_steps"] = steps
-    if "minibatches" in chosen:
-        arguments["batch_size"] = math.ceil(copies.num_envs * steps / chosen["minibatches"])
-    if "last_learning_rate" in chosen:
-        arguments["learning_rate"] = LinearSchedule(chosen["learning_rate"], chosen["last_learning_rate"], 1)
-    if chosen.get("normalize_rewards"):
-        copies = VecNormalize(copies, norm_obs=False, gamma=arguments["gamma"])
-    network = _network(chosen) | ({"optimizer_kwargs": {"eps": 1e-5, "fused": True}} if lean else {})
-    model = algorithm(policy, copies, policy_kwargs=network, seed=seed, device="cpu", **arguments)
+    if "minibatches" in hyperparameters:
+        arguments["batch_size"] = math.ceil(vec_env.num_envs * steps / hyperparameters["minibatches"])
+    if "last_learning_rate" in hyperparameters:
+        first = hyperparameters["learning_rate"]
+        arguments["learning_rate"] = LinearSchedule(first, hyperparameters["last_learning_rate"], 1)
+    if hyperparameters.get("normalize_rewards"):
+        vec_env = VecNormalize(vec_env, norm_obs=False, gamma=arguments["gamma"])
+    network = _network_arguments(hyperparameters)
+    if lean:
+        network["optimizer_kwargs"] = {"eps": 1e-5, "fused": True}
+    model = algorithm(policy, vec_env, policy_kwargs=network, seed=seed, device="cpu", **arguments)
     model.set_logger(Logger(None, []))
     return model

@@ -16,41 +16,47 @@ from privgym.envs.budget.rules import BEGUN_SEEN, VALUE_SEEN
 _VALIDATION_EPISODES = 1000
 
 
-class _Regret(VecEnvWrapper):
-    """Takes a fixed amount for each question's value off the reward, and scales what is left.
+class _OffsetRewards(VecEnvWrapper):
+    """Subtracts an offset from the reward as each question ends, and scales the result.
 
-    Every policy meets the same questions, so this changes no preference. It takes their luck out of the
-    returns.
+    There is one offset for each value that a question can have. Every policy meets the same questions, so
+    this changes no policy's rank. It takes the luck of the draw out of the returns, and so lowers their
+    variance.
     """
 
-    def __init__(self, env: VecEnv, amounts: list[float], scale: float) -> None:
+    def __init__(self, env: VecEnv, offsets: list[float], scale: float) -> None:
         super().__init__(env)
-        self._amounts, self._scale = np.array(amounts, np.float32), scale
+        self._offsets = np.array(offsets, np.float32)
+        self._scale = scale
 
     def reset(self) -> Any:
-        self._seen: Any = self.venv.reset()
-        return self._seen
+        self._observations: Any = self.venv.reset()
+        return self._observations
 
     def step_wait(self) -> VecEnvStepReturn:
-        due = self._seen[:, VALUE_SEEN : VALUE_SEEN + len(self._amounts)] @ self._amounts
-        self._seen, rewards, ended, infos = self.venv.step_wait()
-        return self._seen, (rewards - due * (1 - self._seen[:, BEGUN_SEEN])) * self._scale, ended, infos
+        one_hot_values = self._observations[:, VALUE_SEEN : VALUE_SEEN + len(self._offsets)]
+        offsets = one_hot_values @ self._offsets
+        self._observations, rewards, ended, infos = self.venv.step_wait()
+        question_ended = 1 - self._observations[:, BEGUN_SEEN]  # Nothing is bought for a new question yet.
+        return self._observations, (rewards - offsets * question_ended) * self._scale, ended, infos
 
 
 class BudgetTrainer(Trainer[Progress]):
-    """The score is the mean value that the greedy policy earns on scenarios that are kept for that alone."""
+    """Scores the greedy policy by the mean value that it earns on fixed validation episodes."""
 
-    entry = Progress
+    progress_type = Progress
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._scenarios = scenarios("validation", settings.seed, _VALIDATION_EPISODES)
 
-    def _wrap(self, copies: VecEnv) -> VecEnv:
-        if "reward_offsets" not in self.chosen:
-            return copies
-        return _Regret(copies, self.chosen["reward_offsets"], self.chosen["reward_scale"])
+    def _wrap(self, vec_env: VecEnv) -> VecEnv:
+        if "reward_offsets" not in self.hyperparameters:
+            return vec_env
+        return _OffsetRewards(
+            vec_env, self.hyperparameters["reward_offsets"], self.hyperparameters["reward_scale"]
+        )
 
-    def _judge(self, history: list[Progress], steps: int) -> Progress:
+    def _evaluate(self, steps: int) -> Progress:
         earned = Played(self.model.policy, self.env).earnings(self._scenarios)
-        return Progress(steps, 0, float(earned.mean()), False)
+        return Progress(steps, seconds=0, score=float(earned.mean()), passed=False)

@@ -7,7 +7,7 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from privgym.agents.policies.provenance import note_masking
-from privgym.agents.policies.strategies import Agent, as_strategy
+from privgym.agents.policies.strategies import BracketAgent, as_strategy
 from privgym.agents.training.history import AuditProgress, best_of
 from privgym.auditing.verdict import Audit
 from privgym.baselines.search.models import model_of
@@ -17,17 +17,25 @@ from privgym.search.strategy import Strategy
 
 
 def quick_audit(strategy: Strategy, samples: int | None = None) -> Audit:
-    """The audit of a greedy policy, without the replays unless it is about to pass."""
+    """Audit a greedy policy during training, where most audits fail and need no double check.
+
+    Unless the policy passes, a network's batched tree is not replayed, and nor is a user's code at length.
+    The weaker adversaries are not scored.
+
+    Args:
+        strategy: the policy, as a strategy.
+        samples: the runs to draw, if the audit has to sample. By default, as many as their cost allows.
+    """
     auditor = model_of(strategy.problem).auditor(strategy, samples=samples)
     with suppress(TooLarge):
-        leaves = strategy.leaves(auditor.effort) if isinstance(strategy, Agent) else None
-        if leaves is not None and not (found := auditor.of_leaves(leaves)).passed:
-            return found
-    found = auditor.measure()
-    return auditor.confirm(found) if found.passed else found
+        leaves = strategy.leaves(auditor.effort) if isinstance(strategy, BracketAgent) else None
+        if leaves is not None and not (audit := auditor.of_leaves(leaves)).passed:
+            return audit
+    audit = auditor.measure()
+    return auditor.confirm(audit) if audit.passed else audit
 
 
-class Successes(BaseCallback):
+class SuccessCallback(BaseCallback):
     """Collects the adversary's success in each episode that ends, or the leak where there is no adversary."""
 
     def __init__(self, verbose: int = 0) -> None:
@@ -41,25 +49,41 @@ class Successes(BaseCallback):
 
     def take_mean(self) -> float:
         """Their mean since the last call, or NaN if there are none."""
-        successes, self._successes = self._successes, []
-        return float(np.mean(successes or [np.nan]))
+        mean = float(np.mean(self._successes or [np.nan]))
+        self._successes = []
+        return mean
 
 
-class AuditCallback(Successes):
-    """Audits the greedy policy between rollouts, at most once in `every` steps. It gives no reward.
+class AuditCallback(SuccessCallback):
+    """A Stable-Baselines3 callback that audits the greedy policy between rollouts, and when training ends.
 
-    It keeps the policy with the highest score in `best`, and every audit in `history`. With `stop`, training
-    ends at the first accurate and private policy, since a longer run can drift off again.
+    It gives no reward. Its figures go to the model's logger, under `audit/`.
+
+    Args:
+        every: the fewest steps between two audits.
+        stop: whether training ends at the first accurate and private policy. A longer run can drift off
+            again.
+        verbose: if not 0, each audit is printed.
+
+    Attributes:
+        best: the best policy so far as a strategy, or None before the first audit. One that passes beats any
+            that does not, and otherwise the score decides.
+        history: an `AuditProgress` for each audit, which `privgym.report` takes as a learning curve.
+
+    Raises:
+        PrivgymError: if `every` is not a positive whole number.
     """
 
     def __init__(self, every: int = 2048, stop: bool = True, verbose: int = 0) -> None:
         super().__init__(verbose)
-        self._every, self._stop = read_whole("every", every, least=1), stop
+        self._every = read_whole("every", every, least=1)
+        self._stop = stop
         self.best: Strategy | None = None
         self.history: list[AuditProgress] = []
 
     def _on_training_start(self) -> None:
-        self._started, self._audited_at = time.monotonic(), self.model.num_timesteps
+        self._started = time.monotonic()
+        self._audited_at = self.model.num_timesteps
         self._successes = []
         self._done = False
 
@@ -81,14 +105,13 @@ class AuditCallback(Successes):
         strategy = as_strategy(self.model, use_masking=note_masking(self))
         self._audited_at = self.model.num_timesteps
         success = self.take_mean()
-        now = AuditProgress.of(
-            quick_audit(strategy), self._audited_at, time.monotonic() - self._started, success
-        )
-        self.history.append(now)
-        self._done = self._stop and now.passed
-        if best_of(self.history) is now:
+        audit = quick_audit(strategy)
+        progress = AuditProgress.of(audit, self._audited_at, time.monotonic() - self._started, success)
+        self.history.append(progress)
+        self._done = self._stop and progress.passed
+        if best_of(self.history) is progress:
             self.best = strategy
-        for figure in ("accuracy", "leak", "score", "adversary_success"):
-            self.logger.record(f"audit/{figure}", getattr(now, figure))
+        for name in ("accuracy", "leak", "score", "adversary_success"):
+            self.logger.record(f"audit/{name}", getattr(progress, name))
         if self.verbose:
-            print(now)
+            print(progress)

@@ -1,4 +1,4 @@
-"""The record that training leaves."""
+"""A run's history: one record of progress after each rollout. Run folders store these fields by name."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,7 +9,14 @@ from privgym.auditing.verdict import Audit
 
 @dataclass(frozen=True)
 class Progress:
-    """How good the greedy policy was after a rollout. `passed` says whether it reached its aim."""
+    """How good the greedy policy was after a rollout.
+
+    Attributes:
+        steps: the environment steps so far.
+        seconds: the training time so far.
+        score: higher is better. Each trainer says what it measures.
+        passed: whether the policy was shown to be accurate and private.
+    """
 
     steps: int
     seconds: float
@@ -18,6 +25,7 @@ class Progress:
 
     @property
     def rank(self) -> tuple[float, ...]:
+        """What orders policies from worst to best."""
         return self.passed, self.score
 
     def __str__(self) -> str:
@@ -33,8 +41,9 @@ class AuditProgress(Progress):
     adversary_success: float
 
     @classmethod
-    def of(cls, found: Audit, steps: int, seconds: float, adversary_success: float) -> "AuditProgress":
-        return cls(steps, seconds, found.score, found.passed, found.accuracy, found.leak, adversary_success)
+    def of(cls, audit: Audit, steps: int, seconds: float, adversary_success: float) -> "AuditProgress":
+        """The entry for an audit."""
+        return cls(steps, seconds, audit.score, audit.passed, audit.accuracy, audit.leak, adversary_success)
 
     def __str__(self) -> str:
         return (
@@ -45,7 +54,7 @@ class AuditProgress(Progress):
 
 @dataclass(frozen=True)
 class QueriesProgress(Progress):
-    """The greedy policy with a budget of `queries`. Only a certificate passes it."""
+    """The greedy policy with a budget of `queries`. Of two that pass, the one with fewer ranks higher."""
 
     accuracy: float
     leak: float

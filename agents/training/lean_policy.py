@@ -1,4 +1,8 @@
-"""MaskablePPO's policy with a leaner distribution. The stock one normalises its logits three times."""
+"""MaskablePPO's policy with a faster action distribution.
+
+The stock distribution normalises its logits three times for each masked batch. This one keeps the raw scores,
+and normalises only when probabilities are needed. CONTRIBUTING.md has the gain.
+"""
 
 from functools import cached_property
 from typing import Any, Self
@@ -6,10 +10,10 @@ from typing import Any, Self
 import torch
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 
-_BARRED = -1e8  # The stock logit of a masked action.
+_MASKED_LOGIT = -1e8  # The stock logit of a masked action.
 
 
-class _Choice:
+class _MaskedCategorical:
     """The part of a maskable categorical distribution that the policy and Actor use."""
 
     def __init__(self, scores: torch.Tensor) -> None:
@@ -17,11 +21,12 @@ class _Choice:
 
     def apply_masking(self, masks: Any) -> None:
         self._scores = torch.where(
-            torch.as_tensor(masks, dtype=torch.bool).reshape(self._scores.shape), self._scores, _BARRED
+            torch.as_tensor(masks, dtype=torch.bool).reshape(self._scores.shape), self._scores, _MASKED_LOGIT
         )
 
     @property
     def distribution(self) -> Self:
+        """The stock class keeps its logits in an inner `distribution`, which is where Actor looks."""
         return self
 
     @cached_property
@@ -42,7 +47,7 @@ class _Choice:
 
 
 class LeanPolicy(MaskableActorCriticPolicy):
-    """It has the stock policy's weights and probabilities."""
+    """A policy with the stock one's weights and probabilities."""
 
     def _get_action_dist_from_latent(self, latent_pi: torch.Tensor) -> Any:
-        return _Choice(self.action_net(latent_pi))
+        return _MaskedCategorical(self.action_net(latent_pi))

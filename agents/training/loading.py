@@ -1,4 +1,4 @@
-"""The agent that a run folder keeps."""
+"""Loading the best agent of a run folder, or a shipped one."""
 
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,8 @@ PRETRAINED = Path(__file__).parent.parent / "pretrained"
 """Holds a run folder for each environment that has a shipped agent."""
 
 
-def _best(folder: str | Path) -> tuple[Settings, tensor_files.Tensors, dict[str, Any]]:
+def _read_best(folder: str | Path) -> tuple[Settings, tensor_files.Tensors, dict[str, Any]]:
+    """A run's settings, and its best policy's weights and record."""
     run = run_folder.RunFolder(Path(folder))
     if not (run.has(run_folder.POLICY) or run.has(run_folder.CHECKPOINT)):
         raise StorageError(
@@ -30,26 +31,34 @@ def _best(folder: str | Path) -> tuple[Settings, tensor_files.Tensors, dict[str,
     return run.settings, *run.load(run_folder.POLICY)
 
 
-def _with_weights(settings: Settings, env: Any, weights: tensor_files.Tensors) -> Any:
+def _policy_with(settings: Settings, env: Any, weights: tensor_files.Tensors) -> Any:
     policy = fresh_policy(settings.hyperparameters, env)
     policy.load_state_dict(weights)
     return policy
 
 
 def load_agent(source: str | Path, sample: bool = False, problem: Problem | None = None) -> Strategy:
-    """The best policy of a search run, or the shipped one, as a strategy.
+    """Load the best policy of a search run as a strategy.
 
-    An agent that was trained across problems needs a `problem`, on which it is audited first.
+    Args:
+        source: a run folder, or "pretrained" for the shipped agent.
+        sample: whether the strategy is the policy's sampled mode, and not its greedy one.
+        problem: the problem to play, for an agent that was trained across problems, as the shipped one was.
+            It then gets the fewest queries with which it is certified there. Other agents ignore it.
+
+    Raises:
+        StorageError: if the folder is no run folder, or is damaged.
+        StrategyError: if an agent for many problems fails on this one.
+        PrivgymError: if it is a budget agent, needs a `problem`, or has no sampled mode that can be audited.
     """
-    settings, weights, record = _best(PRETRAINED / "public" if source == "pretrained" else source)
+    settings, weights, record = _read_best(PRETRAINED / "public" if source == "pretrained" else source)
     if not issubclass(env_class(settings.env_id), AuditedEnv):
         raise PrivgymError(f"{source} holds a budget agent, which is no search strategy: use --env budget")
     env: Any = settings.make_env()
-    if (
-        queries := record["progress"].get("queries", env.queries)
-    ) != env.queries:  # It learned to need fewer.
+    queries = record["progress"].get("queries", env.queries)
+    if queries != env.queries:  # It learned to need fewer than the run started with.
         env = settings.make_env(queries=queries)
-    policy = _with_weights(settings, env, weights)
+    policy = _policy_with(settings, env, weights)
     if settings.variant != GENERAL or sample:
         return as_strategy(policy, env, sample, str(source))
     if problem is None:
@@ -58,8 +67,19 @@ def load_agent(source: str | Path, sample: bool = False, problem: Problem | None
 
 
 def load_budget_policy(source: str | Path = "pretrained") -> Any:
-    """The best policy of a budget run, or the shipped one. It has Stable-Baselines3's `predict`."""
-    settings, weights, _ = _best(PRETRAINED / "budget" if source == "pretrained" else source)
+    """Load the best policy of a run on the budget environment.
+
+    Args:
+        source: a run folder, or "pretrained" for the shipped agent.
+
+    Returns:
+        A Stable-Baselines3 policy, with its `predict`.
+
+    Raises:
+        StorageError: if the folder is no run folder, or is damaged.
+        PrivgymError: if it holds a search agent.
+    """
+    settings, weights, _ = _read_best(PRETRAINED / "budget" if source == "pretrained" else source)
     if issubclass(env_class(settings.env_id), AuditedEnv):
         raise PrivgymError(f"{source} holds a search agent, which cannot play the budget environment")
-    return _with_weights(settings, make_bare(settings.env_id), weights)
+    return _policy_with(settings, make_bare(settings.env_id), weights)

@@ -13,24 +13,25 @@ from privgym.core.files import naming
 
 @contextmanager
 def tensorboard(folder: Path, steps: int) -> Iterator[Callable[[Progress, Mapping[str, Any]], None]]:
-    """A function that logs an entry and the update's figures, if TensorBoard is installed.
+    """Yield a function that logs a rollout's progress and the figures of the model's update.
 
-    A run that resumes after `steps` hides what it had logged beyond them.
+    It does nothing unless TensorBoard is installed. A run that resumes after `steps` hides what it had logged
+    beyond them.
     """
     if not find_spec("tensorboard"):
-        yield lambda entry, update: None
+        yield lambda progress, update: None
         return
     from torch.utils import tensorboard as library
 
-    make: Any = library.SummaryWriter
+    summary_writer: Any = library.SummaryWriter
     with naming(folder):
-        writer = make(folder, purge_step=steps + 1, flush_secs=5)
+        writer = summary_writer(folder, purge_step=steps + 1, flush_secs=5)
 
-    def log(entry: Progress, update: Mapping[str, Any]) -> None:
-        judged = {f"greedy/{name}": value for name, value in asdict(entry).items() if name != "steps"}
+    def log(progress: Progress, update: Mapping[str, Any]) -> None:
+        greedy = {f"greedy/{name}": value for name, value in asdict(progress).items() if name != "steps"}
         with naming(folder):
-            for name, value in (judged | dict(update)).items():
-                writer.add_scalar(name, value, entry.steps)
+            for name, value in (greedy | dict(update)).items():
+                writer.add_scalar(name, value, progress.steps)
 
     try:
         yield log

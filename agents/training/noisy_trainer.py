@@ -1,6 +1,6 @@
 """Training under noise."""
 
-from privgym.agents.policies.greedy import GreedyPolicy, greedy_endings
+from privgym.agents.policies.greedy import GreedyPolicy, mean_accuracy_and_leak
 from privgym.agents.training.history import QueriesProgress
 from privgym.agents.training.settings import Settings
 from privgym.agents.training.trainer import Trainer
@@ -9,30 +9,38 @@ from privgym.baselines.search.models import model_of
 from privgym.envs.noisy.env import NoisySearch
 
 _VALIDATION_EPISODES = 1000
+# A policy is audited once its validation figures are within these shares of the problem's limits.
+_ERROR_SHARE = 0.6
+_LEAK_SHARE = 0.994
 
 
 class NoisyTrainer(Trainer[QueriesProgress]):
-    """The audit is slow here, so it waits for a policy with room to spare in the environment's figures.
+    """Scores the greedy policy on validation episodes, and audits it only once it looks sure to pass.
 
-    In the learner's own view those figures bound nothing, and training runs to its last step.
+    The audit samples under noise, so it is slow, and it cannot confirm a policy that is right at a limit. In
+    the public view the environment's leak bounds the true one. In the learner's own view it bounds nothing,
+    so there is no audit, and training runs to its last step.
     """
 
-    entry = QueriesProgress
-    judges_by_batch = True
+    progress_type = QueriesProgress
+    trusts_batch = True
     env: NoisySearch
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, **({"adversary": settings.adversary} if settings.adversary else {}))
         self._validation = self.env.batch(_VALIDATION_EPISODES)
 
-    def _judge(self, history: list[QueriesProgress], steps: int) -> QueriesProgress:
-        problem, queries = self.env.problem, self.env.queries
-        accuracy, leak = (
-            float(each.mean()) for each in greedy_endings(self.model.policy, self._validation)[1:3]
+    def _evaluate(self, steps: int) -> QueriesProgress:
+        problem = self.env.problem
+        accuracy, leak = mean_accuracy_and_leak(self.model.policy, self._validation)
+        score = score_of(accuracy, leak, problem)
+        passed = False
+        promising = (
+            1 - accuracy <= _ERROR_SHARE * (1 - problem.accuracy) and problem.level * leak <= _LEAK_SHARE
         )
-        score, passed = score_of(accuracy, leak, problem), False
-        promising = 1 - accuracy <= 0.6 * (1 - problem.accuracy) and problem.level * leak <= 0.994
         if promising and (agent := self.env.as_strategy("agent", GreedyPolicy(self.model.policy))):
-            found = model_of(problem).auditor(agent).audit()
-            accuracy, leak, passed = found.accuracy, found.leak, found.passed
-        return QueriesProgress(steps, 0, score, passed, accuracy, leak, queries)
+            audit = model_of(problem).auditor(agent).audit()
+            accuracy = audit.accuracy
+            leak = audit.leak
+            passed = audit.passed
+        return QueriesProgress(steps, 0, score, passed, accuracy, leak, self.env.queries)

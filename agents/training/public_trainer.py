@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from privgym.agents.policies.greedy import greedy_endings
-from privgym.agents.policies.public_agents import attempt
+from privgym.agents.policies.greedy import mean_accuracy_and_leak, play_greedily
+from privgym.agents.policies.public_agents import certify_policy
 from privgym.agents.training.history import Progress, QueriesProgress, best_of
 from privgym.agents.training.settings import Settings
 from privgym.agents.training.trainer import Trainer
@@ -22,13 +22,15 @@ _PATIENCE = 600_000  # The steps without a new success, after which the search f
 
 
 class PublicTrainer(Trainer[QueriesProgress]):
-    """Each time that the certificate passes the policy, the budget falls to one query below what it used.
+    """Trains on one problem, and searches for the fewest queries with which the policy passes.
 
-    With `queries` among the settings there is no such search.
+    Each time that the certificate passes the policy, the budget of queries falls by one. The search ends at
+    the lower bound, or after `patience` steps without a new pass. If the settings have `queries`, or a
+    subclass takes the environment's arguments, the budget is fixed and the first pass ends the run.
     """
 
-    entry = QueriesProgress
-    judges_by_batch = True
+    progress_type = QueriesProgress
+    trusts_batch = True
     env: PublicSearch
 
     def __init__(self, settings: Settings) -> None:
@@ -36,46 +38,60 @@ class PublicTrainer(Trainer[QueriesProgress]):
         self._problem = self.env.problem
         self._budget = self.env.queries
         is_fixed = "queries" in settings.arguments or self.env.has_own_arguments()
-        self._least = self._budget if is_fixed else least_queries(self._problem)
+        self._least_budget = self._budget if is_fixed else least_queries(self._problem)
 
     def _prepare(self, history: list[QueriesProgress], steps: int) -> None:
         super()._prepare(history, steps)
         if history and (best := best_of(history)).passed and best.queries <= self._budget:
             self._budget = best.queries - 1
-            self.copies.batch = self.settings.make_env(queries=self._budget).batch(self.copies.num_envs)
+            self.vec_env.batch = self.settings.make_env(queries=self._budget).batch(self.vec_env.num_envs)
 
-    def _judge(self, history: list[QueriesProgress], steps: int) -> QueriesProgress:
-        accuracy, leak = (
-            float(each.mean())
-            for each in greedy_endings(self.model.policy, copy.deepcopy(self.copies.batch))[1:3]
-        )
-        proof = attempt(self.model.policy, self._problem, self._budget) if accuracy == 1 else None
-        if proof is not None:
-            accuracy, leak = float(proof.accuracy), float(proof.leak)
+    def _evaluate(self, steps: int) -> QueriesProgress:
+        policy = self.model.policy
+        accuracy, leak = mean_accuracy_and_leak(policy, copy.deepcopy(self.vec_env.batch))
+        certificate = certify_policy(policy, self._problem, self._budget) if accuracy == 1 else None
+        passed = False
+        if certificate is not None:
+            accuracy = float(certificate.accuracy)
+            leak = float(certificate.leak)
+            passed = bool(certificate.passed)
         score = score_of(accuracy, leak, self._problem)
-        return QueriesProgress(steps, 0, score, bool(proof and proof.passed), accuracy, leak, self._budget)
+        return QueriesProgress(steps, 0, score, passed, accuracy, leak, self._budget)
 
     def finished(self, history: list[QueriesProgress]) -> bool:
-        best, patience = best_of(history), self.chosen.get("patience", _PATIENCE)
-        return best.passed and (best.queries <= self._least or history[-1].steps >= best.steps + patience)
+        best = best_of(history)
+        patience = self.hyperparameters.get("patience", _PATIENCE)
+        return best.passed and (
+            best.queries <= self._least_budget or history[-1].steps >= best.steps + patience
+        )
 
 
 def random_problems(purpose: str, seed: int, count: int) -> list[dict[str, Any]]:
-    """Problems with L from 2 to 8, of which half allow two-phase's queries, and half up to L fewer.
+    """Random problems with L from 2 to 8. About half allow two-phase's queries, and the rest up to L fewer.
 
     The held-out reference problems are never among them, at their own ε or at 2⁻³².
+
+    Args:
+        purpose: names the random stream, which keeps training and validation apart.
+        seed: of that stream.
+        count: how many to draw.
+
+    Returns:
+        The argument `problems` of the public environment.
     """
     random = stream(purpose, seed)
     problems: list[dict[str, Any]] = []
     held_out = {*HELD_OUT, *map(refined, HELD_OUT)}
     while len(problems) < count:
         level = int(random.integers(2, 9))
-        windows = int(level * 2 ** random.uniform(0, 7 if random.random() < 0.1 else 3.6))
-        cells = (
+        most_doublings = 7 if random.random() < 0.1 else 3.6
+        windows = int(level * 2 ** random.uniform(0, most_doublings))  # 1/δ.
+        candidates = (  # For 1/ε: a multiple of 1/δ, a power of two just above it, or one up to 2⁴⁰.
             windows * int(2 ** random.uniform(0, 5.5)),
             2 ** int(windows.bit_length() + random.integers(5)),
             2 ** int(random.integers(windows.bit_length(), 41)),
-        )[random.choice(3, p=(0.6, 0.3, 0.1))]
+        )
+        cells = candidates[random.choice(3, p=(0.6, 0.3, 0.1))]
         problem = Problem(Fraction(1, cells), Fraction(1, windows), level)
         saving = int(random.random() < 0.5) * int(1 + level * random.random() ** 3)
         queries = two_phase_queries(problem) - saving
@@ -85,20 +101,25 @@ def random_problems(purpose: str, seed: int, count: int) -> list[dict[str, Any]]
 
 
 class GeneralTrainer(Trainer[Progress]):
-    """One agent for all problems. Its score is its share of perfect episodes, on validation problems.
+    """Trains one agent for all problems, on a random problem in each episode.
 
-    A failure where two-phase would have succeeded counts as a hundred.
+    Its score is the mean over validation episodes of 1 for a success, −100 for a failure on a problem that
+    allows two-phase's queries, and 0 for any other failure.
     """
 
-    entry = Progress
+    progress_type = Progress
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, problems=random_problems("training", settings.seed, 20_000))
         env = PublicSearch(problems=random_problems("validation", settings.seed, 2000))
         self._validation = env.batch(4000)
-        self._easy = np.array(env.budgets) >= [two_phase_queries(each) for each in env.problems]
+        self._is_easy = np.array(env.budgets) >= [two_phase_queries(each) for each in env.problems]
 
-    def _judge(self, history: list[Progress], steps: int) -> Progress:
-        perfect = greedy_endings(self.model.policy, self._validation)[-1] > 0.5
-        easy = self._easy[(self._validation.latest_secrets[1] * len(self._easy)).astype(np.int64)]
-        return Progress(steps, 0, float(np.mean(perfect - 100 * (easy & ~perfect))), False)
+    def _evaluate(self, steps: int) -> Progress:
+        batch = self._validation
+        _, returns = play_greedily(self.model.policy, batch)
+        succeeded = returns > 0.5  # An accurate and private episode returns 1, and any other at most 0.
+        problem_secrets = batch.latest_secrets[batch.secrets.index("problem")]
+        easy = self._is_easy[(problem_secrets * len(self._is_easy)).astype(np.int64)]
+        score = float(np.mean(succeeded - 100 * (easy & ~succeeded)))
+        return Progress(steps, seconds=0, score=score, passed=False)

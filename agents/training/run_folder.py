@@ -12,17 +12,27 @@ from privgym.agents.training.settings import Settings
 from privgym.core import files
 from privgym.core.errors import StorageError
 
-FORMAT, VERSION = "privgym run", 1
-MANIFEST, LOGS = files.RUN_MANIFEST, "tensorboard"
-POLICY, CHECKPOINT, ADVERSARY = "policy.safetensors", "checkpoint.safetensors", "adversary.safetensors"
+FORMAT = "privgym run"
+VERSION = 1
+
+MANIFEST = files.RUN_MANIFEST
+POLICY = "policy.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
+ADVERSARY = "adversary.safetensors"
+LOGS = "tensorboard"
 
 
 def fingerprint(settings: Settings) -> str:
+    """The SHA-256 of a run's settings. It ties the manifest, the policy and the checkpoint to one run."""
     return files.digest(asdict(settings))
 
 
 class RunFolder:
-    """An existing run folder, with its settings read and checked."""
+    """An existing run folder, with its `settings` read and checked.
+
+    Raises:
+        StorageError: if its manifest is missing, damaged, edited, or of a later version.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -39,12 +49,15 @@ class RunFolder:
             raise StorageError(f"{file} is damaged or was edited: its settings do not match its fingerprint")
 
     def has(self, name: str) -> bool:
+        """Whether it has a file of this name."""
         return (self.path / name).exists()
 
     def save(self, name: str, tensors: tensor_files.Tensors, record: dict[str, Any]) -> None:
+        """Write a tensor file, marked with this run's fingerprint."""
         tensor_files.save(self.path / name, tensors, record | {"fingerprint": fingerprint(self.settings)})
 
     def load(self, name: str) -> tuple[tensor_files.Tensors, dict[str, Any]]:
+        """Read what `save` wrote. A file that is damaged, or from another run, raises StorageError."""
         tensors, record = tensor_files.load(self.path / name)
         if record.get("fingerprint") != fingerprint(self.settings):
             raise StorageError(f"{self.path / name} belongs to another run than its {MANIFEST}")
@@ -53,7 +66,15 @@ class RunFolder:
 
 @contextmanager
 def claim(path: Path, settings: Settings) -> Iterator[RunFolder]:
-    """Hold the folder for this run: a new or empty one, or one that has the same settings."""
+    """Lock a folder for one run, and write its manifest if it is new.
+
+    Args:
+        path: a new or empty folder, or one that holds this run.
+        settings: the run's.
+
+    Raises:
+        StorageError: if it holds another run or other files, or another process has locked it.
+    """
 
     def check() -> None:
         if differences := RunFolder(path).settings.differences(settings):

@@ -10,9 +10,9 @@ from privgym.agents.adversaries.by_name import LEARNED, fixed_adversary
 from privgym.agents.adversaries.exact import SHARPNESS, ExactAdversary
 from privgym.agents.adversaries.learned import LearnedAdversary
 from privgym.agents.policies.actor import Actor
-from privgym.agents.policies.strategies import Agent, as_strategy, bracket_rules
+from privgym.agents.policies.strategies import BracketAgent, as_strategy, bracket_rules
 from privgym.agents.training import run_folder
-from privgym.agents.training.callback import Successes, quick_audit
+from privgym.agents.training.callback import SuccessCallback, quick_audit
 from privgym.agents.training.history import AuditProgress
 from privgym.agents.training.settings import Settings
 from privgym.agents.training.trainer import Trainer
@@ -20,16 +20,21 @@ from privgym.search.adversary import Adversary
 
 
 class SearchTrainer(Trainer[AuditProgress]):
-    """An audit of the greedy policy follows each rollout."""
+    """Audits the greedy policy after each rollout, and stops at the first that passes.
 
-    entry = AuditProgress
+    A learned adversary trains beside the policy, and is part of the checkpoint.
+    """
+
+    progress_type = AuditProgress
 
     def __init__(self, settings: Settings) -> None:
-        chosen, name, problem = settings.hyperparameters, settings.adversary, settings.problem
+        hyperparameters = settings.hyperparameters
+        name = settings.adversary
+        problem = settings.problem
         assert problem
-        sharpness = chosen.get("sharpness", SHARPNESS)
+        sharpness = hyperparameters.get("sharpness", SHARPNESS)
         self._learned: LearnedAdversary | None = None
-        self._successes = Successes()
+        self._successes = SuccessCallback()
         callbacks: list[BaseCallback] = [self._successes]
         adversary: Adversary | None
         if name == ExactAdversary.name:
@@ -37,21 +42,23 @@ class SearchTrainer(Trainer[AuditProgress]):
             callbacks.append(exact.callback())
         elif name in LEARNED:
             adversary = self._learned = LEARNED[name](problem, settings.seed, sharpness)
-            callbacks.append(self._learned.callback(chosen["copies"], chosen.get("adversary_updates", 16)))
+            updates = hyperparameters.get("adversary_updates", 16)
+            callbacks.append(self._learned.callback(hyperparameters["copies"], updates))
         else:
             adversary = fixed_adversary(name, problem) if name else None
         super().__init__(settings, **({"adversary": adversary} if adversary else {}))
         self.callbacks = callbacks
 
-    def _judge(self, history: list[AuditProgress], steps: int) -> AuditProgress:
+    def _evaluate(self, steps: int) -> AuditProgress:
         rules = bracket_rules(self.env)
         policy = self.model.policy
-        strategy = Agent("agent", Actor(policy, rules)) if rules else as_strategy(policy, self.env)
+        strategy = BracketAgent("agent", Actor(policy, rules)) if rules else as_strategy(policy, self.env)
         return AuditProgress.of(quick_audit(strategy), steps, 0, self._successes.take_mean())
 
     def state(self) -> tuple[tensor_files.Tensors, dict[str, Any]]:
+        learner_tensors, _ = super().state()
         tensors, record = self._learned.state() if self._learned else ({}, None)
-        return super().state()[0] | tensors, {"adversary": record}
+        return learner_tensors | tensors, {"adversary": record}
 
     def restore(self, tensors: tensor_files.Tensors, record: dict[str, Any]) -> None:
         super().restore(tensors, record)

@@ -26,11 +26,17 @@ class Settings:
     """A run's settings as plain JSON. Equal settings give the same run. Make them with `Settings.create`.
 
     A run folder stores their fingerprint, so a new field here would make every stored folder look edited.
+
+    Attributes:
+        env_id: the environment's Gymnasium id.
+        arguments: the environment's arguments, except for the adversary.
+        adversary: its name, its file or "file.py:function", or None if the environment has none.
+        seed: of the whole run.
+        hyperparameters: all of them, in the format of docs/training.md.
     """
 
     env_id: str
     arguments: dict[str, Any]
-    """The environment's arguments, but for the adversary."""
     adversary: str | None
     seed: int
     hyperparameters: Hyperparameters = field(repr=False)
@@ -58,12 +64,15 @@ class Settings:
             hyperparameters: changes to that algorithm's.
             arguments: the environment's others, such as `queries` and `mask`. None stands for the default.
 
+        Returns:
+            The settings, for `train`.
+
         Raises:
-            PrivgymError: if the environment does not take one of the choices.
+            PrivgymError: if a choice is unknown or out of range, or the environment does not take it.
         """
         kind = env_class(env)
         arguments = {name: value for name, value in arguments.items() if value is not None}
-        for name in [*arguments, *["adversary"] * bool(adversary)]:
+        for name in [*arguments, "adversary"] if adversary else arguments:
             if name not in kind.parameters():
                 raise PrivgymError(f"{name} applies only to the {takers(name, 'and')} environments")
         adversary = PolicyAdversary.name if adversary == "learned" else adversary
@@ -77,8 +86,8 @@ class Settings:
             if adversary in LEARNED:
                 problem.check_basic("a learned adversary")
             if adversary and adversary not in NAMES:
-                fixed_adversary(adversary, problem)
-        arguments = json.loads(json.dumps(arguments, default=str))
+                fixed_adversary(adversary, problem)  # Loaded only to fail before a folder is made.
+        arguments = json.loads(json.dumps(arguments, default=str))  # As they will be read from run.json.
 
         defaults = training_table(kind, kind.training_variant(arguments, adversary))["tuned"]
         algorithm = algorithm or default_algorithm(made)
@@ -98,27 +107,37 @@ class Settings:
 
     @property
     def variant(self) -> str | None:
-        """Which variant of the environment's training applies."""
+        """The variant in the environment's `training` file that applies to this run, if any."""
         return env_class(self.env_id).training_variant(self.arguments, self.adversary)
 
     @property
     def table(self) -> dict[str, Any]:
-        """The environment's trainer and steps for this run. They are no settings, so a run can go on."""
+        """The environment's `training` file for this run, with its `trainer` and its default `steps`.
+
+        Those are not part of the settings, so a run can be resumed with more steps.
+        """
         return training_table(env_class(self.env_id), self.variant)
 
     @property
     def problem(self) -> Problem | None:
-        """The one search problem that the run is for, if there is one."""
-        env = issubclass(env_class(self.env_id), AuditedEnv) and self.variant != GENERAL and self.make_env()
+        """The run's search problem. None for allocation, and for a run across problems."""
+        if not issubclass(env_class(self.env_id), AuditedEnv) or self.variant == GENERAL:
+            return None
+        env = self.make_env()
         return env.problem if isinstance(env, AuditedEnv) else None
 
     def make_env(self, **changes: Any) -> BatchEnv[Any]:
-        """The run's environment, with the default adversary: naming the run's own could run a user's code."""
+        """Make the run's environment, without wrappers, and with `changes` to its arguments.
+
+        It gets the default adversary unless `changes` has one. Loading the run's own could run a user's code,
+        which opening a stored folder must never do.
+        """
         return make_bare(self.env_id, **self.arguments | changes)
 
     def differences(self, other: "Settings") -> list[str]:
-        """Each setting in which `other` differs, in words."""
-        ours, theirs = self._flat(), other._flat()
+        """Each setting in which `other` differs, in words. This one is "there", and `other` is "here"."""
+        ours = self._flat()
+        theirs = other._flat()
         return [
             f"{name} is {ours.get(name)} there and {theirs.get(name)} here"
             for name in ours | theirs
@@ -140,7 +159,7 @@ def _problem_arguments(env: str, problem: Problem | None) -> dict[str, Any]:
         raise PrivgymError(f"the {default.name} environment plays no search problem")
     usual = asdict(default.problem)
     changes = {name: value for name, value in asdict(problem).items() if value != usual[name]}
-    if problem.accuracy < 1:  # Its default follows the noise.
+    if problem.accuracy < 1:  # Its default depends on the noise, so it is always given.
         changes["accuracy"] = problem.accuracy
     for name in changes:
         if name not in default.parameters():
