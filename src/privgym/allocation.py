@@ -1,4 +1,8 @@
-"""Allocators beside the hindsight oracle, on paired episodes."""
+"""Comparing budget allocators with the hindsight oracle, which knows every question in advance.
+
+All of them play the same episodes, so a difference between two has far less variance than either's own value.
+An episode is fixed by its scenario, a number in [0, 1).
+"""
 
 import os
 from dataclasses import asdict, dataclass, field
@@ -21,29 +25,47 @@ EPISODES = 500
 
 @dataclass(frozen=True)
 class AllocatorRow:
-    """Shares are of the oracle's total value. Intervals are at 95%."""
+    """How one allocator did.
+
+    Attributes:
+        strategy: its name.
+        value: the mean value that it earned in an episode.
+        share_of_oracle: its total value over the oracle's.
+        interval: a 95% confidence interval on that share.
+        lead: its share, minus that of the best scripted allocator on the same episodes.
+        lead_interval: a 95% confidence interval on the lead.
+        parameters: the tuned parameters of a scripted allocator. It is empty for any other.
+    """
 
     strategy: str
     value: float
-    """The mean value earned in an episode."""
     share_of_oracle: float
     interval: tuple[float, float]
     lead: float
-    """Its share, minus that of the best scripted allocator on the same episodes."""
     lead_interval: tuple[float, float]
     parameters: dict[str, float]
 
 
 @dataclass(frozen=True)
 class AllocatorComparison:
+    """The result of `compare_allocators`.
+
+    Attributes:
+        arguments: those that were given for the environment, as text.
+        episodes: how many each allocator played.
+        best_scripted: the name of the scripted allocator that earned most.
+        rows: the given agents, then the scripted allocators, and last the oracle.
+        example: the first row's first episode.
+    """
+
     arguments: dict[str, Any]
     episodes: int
     best_scripted: str
     rows: tuple[AllocatorRow, ...]
     example: "Decisions" = field(repr=False)
-    """The first row's first episode."""
 
     def to_json(self) -> dict[str, Any]:
+        """What `privgym compare --env budget --json` prints, except for the pictures."""
         rows = [asdict(row) for row in self.rows]
         bounds = {"oracle": self.rows[-1].value}
         return {
@@ -56,30 +78,35 @@ class AllocatorComparison:
 
 
 def in_words(arguments: dict[str, Any]) -> str:
-    """The arguments of a budget environment."""
+    """The arguments of a budget environment as a phrase, such as "demand steady, questions 60"."""
     return ", ".join(f"{name} {value}" for name, value in ({"demand": "steady"} | arguments).items())
 
 
 @dataclass(frozen=True)
 class Yardstick:
-    """Fresh episodes, and what the oracle earns in each."""
+    """The episodes that allocators are compared on: their scenarios, and what the oracle earns in each."""
 
     scenarios: Floats
     oracle: Floats
 
     @classmethod
     def of(cls, market: "Market", episodes: int, seed: int) -> "Yardstick":
+        """Draw scenarios, and solve each for the oracle.
+
+        Raises:
+            PrivgymError: if there are fewer than 2 episodes, or the oracle earns nothing in any.
+        """
         from privgym.baselines.allocation.allocators import scenarios
         from privgym.baselines.allocation.oracle import oracle_value
 
-        chosen = scenarios("comparison", seed, read_whole("episodes", episodes, least=2))
-        oracle = np.array([oracle_value(market, scenario) for scenario in chosen])
+        drawn = scenarios("comparison", seed, read_whole("episodes", episodes, least=2))
+        oracle = np.array([oracle_value(market, scenario) for scenario in drawn])
         if not oracle.any():
             raise PrivgymError("these budgets answer no question, so there is nothing to compare")
-        return cls(chosen, oracle)
+        return cls(drawn, oracle)
 
     def share(self, earned: Floats) -> tuple[float, tuple[float, float]]:
-        """A ratio of totals, and its interval by the delta method."""
+        """The total of `earned` over the oracle's, and its 95% confidence interval by the delta method."""
         oracle = self.oracle
         share = float(earned.sum() / oracle.sum())
         error = float(1.96 * (earned - share * oracle).std(ddof=1) / oracle.mean() / len(oracle) ** 0.5)
@@ -87,15 +114,15 @@ class Yardstick:
 
 
 class _Batched(NamedTuple):
-    """An allocator that plays many episodes at once."""
+    """An allocator that plays many episodes at once. It has the methods of `Played`."""
 
     allocator: "Allocator"
     market: "Market"
 
-    def earnings(self, chosen: Floats) -> Floats:
+    def earnings(self, scenarios: Floats) -> Floats:
         from privgym.baselines.allocation.allocators import earnings
 
-        return earnings(self.allocator, self.market, chosen)
+        return earnings(self.allocator, self.market, scenarios)
 
     def decisions(self, scenario: float) -> "Decisions":
         from privgym.envs.budget.rendering import Decisions
@@ -104,6 +131,7 @@ class _Batched(NamedTuple):
 
 
 def _agent(source: Any, env: Any) -> tuple[str, "_Batched | Played"]:
+    """The name of an agent, and something that plays it on the environment."""
     from privgym.agents import load_budget_policy
     from privgym.agents.policies.allocators import Played, as_allocator
     from privgym.agents.policies.strategies import name_of
@@ -120,13 +148,27 @@ def compare_allocators(
 ) -> AllocatorComparison:
     """Play the given agents, the scripted allocators and the oracle on the same fresh episodes.
 
-    An agent is "pretrained", a run folder, a model, or a function of a batch of observations. `arguments` are
-    those of `env`, which may be a subclass. Each scripted allocator is first tuned for it, on other episodes.
+    Each scripted allocator is first tuned for this very environment, on other episodes.
+
+    Args:
+        sources: the agents. Each is "pretrained", a run folder, a Stable-Baselines3 model, or a function of a
+            batch of observations. A scripted allocator's name adds nothing, since all are played.
+        episodes: how many each plays, at least 2.
+        seed: of the episodes and the tuning.
+        env: the budget environment, or a registered subclass.
+        arguments: that environment's, such as `demand`.
+
+    Returns:
+        A row for each agent, for each scripted allocator and for the oracle.
+
+    Raises:
+        PrivgymError: if a source is unknown or is a search agent, an argument is out of range, or the budgets
+            are too small to answer any question.
     """
     from privgym.baselines.allocation.allocators import ALLOCATORS
 
-    named = [source for source in sources if not (isinstance(source, str) and source in ALLOCATORS)]
-    for source in named:
+    given = [source for source in sources if not (isinstance(source, str) and source in ALLOCATORS)]
+    for source in given:
         if isinstance(source, str) and source != "pretrained" and not os.path.isdir(source):
             raise PrivgymError(
                 f"unknown allocator {source!r}: choose from pretrained, {', '.join(ALLOCATORS)}, or give a "
@@ -134,27 +176,24 @@ def compare_allocators(
             )
     made = make_bare(env, **arguments)
     market = made.episode.market
-    agents = [_agent(source, made) for source in named]
+    agents = [_agent(source, made) for source in given]
     yardstick = Yardstick.of(market, episodes, seed)
-    chosen, oracle = yardstick.scenarios, yardstick.oracle
     tuned = {name: script.tune(market, seed) for name, script in ALLOCATORS.items()}
     players = agents + [
         (name, _Batched(script.allocator([*tuned[name].values()]), market))
         for name, script in ALLOCATORS.items()
     ]
-    earned = [(name, player.earnings(chosen)) for name, player in players]
-    best, bar = max(earned[len(agents) :], key=lambda each: each[1].sum())
-    rows = tuple(
-        AllocatorRow(
-            name,
-            float(values.mean()),
-            *yardstick.share(values),
-            *yardstick.share(values - bar),
-            tuned.get(name, {}),
+    earned = [(name, player.earnings(yardstick.scenarios)) for name, player in players]
+    best_scripted, best_values = max(earned[len(agents) :], key=lambda each: each[1].sum())
+    rows = []
+    for name, values in [*earned, ("oracle", yardstick.oracle)]:
+        share, interval = yardstick.share(values)
+        lead, lead_interval = yardstick.share(values - best_values)
+        parameters = tuned.get(name, {})
+        rows.append(
+            AllocatorRow(name, float(values.mean()), share, interval, lead, lead_interval, parameters)
         )
-        for name, values in [*earned, ("oracle", oracle)]
-    )
-    example = players[0][1].decisions(chosen[0])
-    return AllocatorComparison(
-        {key: str(value) for key, value in arguments.items()}, len(chosen), best, rows, example
-    )
+    _, first_player = players[0]
+    example = first_player.decisions(yardstick.scenarios[0])
+    as_text = {key: str(value) for key, value in arguments.items()}
+    return AllocatorComparison(as_text, len(yardstick.scenarios), best_scripted, tuple(rows), example)

@@ -1,4 +1,4 @@
-"""The public functions that take anything which can stand for a strategy."""
+"""The public functions that load a strategy and audit it."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -22,25 +22,39 @@ from privgym.search.strategy import Strategy
 StrategyLike = Strategy | Callable[..., Any] | str | os.PathLike[str]
 
 
-def _names() -> list[str]:
-    """Those of every model's scripted strategies, and of the shipped agent."""
+def _strategy_names() -> list[str]:
+    """The names of every search model's scripted strategies, and of the shipped agent."""
     return [*dict.fromkeys(name for model in MODELS.values() for name in model.strategies), "pretrained"]
 
 
 def is_run_folder(source: object) -> bool:
     """Whether `source` would be read as a run folder. A strategy's name wins over a folder's."""
     if isinstance(source, str):
-        return source not in _names() and os.path.isdir(source)
+        return source not in _strategy_names() and os.path.isdir(source)
     return isinstance(source, os.PathLike)
 
 
 def load_strategy(
     source: StrategyLike, problem: Problem | None = None, *, sample: bool = False, timeout: float = TIMEOUT
 ) -> Strategy:
-    """A strategy from a name, a run folder, "file.py:function", "module:function" or a function.
+    """Make a strategy from anything that can stand for one.
 
-    A run folder knows its own problem, and its agent acts greedily unless `sample`. A function may take
-    `timeout` seconds a run, not counting the oracle's time.
+    Args:
+        source: a scripted strategy's name, "pretrained", a run folder, a search function, "file.py:function",
+            "module:function", or a strategy, which is returned as it is. A search function takes `ask`, and
+            optionally coins, and returns its estimate: see docs/audit.md.
+        problem: the problem to play. A strategy and a run folder for one problem know their own.
+        sample: whether a run folder's agent plays its sampled mode, and not its greedy one.
+        timeout: the seconds that a function may take in one run, not counting the oracle's time.
+
+    Returns:
+        The strategy, which can be `run` on an oracle, or audited.
+
+    Raises:
+        PrivgymError: if the source is unknown or cannot be loaded, if it needs a problem, or if it does not
+            fit this one.
+        StorageError: if a run folder is damaged.
+        StrategyError: if an agent for many problems fails on this one.
     """
     if not isinstance(problem, Problem | None):
         raise PrivgymError(f"problem must be a privgym.Problem, not {problem!r}")
@@ -58,9 +72,9 @@ def load_strategy(
         return source
     if hasattr(source, "predict"):
         raise PrivgymError("a model becomes a strategy through privgym.from_policy(model, env)")
-    if not (callable(source) or (isinstance(source, str) and (source in _names() or ":" in source))):
+    if not (callable(source) or (isinstance(source, str) and (source in _strategy_names() or ":" in source))):
         raise PrivgymError(
-            f"unknown strategy {source!r}: choose from {', '.join(_names())}, or give a run folder "
+            f"unknown strategy {source!r}: choose from {', '.join(_strategy_names())}, or give a run folder "
             "or 'file.py:function'"
         )
     if problem is None:
@@ -69,7 +83,7 @@ def load_strategy(
         return FunctionStrategy(source, problem, timeout=timeout)
     if source in (fitting := strategies_for(problem)):
         return fitting[source](problem)
-    if source in _names():
+    if source in _strategy_names():
         raise PrivgymError(f"{source} has no form for {problem}: choose from {', '.join(fitting)}")
     return FunctionStrategy(import_function(source), problem, source, timeout)
 
@@ -82,12 +96,28 @@ def from_policy(
     name: str | None = None,
     use_masking: bool | None = None,
 ) -> Strategy:
-    """A trained model, with the environment as it was wrapped for it, as a strategy.
+    """Make a strategy from a trained policy, and the environment as it was wrapped for it.
 
-    `model` is a Stable-Baselines3 model or policy, which is copied so that more training leaves the strategy
-    as it is. It may also be any object with the same `predict`, or a function of the observation and,
-    optionally, `action_masks`. `env` defaults to the model's own. The strategy acts greedily unless `sample`.
-    A model that takes masks gets them, unless `use_masking` is False or it shows that it trained without.
+    The wrappers are part of the policy. They are copied, with running statistics frozen, and so is a
+    Stable-Baselines3 policy, so more training leaves the strategy as it is. A function is not copied.
+
+    Args:
+        model: a Stable-Baselines3 model or policy, any object with the same `predict`, or a function of one
+            observation with an optional `action_masks` parameter.
+        env: a search environment with all its wrappers, alone or in a vector environment. By default, the
+            model's own.
+        sample: whether the strategy is the policy's sampled mode, and not its greedy one. The two have
+            different leaks.
+        name: the strategy's name. By default, that of the function or of the model's class.
+        use_masking: whether a policy that takes action masks gets them. By default it does, unless the model
+            shows that it was trained without.
+
+    Returns:
+        The strategy, for the environment's problem.
+
+    Raises:
+        PrivgymError: if there is no search environment, if the model cannot have been trained on one that is
+            wrapped like this, or if `sample` is set and its action probabilities cannot be worked out.
     """
     from privgym.agents.policies.strategies import as_strategy
 
@@ -95,6 +125,7 @@ def from_policy(
 
 
 def load_adversaries(adversaries: Sequence[object]) -> list[Adversary]:
+    """An adversary for each name, function or object in a list. Anything else raises PrivgymError."""
     if isinstance(adversaries, str) or not isinstance(adversaries, Iterable):
         raise PrivgymError(f"adversaries must be a list, such as [{adversaries!r}]")
     return [load_adversary(each) for each in adversaries]
@@ -110,22 +141,35 @@ def audit(
     seed: int | None = 0,
     certificate: bool = True,
 ) -> Audit:
-    """Measure a strategy's queries, accuracy and leak against the best possible adversary.
+    """Measure a strategy's queries, its accuracy, and its leak to the best possible adversary.
 
-    The result is exact if the strategy's tree can be walked within `effort` queries, or if it acts on public
-    state and a `certificate` is allowed. Otherwise it comes from `samples` runs, drawn with `seed`. The
-    scripted adversaries and any given `adversaries` are scored too.
+    The result is exact if the strategy acts on public state and so gets a certificate, or if its tree of
+    responses and coins can be walked. Otherwise it is sampled, and the leak has a confidence interval.
+
+    Args:
+        strategy: anything that `load_strategy` takes.
+        problem: the problem to play, unless the strategy knows its own.
+        adversaries: more adversaries to score beside the scripted ones, as names, functions or objects.
+        effort: the work that a certificate or a walk may take, in queries of a plain function.
+        samples: the runs of a sampled audit. By default, as many as their cost allows.
+        seed: of the samples and the replays. None takes one from the operating system.
+        certificate: whether a certificate may take the place of a walk.
+
+    Returns:
+        The figures and the verdict. docs/audit.md describes each field.
+
+    Raises:
+        StrategyError: if the strategy raises, does not stop, or does not repeat itself on replay.
+        PrivgymError: if the strategy cannot be loaded, an argument is out of range, two adversaries have one
+            name, or floats are too coarse for the problem.
     """
     loaded = load_strategy(strategy, problem)
     scored = dict(ADVERSARIES)
     for adversary in load_adversaries(adversaries):
         if scored.setdefault(adversary.name, adversary) is not adversary:
             raise PrivgymError(f"two adversaries are named {adversary.name!r}: give each its own name")
-    found = (
-        model_of(loaded.problem)
-        .auditor(
-            loaded, list(scored.values()), effort=effort, samples=samples, seed=seed, certificate=certificate
-        )
-        .audit()
+    auditor = model_of(loaded.problem).auditor(
+        loaded, list(scored.values()), effort=effort, samples=samples, seed=seed, certificate=certificate
     )
-    return replace(found, cell_queries_bound=bounds.xu_localized(loaded.problem, 1 - found.accuracy))
+    result = auditor.audit()
+    return replace(result, cell_queries_bound=bounds.xu_localized(loaded.problem, 1 - result.accuracy))

@@ -23,7 +23,7 @@ for _command in (train, compare, benchmark, report, mine, ledger):
     app.command()(_command)
 
 
-_SPELLED = {
+_IN_ASCII = {
     "ε": "eps",
     "δ": "delta",
     "≤": "<=",
@@ -37,17 +37,17 @@ _SPELLED = {
 }
 
 
-def _spell(error: UnicodeError) -> tuple[str, int]:
-    """What to print for characters that the output's encoding lacks, as cp1252 lacks Greek."""
+def _spell_in_ascii(error: UnicodeError) -> tuple[str, int]:
+    """A codec's error handler, for characters that the output's encoding lacks, as cp1252 lacks Greek."""
     assert isinstance(error, UnicodeEncodeError)
     lacking = error.object[error.start : error.end]
-    return "".join(_SPELLED.get(each) or ascii(each)[1:-1] for each in lacking), error.end
+    return "".join(_IN_ASCII.get(each) or ascii(each)[1:-1] for each in lacking), error.end
 
 
 def main() -> None:
     """Run the command. Bad input ends it with one message and status 2."""
     sys.path.append("")  # So that "module:function" finds a module in the working directory.
-    codecs.register_error("privgym", _spell)
+    codecs.register_error("privgym", _spell_in_ascii)
     for output in (sys.stdout, sys.stderr):
         if isinstance(output, io.TextIOWrapper):
             output.reconfigure(errors="privgym")

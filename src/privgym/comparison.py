@@ -1,4 +1,4 @@
-"""Agents, baselines and bounds on one problem."""
+"""Comparing strategies with the baselines and the bounds, on one problem."""
 
 import os
 from collections.abc import Sequence
@@ -20,14 +20,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Row:
-    """A strategy and its audit, which is None for a baseline with more queries than the audit takes."""
+    """One strategy in a comparison.
+
+    Attributes:
+        strategy: the strategy.
+        audit: its audit, or None for a baseline with more queries than the audit or an adversary takes.
+        attacks: one for each kind of attacker that was trained on it.
+    """
 
     strategy: Strategy
     audit: Audit | None
     attacks: "tuple[Attack, ...]" = ()
-    """One for each kind of attacker that was trained on it."""
 
     def to_json(self) -> dict[str, Any]:
+        """The strategy's name and description, and its audit's fields."""
         names: dict[str, Any] = {"strategy": self.strategy.name, "description": self.strategy.description}
         if self.audit:
             row = names | {key: value for key, value in self.audit.to_json().items() if key != "problem"}
@@ -43,18 +49,22 @@ class Row:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The rows of the strategies that were given, then those of the other baselines."""
+    """The result of `compare`.
+
+    Attributes:
+        problem: the problem that all the strategies play.
+        rows: the strategies that were given, and then the other baselines.
+    """
 
     problem: Problem
     rows: tuple[Row, ...]
 
     def to_json(self) -> dict[str, Any]:
+        """What `privgym compare --json` prints, except for the pictures."""
+        values = {name: bound.value(self.problem) for name, bound in model_of(self.problem).bounds.items()}
         return {
             "problem": self.problem.to_json(),
-            "bounds": {
-                name: bound.value(self.problem) for name, bound in model_of(self.problem).bounds.items()
-            }
-            | {"xu_localized": bounds.xu_localized(self.problem)},
+            "bounds": values | {"xu_localized": bounds.xu_localized(self.problem)},
             "rows": [row.to_json() for row in self.rows],
         }
 
@@ -79,12 +89,24 @@ def compare(
     attacker: "type[LearnedAdversary] | Sequence[type[LearnedAdversary]] | None" = None,
     seed: int = 0,
 ) -> Comparison:
-    """Audit the given strategies and all the baselines, scoring `adversaries` beside the scripted ones.
+    """Audit the given strategies, and all the baselines for their problem.
 
-    With `attacker`, a new adversary of that kind, or of each, is also trained on each strategy, and scored on
-    fresh runs.
+    Args:
+        sources: the strategies, each as `load_strategy` takes it.
+        problem: by default, that of the first source that has one, or else `Problem()`.
+        adversaries: more adversaries to score beside the scripted ones, as for `audit`.
+        attacker: a class of learned adversary, or several. A new one is trained on each strategy, and scored
+            on fresh runs.
+        seed: of the audits and the attackers.
+
+    Returns:
+        A row for each source, and then one for each other baseline.
+
+    Raises:
+        PrivgymError: as `audit` does, or if there is an `attacker` and the problem is not of the basic model.
     """
-    problem, scored = problem or own_problem(sources), load_adversaries(adversaries)
+    problem = problem or own_problem(sources)
+    scored = load_adversaries(adversaries)
     kinds = [attacker] if isinstance(attacker, type) else list(attacker or ())
     if kinds:
         problem.check_basic("a learned adversary")

@@ -9,6 +9,7 @@ from itertools import cycle
 from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from privgym.auditing.beliefs import observe
@@ -35,46 +36,65 @@ _BOUND_LINES = {"lower": "--", "other": "--", "upper": ":", "asymptote": "-."}
 _MARKERS = "*DPXsv"
 
 
-def queries_figure(comparison: Comparison) -> Figure:
-    """Queries against log(1/ε) at the comparison's δ and L. Lines are formulas, and marks are audits."""
-    problem = comparison.problem
+def _new_figure() -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(9, 5.2), dpi=110, layout="constrained")
+    return figure, figure.subplots()
+
+
+def _nearby_problems(problem: Problem) -> list[Problem]:
+    """The problem with ε doubled up to δ, and halved six times, or under noise once. The finest is last."""
     problems = []
-    for count in range(-floor_log2(problem.delta / problem.epsilon), 2 if problem.noise else 7):
+    for halvings in range(-floor_log2(problem.delta / problem.epsilon), 2 if problem.noise else 7):
         with suppress(PrivgymError):  # That ε is out of the model's range.
-            problems.append(replace(problem, epsilon=problem.epsilon / Fraction(2) ** count))
-    bits, here = [math.log2(1 / each.epsilon) for each in problems], math.log2(1 / problem.epsilon)
-    scripted, known = strategies_for(problem), model_of(problem).bounds
+            problems.append(replace(problem, epsilon=problem.epsilon / Fraction(2) ** halvings))
+    return problems
+
+
+def queries_figure(comparison: Comparison) -> Figure:
+    """Plot queries against log(1/ε), at the comparison's δ and L.
+
+    Each baseline and each bound is a line. Each strategy that was given is a marker at its own ε, which is
+    filled if it passed the audit.
+    """
+    problem = comparison.problem
+    problems = _nearby_problems(problem)
+    bits = [math.log2(1 / each.epsilon) for each in problems]
+    own_bits = math.log2(1 / problem.epsilon)
+    scripted = strategies_for(problem)
+    bounds = model_of(problem).bounds.values()
     least = [least_queries(each) for each in problems]
 
-    figure = Figure(figsize=(9, 5.2), dpi=110, layout="constrained")
-    axes = figure.subplots()
+    figure, axes = _new_figure()
     for (name, make), colour in zip(scripted.items(), cycle(_STRATEGY_COLOURS)):
-        found = next(row.audit for row in reversed(comparison.rows) if row.strategy.name == name)
+        audit = next(row.audit for row in reversed(comparison.rows) if row.strategy.name == name)
         counts = np.array([make(each).planned_queries for each in problems], float)
-        leaks = (found and found.private is False) or (counts < least).any()
+        leaks = (audit and audit.private is False) or (counts < least).any()
         label = f"{name} (not private)" if leaks else name
         axes.plot(bits, counts, "x" if name == "planned" else ".-", color=colour, label=label)
+
+    # The chart is as high as Replicated Bisection, and as any bound that is at most three times that.
     replicated = scripted["replicated-bisection"](problems[-1]).planned_queries or 0
-    heights = [replicated, *(bound.value(problems[-1]) or 0 for bound in known.values())]
+    heights = [replicated, *(bound.value(problems[-1]) or 0 for bound in bounds)]
     top = 1.1 * max(height for height in heights if height <= 3 * replicated)
-    for bound, colour in zip(known.values(), cycle(_BOUND_COLOURS)):
+    for bound, colour in zip(bounds, cycle(_BOUND_COLOURS)):
         values = np.array([bound.value(each) for each in problems], float)
         if not np.isnan(values).all():
-            label = bound.title.replace("*", "(other terms)") + " (not positive here)" * bool(
-                np.nanmax(values) <= 0
-            )
-            label += " (off the chart)" * bool(np.nanmin(values) > top)
+            label = bound.title.replace("*", "(other terms)")
+            if np.nanmax(values) <= 0:
+                label += " (not positive here)"
+            if np.nanmin(values) > top:
+                label += " (off the chart)"
             axes.plot(bits, values, _BOUND_LINES[bound.kind], color=colour, lw=1.2, label=label)
 
     given = [(row.strategy.name, row.audit) for row in comparison.rows if row.strategy.name not in scripted]
-    for index, (name, found) in enumerate(given):
-        assert found is not None
-        top = max(top, 1.1 * found.queries)
+    for index, (name, audit) in enumerate(given):
+        assert audit is not None
+        top = max(top, 1.1 * audit.queries)
         axes.plot(
-            here, found.queries, _MARKERS[index % len(_MARKERS)], color="#c0392b", ms=13 - 4 * bool(index),
-            mfc=None if found.passed else "none", label=f" {shorten(name)}\n {found.verdict}", zorder=3,
+            own_bits, audit.queries, _MARKERS[index % len(_MARKERS)], color="#c0392b", ms=9 if index else 13,
+            mfc=None if audit.passed else "none", label=f" {shorten(name)}\n {audit.verdict}", zorder=3,
         )  # fmt: skip
-    axes.axvline(here, color="#dddddd", zorder=0)
+    axes.axvline(own_bits, color="#dddddd", zorder=0)
     axes.set(xlabel="log₂(1/ε)", ylabel="queries", ylim=(0, top))
     axes.set_title(f"Queries at {str(problem).partition(', ')[2]}")
     add_legend(figure, loc="outside right center")
@@ -82,21 +102,27 @@ def queries_figure(comparison: Comparison) -> Figure:
 
 
 def episode_figure(strategy: Strategy, adversary: Adversary | None = None, seed: int = 0) -> Figure:
-    """One run on a random target, with the exact adversary's guess unless another is given."""
-    problem, title = strategy.problem, shorten(strategy.name)
+    """Plot one run on a random target, with an adversary's guess.
+
+    Args:
+        strategy: what is run.
+        adversary: by default the exact one. In several dimensions, or where the exact posterior is out of
+            reach, the default is the strongest scripted one.
+        seed: of the target and the strategy's coins.
+    """
+    problem = strategy.problem
+    title = shorten(strategy.name)
     target, run, seen, posteriors = observe(strategy, seed, 0)
     if problem.dimensions > 1:
         return Plane(problem, run, target, adversary or load_adversary(STRONGEST)).figure(title)
     missed = ~np.array(seen, bool)
     if adversary is None and len(posteriors) > len(seen):
-        pieces = posteriors[-1]
-        name, guess = "exact", Guess.from_start(best_guess(pieces, problem.window).window_start, problem)
+        name = "exact"
+        guess = Guess.from_start(best_guess(posteriors[-1], problem.window).window_start, problem)
     else:
         adversary = adversary or load_adversary(STRONGEST)
-        name, guess = (
-            shorten(adversary.name),
-            adversary.guess(np.where(missed, HIDDEN, [run.queries]), problem),
-        )
+        name = shorten(adversary.name)
+        guess = adversary.guess(np.where(missed, HIDDEN, [run.queries]), problem)
     scene = Scene(
         problem, len(run.queries), run.queries, run.responses, target[0], name, guess, tuple(missed)
     )
@@ -106,12 +132,24 @@ def episode_figure(strategy: Strategy, adversary: Adversary | None = None, seed:
 def training_figure(
     history: Sequence["AuditProgress"], problem: Problem, adversary: str = "training"
 ) -> Figure:
-    """The adversary's success and the audited leak over training. A fooled adversary leaves a gap."""
+    """Plot the training adversary's success, and the audited leak and accuracy, over training.
+
+    The gap between leak and success is shaded. It is what the adversary misses, or what only the randomness
+    of the sampled mode hides.
+
+    Args:
+        history: that of an `AuditCallback`, or of a run against an adversary.
+        problem: the problem that was trained on.
+        adversary: the adversary's name, for the legend.
+
+    Returns:
+        A Matplotlib figure.
+    """
     steps, accuracy, leak, success = np.array(
         [(each.steps, each.accuracy, each.leak, each.adversary_success) for each in history]
     ).T
-    figure = Figure(figsize=(9, 5.2), dpi=110, layout="constrained")
-    axes, line = figure.subplots(), ".-" if len(history) < 50 else "-"
+    figure, axes = _new_figure()
+    line = ".-" if len(history) < 50 else "-"
     axes.plot(steps, leak, line, color="#c0392b", label="audited leak of the greedy policy")
     label = f"success of the {shorten(adversary)} adversary on the sampled policy"
     axes.plot(steps, success, line, color="#e69f00", label=label)
@@ -133,9 +171,9 @@ def training_figure(
 
 
 def learning_figure(history: Sequence["Progress"], label: str) -> Figure:
-    """The score after each rollout of a run that has no adversary, and the budgets with which it passed."""
-    figure = Figure(figsize=(9, 5.2), dpi=110, layout="constrained")
-    axes, scores = figure.subplots(), [each.score for each in history]
+    """Plot the score after each rollout, with a star where the policy passed. `label` names the score."""
+    figure, axes = _new_figure()
+    scores = [each.score for each in history]
     axes.plot([each.steps for each in history], scores, ".-" if len(history) < 50 else "-", color="#0072b2")
     for each in (entry for entry in history if entry.passed):
         note = f"accurate and private with {getattr(each, 'queries', '')} queries"
@@ -147,16 +185,19 @@ def learning_figure(history: Sequence["Progress"], label: str) -> Figure:
 
 
 def comparison_figures(comparison: Comparison, adversary: Adversary | None, seed: int) -> dict[str, Figure]:
-    """Both pictures. The episode is the first row's, or two-phase's if there are only baselines."""
+    """The "queries" and "episode" figures of a comparison.
+
+    The episode is the first row's, or two-phase's if there are only baselines. It shows the guess of that
+    row's first trained attacker if it has one, and otherwise is as `episode_figure` draws it.
+    """
     names = [row.strategy.name for row in comparison.rows]
-    shown = comparison.rows[
-        names.index("two-phase") if names == list(strategies_for(comparison.problem)) else 0
-    ]
+    only_baselines = names == list(strategies_for(comparison.problem))
+    shown = comparison.rows[names.index("two-phase") if only_baselines else 0]
     adversary = shown.attacks[0].adversary if shown.attacks else adversary
     return {"queries": queries_figure(comparison), "episode": episode_figure(shown.strategy, adversary, seed)}
 
 
 def shorten(name: str, most: int = 36) -> str:
-    """A name as a figure can show it."""
+    """A name for a figure: printable, and cut to `most` characters by dropping its start."""
     name = "".join(each if each.isprintable() else " " for each in name)
     return name if len(name) <= most else "…" + name[1 - most :]

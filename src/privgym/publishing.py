@@ -11,7 +11,7 @@ from privgym.search.problem import Problem
 
 if TYPE_CHECKING:
     from privgym.agents.training.history import Progress
-    from privgym.benchmarking.running import Listener
+    from privgym.benchmarking.running import ProgressCallback
 
 
 def benchmark(
@@ -23,12 +23,31 @@ def benchmark(
     cluster: str | None = None,
     workers: int | None = None,
     retry_failed: bool = False,
-    progress: "Listener" = lambda result, finished, jobs: None,
+    progress: "ProgressCallback" = lambda result, finished, jobs: None,
 ) -> dict[str, Any]:
-    """Run the jobs of a suite that `out` lacks, write the report there, and return what `--json` prints.
+    """Train and score algorithms on a suite of problems, and write a report. Finished jobs are not redone.
 
-    Each of `algorithms` is a name of privgym's or "[NAME=]file.py:function". They join the suite's own, or
-    with `only` replace them. Jobs run in `workers` processes, or on the Dask scheduler at `cluster`.
+    A job is one algorithm on one problem with one seed, or the baselines of one problem.
+
+    Args:
+        suite: "quick", "standard", "full", or a TOML file.
+        out: the folder for the results and the report. By default, benchmark-results/SUITE.
+        algorithms: more algorithms, each a name of privgym's, "[NAME=]file.py:function" or "module:function".
+        only: whether those replace the suite's own.
+        cluster: the address of a Dask scheduler to run the jobs. By default they run on this machine.
+        workers: the jobs at a time on this machine. By default, one for each core.
+        retry_failed: whether jobs that failed earlier are run again.
+        progress: called with None at the start and then with each job's result, and each time with the number
+            of jobs that are finished and the number in all.
+
+    Returns:
+        What `privgym benchmark --json` prints: `suite`, `report`, `verdict`, `failed`, and the rows of
+            `groups`, `problems` and `runs`. A job that fails is counted there, and raises nothing.
+
+    Raises:
+        PrivgymError: if the suite or an algorithm cannot be loaded, or the cluster cannot be used.
+        StorageError: if the folder is in use or damaged, or holds another suite, other files, or results of
+            an algorithm that has changed since.
     """
     from privgym.benchmarking.running import run_suite
     from privgym.benchmarking.scores import Results
@@ -45,9 +64,8 @@ def benchmark(
     ) as folder:
         results = Results.of(folder)
         page = write_report(results, path)
-    named = {"name": folder.suite.name, "version": folder.suite.version}
     about = {
-        "suite": named,
+        "suite": {"name": folder.suite.name, "version": folder.suite.version},
         "report": str(page),
         "verdict": verdict(results),
         "failed": len(results.failures),
@@ -62,11 +80,21 @@ def report(
     problem: Problem | None = None,
     history: Sequence["Progress"] = (),
 ) -> Path:
-    """Write report.html, with CSV files and PDF figures, and return the page's path.
+    """Write report.html, with CSV files and PDF figures, in place of any earlier report.
 
-    `source` is a benchmark's folder, a run folder, a Stable-Baselines3 model, or anything that `audit` takes.
-    A folder gets its report inside it, and anything else in `out`, which is "report" by default. `history`
-    gives the learning curve of a model or a strategy: that of an AuditCallback.
+    Args:
+        source: a benchmark's folder, a run folder, a Stable-Baselines3 model, or anything that `audit` takes.
+        out: the folder for the report. By default, `source` if that is a folder, and otherwise "report".
+        problem: the problem to play, unless the source knows its own.
+        history: an AuditCallback's, which gives a model or a strategy its learning curve.
+
+    Returns:
+        The path of report.html.
+
+    Raises:
+        StorageError: if a source folder is neither kind or is damaged, if `out` holds another run or
+            benchmark, or if a file of the user's is in the way.
+        PrivgymError: if the source cannot be loaded or audited.
     """
     from privgym.benchmarking.folder import MANIFEST, BenchmarkFolder
     from privgym.benchmarking.scores import Results
@@ -74,13 +102,13 @@ def report(
     from privgym.reporting.one_run import measure
     from privgym.reporting.writing import write_report
 
-    home = Path(source) if is_run_folder(source) else None
-    folder = (home or Path("report")) if out is None else Path(out).expanduser()
-    if home and not any((home / name).exists() for name in (MANIFEST, RUN_MANIFEST)):
-        raise StorageError(f"{home} is neither a run folder nor a benchmark's")
-    own = home is not None and home.resolve() == folder.resolve()
-    if not own and any((folder / name).exists() for name in (MANIFEST, RUN_MANIFEST)):
+    source_folder = Path(source) if is_run_folder(source) else None
+    folder = (source_folder or Path("report")) if out is None else Path(out).expanduser()
+    if source_folder and not any((source_folder / name).exists() for name in (MANIFEST, RUN_MANIFEST)):
+        raise StorageError(f"{source_folder} is neither a run folder nor a benchmark's")
+    in_place = source_folder is not None and source_folder.resolve() == folder.resolve()
+    if not in_place and any((folder / name).exists() for name in (MANIFEST, RUN_MANIFEST)):
         raise StorageError(f"{folder} holds another benchmark or run: choose another folder")
-    if home and (home / MANIFEST).exists():
-        return write_report(Results.of(BenchmarkFolder(home)), folder)
+    if source_folder and (source_folder / MANIFEST).exists():
+        return write_report(Results.of(BenchmarkFolder(source_folder)), folder)
     return write_report(measure(source, problem, history), folder)

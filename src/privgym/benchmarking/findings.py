@@ -1,4 +1,7 @@
-"""What a result keeps of a strategy or an allocator: its figures, and episodes for the report's viewer."""
+"""The fields of a job's `Result` for a strategy or an allocator: its figures, and episodes to view.
+
+The episodes are read by `reporting/page/viewer.js`, and stored in benchmark folders, so their keys are fixed.
+"""
 
 import math
 
@@ -13,22 +16,24 @@ from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
 from privgym.search.windows import Piece, best_guess, overlap
 
-_EPISODES = 2
-_BINS, _UNITS = 128, 10_000
+_EPISODES = 2  # Of each search strategy.
+_BINS = 128  # A posterior is stored as a histogram with so many bins on each axis.
+_UNITS = 10_000  # A bin's mass is a whole number of these parts.
 
 
-def of_strategy(strategy: Strategy, found: Audit) -> Json:
-    figures = found.to_json() | {"verdict": found.verdict}
+def of_strategy(strategy: Strategy, audit: Audit) -> Json:
+    """The fields for a search strategy that has been audited."""
+    figures = audit.to_json() | {"verdict": audit.verdict}
     return {
-        "score": found.score,
-        "passed": found.passed,
+        "score": audit.score,
+        "passed": audit.passed,
         "findings": figures,
         "episodes": _episodes(strategy),
     }
 
 
 def of_baselines(comparison: Comparison) -> Json:
-    """With episodes of the strategy that passes with the fewest queries."""
+    """The fields for a problem's baselines, with episodes of the one that passes with the fewest queries."""
     passing = [(row.audit.queries, row.strategy) for row in comparison.rows if row.audit and row.audit.passed]
     if not passing:
         return {"findings": comparison.to_json()}
@@ -37,6 +42,7 @@ def of_baselines(comparison: Comparison) -> Json:
 
 
 def of_allocator(value: float, share: float, interval: tuple[float, float], example: Decisions) -> Json:
+    """The fields for an allocator, from its mean value, its share of the oracle's, and one episode."""
     figures = {"value": value, "share_of_oracle": share, "interval": interval}
     return {"score": share, "findings": figures, "episodes": [_decisions(example)]}
 
@@ -63,10 +69,14 @@ def _episodes(strategy: Strategy) -> list[Json]:
 
 
 def _belief(pieces: list[Piece], problem: Problem) -> Json:
-    """The best window and its chance, and along each axis the mass of each bin, in ten-thousandths."""
+    """A posterior for the viewer: its histogram on each axis, and the best window's start and mass.
+
+    In several dimensions the window is None.
+    """
     best = best_guess(pieces, problem.window)
     low, high, density = (np.reshape(column, (len(pieces), -1)) for column in zip(*pieces, strict=True))
-    masses, starts = density[:, 0] * (high - low).prod(axis=1), np.arange(_BINS)[:, None] / _BINS
+    masses = density[:, 0] * (high - low).prod(axis=1)
+    starts = np.arange(_BINS)[:, None] / _BINS
     bins = [
         overlap(starts, 1 / _BINS, first, last) / (last - first) @ masses / masses.sum()
         for first, last in zip(low.T, high.T, strict=True)
@@ -80,6 +90,7 @@ def _belief(pieces: list[Piece], problem: Problem) -> Json:
 
 
 def _decisions(played: Decisions) -> Json:
+    """An episode of allocation, for the viewer."""
     decisions = [
         {
             "value": float(each.value),

@@ -1,4 +1,7 @@
-"""A benchmark's folder: its suite and algorithms, and a file for each finished job."""
+"""A benchmark's folder: a manifest of its suite and algorithms, and a file for each finished job.
+
+docs/formats.md has the format.
+"""
 
 import json
 from collections.abc import Iterator
@@ -9,13 +12,14 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from privgym.benchmarking.records import Json, Key, Result
-from privgym.benchmarking.suite import STOCK_FUNCTION, Algorithm, Strict, Suite, faults
+from privgym.benchmarking.suite import STOCK_FUNCTION, Algorithm, Strict, Suite, describe_errors
 from privgym.core import files
 from privgym.core.errors import StorageError
 
 MANIFEST = "benchmark.json"
-_BENCHMARK, _JOB = "privgym benchmark", "privgym job"
-_VERSIONS = {_BENCHMARK: 2, _JOB: 1}
+_MANIFEST_FORMAT = "privgym benchmark"
+_JOB_FORMAT = "privgym job"
+_VERSIONS = {_MANIFEST_FORMAT: 2, _JOB_FORMAT: 1}
 M = TypeVar("M", bound=Strict)
 
 
@@ -34,11 +38,11 @@ def _read(file: Path, form: str, kind: type[M]) -> M:
     try:
         return kind.model_validate(files.read_versioned(file, form, _VERSIONS[form]).get("content"))
     except ValidationError as error:
-        raise StorageError(f"{file} is damaged: {faults(error)}") from error
+        raise StorageError(f"{file} is damaged: {describe_errors(error)}") from error
 
 
 def _migrated(algorithm: Algorithm, suite: Suite) -> Algorithm:
-    """One of privgym's algorithms from a manifest of version 1, whose hyperparameters had other names."""
+    """The algorithm in today's format. Manifests of version 1 had other names for the hyperparameters."""
     if algorithm.function != "privgym.agents.stock:train":
         return algorithm
     settings = {}
@@ -52,16 +56,20 @@ def _migrated(algorithm: Algorithm, suite: Suite) -> Algorithm:
 
 
 class BenchmarkFolder:
-    """An existing benchmark folder."""
+    """An existing benchmark folder, with the `suite` and the `algorithms` of its manifest.
+
+    Raises:
+        StorageError: if the manifest is damaged, or of a later version.
+    """
 
     def __init__(self, path: Path) -> None:
-        manifest = _read(path / MANIFEST, _BENCHMARK, _Manifest)
+        manifest = _read(path / MANIFEST, _MANIFEST_FORMAT, _Manifest)
         self.path = path
         self.suite = manifest.suite
         self.algorithms = {name: _migrated(each, self.suite) for name, each in manifest.algorithms.items()}
 
     def jobs(self) -> list[Key]:
-        """Every job, finished or not. The first seed comes first, so that a short run is of use."""
+        """Every job, finished or not: the baselines, and then seed by seed, so that a part is of use too."""
         problems = self.suite.problems
         return [Key(problem=problem) for problem in problems] + [
             Key(problem=problem, algorithm=name, seed=seed)
@@ -76,36 +84,50 @@ class BenchmarkFolder:
         return self.path / "jobs" / files.slug(key.problem) / f"{name}.json"
 
     def save(self, result: Result) -> None:
-        _write(self._file(result.key), _JOB, result)
+        """Store a job's result, in place of any earlier one."""
+        _write(self._file(result.key), _JOB_FORMAT, result)
 
     def results(self) -> dict[Key, Result]:
-        found = {}
+        """The result of each finished job. A damaged or misplaced file raises StorageError."""
+        results = {}
         for key in self.jobs():
             if (file := self._file(key)).exists():
                 try:
-                    found[key] = _read(file, _JOB, Result)
-                    if found[key].key != key:
-                        raise StorageError(f"{file} holds another job, {found[key].key}")
+                    results[key] = _read(file, _JOB_FORMAT, Result)
+                    if results[key].key != key:
+                        raise StorageError(f"{file} holds another job, {results[key].key}")
                 except StorageError as error:
                     raise StorageError(f"{error}. Delete it to run that job again") from error
-        return found
+        return results
 
     def outdated(self, algorithms: dict[str, Algorithm]) -> list[Result]:
-        """The results of other algorithms under these names."""
+        """The stored results of those of `algorithms` whose code or settings have changed since."""
         changed = [name for name, each in algorithms.items() if self.algorithms.get(name, each) != each]
         return [result for result in self.results().values() if result.key.algorithm in changed]
 
 
 @contextmanager
 def claim(path: Path, suite: Suite, algorithms: dict[str, Algorithm]) -> Iterator[BenchmarkFolder]:
-    """Hold a new folder or one of this suite, and add the algorithms. One that never ran well may change."""
+    """Lock a folder for a benchmark, and add the algorithms to its manifest.
+
+    An algorithm may have changed if all its stored jobs failed or were skipped. Those are then deleted.
+
+    Args:
+        path: a new or empty folder, or one of this suite.
+        suite: the suite.
+        algorithms: those that are about to run, by name.
+
+    Raises:
+        StorageError: if the folder is in use, or holds another suite, other files, or scores of an algorithm
+            that has changed.
+    """
 
     def check() -> None:
         folder = BenchmarkFolder(path)
         if folder.suite != suite:
-            other = f"the suite {folder.suite}" + (
-                ", with other problems or seeds" * (str(folder.suite) == str(suite))
-            )
+            other = f"the suite {folder.suite}"
+            if str(folder.suite) == str(suite):
+                other += ", with other problems or seeds"
             raise StorageError(f"{path} holds {other}, and this is {suite}: choose another folder")
         for result in folder.outdated(algorithms):
             if result.status == "done":
@@ -121,5 +143,7 @@ def claim(path: Path, suite: Suite, algorithms: dict[str, Algorithm]) -> Iterato
             known = folder.algorithms
             for result in folder.outdated(algorithms):
                 folder._file(result.key).unlink()
-        _write(path / MANIFEST, _BENCHMARK, _Manifest(suite=suite, algorithms=known | algorithms), indent=2)
+        _write(
+            path / MANIFEST, _MANIFEST_FORMAT, _Manifest(suite=suite, algorithms=known | algorithms), indent=2
+        )
         yield BenchmarkFolder(path)

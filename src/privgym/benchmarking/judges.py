@@ -18,11 +18,19 @@ from privgym.envs.registration import env_class
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
 
-_GLANCE = 100  # The samples at a checkpoint, where the audit needs samples.
+_CHECKPOINT_SAMPLES = 100  # For the first audit at a checkpoint, if it has to sample.
 
 
 class Judge(ABC):
-    """Scores the policies of one environment. The environment's class names its judge."""
+    """Scores the policies of one job. An environment's class names its judge.
+
+    Args:
+        env: the name of a registered environment.
+        arguments: the environment's.
+
+    Attributes:
+        curve: the learning curve so far, with the `steps` and the `score` of each point.
+    """
 
     def __init__(self, env: str, arguments: Json) -> None:
         self.env = env
@@ -31,19 +39,29 @@ class Judge(ABC):
 
     @abstractmethod
     def checkpoint(self, policy: Any, env: Any, steps: int) -> bool:
-        """Add a point to the curve, and say whether training has reached its aim."""
+        """Score a policy during training.
+
+        Args:
+            policy: anything that `privgym.from_policy` takes.
+            env: the environment as it is wrapped for the policy.
+            steps: the steps that it has trained for.
+
+        Returns:
+            Whether it passed, which ends the training. If so, `conclude` adds its point to the curve, and
+                otherwise this does.
+        """
 
     @abstractmethod
     def conclude(self, policy: Any, env: Any, steps: int) -> Json:
-        """The fields of a job's result, for its last policy."""
+        """Score the last policy, and return fields of the job's `Result`. The arguments are as above."""
 
     @abstractmethod
     def baselines(self) -> Json:
-        """The fields of the result of the job that measures the baselines."""
+        """Measure the baselines, and return fields of that job's `Result`."""
 
     @abstractmethod
     def compare(self, source: Any, problem: Problem | None, seed: int) -> Comparison | AllocatorComparison:
-        """A run folder or a model beside the baselines."""
+        """Compare a run folder or a model with the baselines. An agent for many problems plays `problem`."""
 
 
 def judge_of(env: str, arguments: Json) -> Judge:
@@ -53,7 +71,7 @@ def judge_of(env: str, arguments: Json) -> Judge:
 
 
 class SearchJudge(Judge):
-    """Only the whole audit passes a policy. It is run if an audit of 100 samples looks passable."""
+    """Scores by the audit. At a checkpoint, the full audit runs only if a quick one looks passable."""
 
     _passed: tuple[Strategy, Audit] | None = None
 
@@ -66,29 +84,38 @@ class SearchJudge(Judge):
 
     def checkpoint(self, policy: Any, env: Any, steps: int) -> bool:
         strategy = from_policy(policy, env)
-        found, problem = quick_audit(strategy, _GLANCE), strategy.problem
-        unrefuted = False not in (found.accurate, found.private)
-        if unrefuted and found.accuracy >= problem.accuracy and found.score >= found.accuracy:
-            found = audit(strategy)
-        if found.passed:
-            self._passed = strategy, found
+        result = quick_audit(strategy, _CHECKPOINT_SAMPLES)
+        unrefuted = False not in (result.accurate, result.private)
+        looks_accurate = result.accuracy >= strategy.problem.accuracy
+        looks_private = result.score >= result.accuracy  # Only a leak above 1/L takes the score below that.
+        if unrefuted and looks_accurate and looks_private:
+            result = audit(strategy)
+        if result.passed:
+            self._passed = strategy, result
         else:
-            self._note(found, steps)
-        return found.passed
+            self._add_point(result, steps)
+        return result.passed
 
-    def _note(self, found: Audit, steps: int) -> None:
+    def _add_point(self, result: Audit, steps: int) -> None:
         self.curve.append(
-            {"steps": steps, "score": found.score, "accuracy": found.accuracy, "leak": found.leak}
+            {"steps": steps, "score": result.score, "accuracy": result.accuracy, "leak": result.leak}
         )
 
     def conclude(self, policy: Any, env: Any, steps: int) -> Json:
-        strategy, found = self._passed or (last := from_policy(policy, env), audit(last))
-        self._note(found, steps)
-        return findings.of_strategy(strategy, found)
+        if self._passed:
+            strategy, result = self._passed
+        else:
+            strategy = from_policy(policy, env)
+            result = audit(strategy)
+        self._add_point(result, steps)
+        return findings.of_strategy(strategy, result)
 
 
 class AllocationJudge(Judge):
-    """Every policy meets the episodes that the scripted allocators met. Nothing is chosen by them."""
+    """Scores by the share of the oracle's value, on the episodes that the scripted allocators play.
+
+    The last policy counts, so those episodes play no part in choosing it.
+    """
 
     @cached_property
     def _yardstick(self) -> Yardstick:
@@ -98,7 +125,7 @@ class AllocationJudge(Judge):
         return {"findings": compare_allocators(env=self.env, **self.arguments).to_json()}
 
     def compare(self, source: Any, problem: Problem | None, seed: int) -> AllocatorComparison:
-        """A run that trained on mixed demand meets steady demand."""
+        """A run folder that trained on mixed demand is compared on steady demand."""
         arguments = dict(self.arguments)
         if is_run_folder(source) and arguments.get("demand") == "mixed":
             del arguments["demand"]
@@ -109,6 +136,7 @@ class AllocationJudge(Judge):
         return False
 
     def _measure(self, played: Played, steps: int) -> tuple[float, float, tuple[float, float]]:
+        """Add a point to the curve, and return the mean value, the share and the share's interval."""
         earned = played.earnings(self._yardstick.scenarios)
         share, interval = self._yardstick.share(earned)
         self.curve.append({"steps": steps, "score": share})
@@ -116,6 +144,5 @@ class AllocationJudge(Judge):
 
     def conclude(self, policy: Any, env: Any, steps: int) -> Json:
         played = Played(policy, env)
-        return findings.of_allocator(
-            *self._measure(played, steps), played.decisions(self._yardstick.scenarios[0])
-        )
+        value, share, interval = self._measure(played, steps)
+        return findings.of_allocator(value, share, interval, played.decisions(self._yardstick.scenarios[0]))

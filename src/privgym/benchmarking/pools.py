@@ -1,6 +1,9 @@
-"""Where jobs run: each in a process of its own, on this machine or on a Dask worker.
+"""Running jobs, each in a process of its own, on this machine or on a Dask worker.
 
-So no job sees another's generators or threads, and a crash takes one job only.
+That way no job sees another's generators or threads, and a crash takes down one job only. The process runs
+`worker.py`. It gets its job as a line of JSON on standard input, and answers with a line on standard output.
+Its standard input is kept open, and it exits when that closes, so it cannot outlive the process that started
+it. On a cluster, each Dask task starts such a process in turn.
 """
 
 import logging
@@ -20,17 +23,18 @@ from privgym.core.errors import PrivgymError
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _TRIES = 2
 _CONNECT_SECONDS = 10
+_LOG_TAIL = 300  # The bytes of a dead process's output that its error shows.
 
 
 class Processes:
-    """Runs jobs until it is stopped. A process ends when the one that started it does."""
+    """Runs jobs in child processes. Several threads may call `run`, and `stop` kills all their children."""
 
     def __init__(self) -> None:
         self._running: set[subprocess.Popen[bytes]] = set()
         self._stopped = False
 
     def run(self, job: Job) -> Result:
-        """A process that dies is tried once more."""
+        """Run a job, and return its result. If its process dies, it is tried once more, and then fails."""
         for _ in range(_TRIES):
             answer, ending = self._try(job)
             if answer.endswith(b"\n"):
@@ -38,6 +42,8 @@ class Processes:
         return Result(key=job.key, status="failed", error=f"its process died {_TRIES} times: {ending}")
 
     def _try(self, job: Job) -> tuple[bytes, str]:
+        """Run the job once. Return its line of output, and its exit status with the end of its log."""
+        variables = _ONE_THREAD | {"PYTHONHASHSEED": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
         with (
             tempfile.TemporaryFile() as log,
             subprocess.Popen(
@@ -45,9 +51,7 @@ class Processes:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=os.environ
-                | _ONE_THREAD
-                | {"PYTHONHASHSEED": "0", "PYTHONPATH": os.pathsep.join(sys.path)},
+                env=os.environ | variables,
                 start_new_session=True,  # Ctrl-C is for the caller, and must not look like a failure.
             ) as process,
         ):
@@ -60,18 +64,20 @@ class Processes:
             answer = process.stdout.readline()
             status = process.wait()
             self._running.discard(process)
-            log.seek(max(0, log.seek(0, os.SEEK_END) - 300))
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL))
             return answer, f"exit status {status}. {log.read().decode(errors='replace').strip()}".strip()
 
     def stop(self) -> None:
+        """Kill the running processes, and any that start later."""
         self._stopped = True
         for process in list(self._running):
             process.kill()
 
 
 def on_this_machine(jobs: Sequence[Job], workers: int) -> Generator[Result]:
-    """The results as they come."""
-    processes, threads = Processes(), ThreadPoolExecutor(workers)
+    """Run `workers` jobs at a time, and yield the results as they come. Closing it kills the rest."""
+    processes = Processes()
+    threads = ThreadPoolExecutor(workers)
     try:
         for future in as_completed([threads.submit(processes.run, job) for job in jobs]):
             yield future.result()
@@ -82,7 +88,11 @@ def on_this_machine(jobs: Sequence[Job], workers: int) -> Generator[Result]:
 
 @contextmanager
 def connect(address: str) -> Iterator[Any]:
-    """A client of a Dask scheduler. Its errors are raised, and so need not be logged too."""
+    """Yield a client of the Dask scheduler at an address. Dask's logging is off meanwhile.
+
+    Raises:
+        PrivgymError: if Dask is not installed, or the scheduler cannot be reached or cannot import privgym.
+    """
     try:
         import distributed
     except ImportError:
@@ -109,7 +119,13 @@ def _on_worker(job: str) -> str:
 
 
 def on_cluster(jobs: Sequence[Job], client: Any) -> Generator[Result]:
-    """The results as they come. The scheduler gives a lost worker's jobs to another."""
+    """Run jobs through a Dask client, and yield the results as they come.
+
+    The scheduler gives a lost worker's jobs to another. A job fails if every worker that tries it dies.
+
+    Raises:
+        PrivgymError: if the cluster cannot run a job for any other reason.
+    """
     import distributed
 
     futures = {

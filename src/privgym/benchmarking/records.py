@@ -1,4 +1,4 @@
-"""A job, and what comes of it."""
+"""A job and its result, as they pass between processes and are stored."""
 
 from typing import Any, Literal
 
@@ -20,18 +20,25 @@ class Key(Strict):
 
 
 class Job(Strict):
-    """All that a worker needs, so that it needs no shared disk."""
+    """All that a worker needs to run a job, so that it needs no shared disk.
+
+    Attributes:
+        key: which job it is.
+        entry: the suite's problem.
+        algorithm: None for the job that measures the baselines.
+        code: the file that holds the algorithm, if it was given as one.
+        env_source: the module or the file that registers the entry's environment.
+    """
 
     key: Key
     entry: Entry
     algorithm: Algorithm | None = None
     code: Code | None = None
     env_source: str | Code = "privgym"
-    """What registers the entry's environment."""
 
 
 class Result(Strict):
-    """docs/formats.md describes the fields."""
+    """What a job found. docs/formats.md describes the fields."""
 
     key: Key
     status: Literal["done", "failed", "skipped"]
@@ -48,6 +55,9 @@ class Result(Strict):
 
     @property
     def steps_to_pass(self) -> int | None:
-        """The steps to the first accurate and private policy. A benchmark's run ends there."""
+        """The steps to the first accurate and private policy, or None if there was none.
+
+        A training run's curve marks the points that passed. A benchmark's job simply ends at the first.
+        """
         first = (point["steps"] for point in self.curve if point.get("passed"))
         return next(first, self.steps if self.passed else None)

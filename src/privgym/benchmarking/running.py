@@ -12,55 +12,64 @@ from privgym.benchmarking.suite import env_source, load_algorithms, load_suite
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import read_whole
 
-Listener = Callable[[Result | None, int, int], None]
-"""Gets None and then each result, with the numbers of jobs that are finished and due."""
+ProgressCallback = Callable[[Result | None, int, int], None]
+"""Gets None and then each result, with the number of jobs that are finished and the number in all."""
 
 
 @contextmanager
 def run_suite(
     source: str,
     path: Path,
-    own: Sequence[str],
+    extra_algorithms: Sequence[str],
     only: bool,
     cluster: str | None,
     workers: int | None,
-    retry: bool,
-    progress: Listener,
+    retry_failed: bool,
+    progress: ProgressCallback,
 ) -> Iterator[BenchmarkFolder]:
-    """Finish the suite, and give its folder while it is still held."""
+    """Run the missing jobs, and then yield the folder while it is still locked.
+
+    `privgym.benchmark` documents the arguments and the errors.
+    """
     if cluster is not None and workers is not None:
         raise PrivgymError("workers applies only to this machine: a cluster has its own")
     workers = read_whole("workers", _cores() if workers is None else workers, least=1)
-    suite, listed, home = load_suite(source)
-    algorithms = load_algorithms(
-        [(each, home) for each in listed if not only] + [(each, Path()) for each in own], suite
-    )
-    if not algorithms:
+    suite, suite_algorithms, suite_folder = load_suite(source)
+    references = [] if only else [(each, suite_folder) for each in suite_algorithms]
+    references += [(each, Path()) for each in extra_algorithms]
+    loaded = load_algorithms(references, suite)
+    if not loaded:
         raise PrivgymError("there is no algorithm to run: give one, such as PPO or 'file.py:function'")
-    for name, (each, _) in algorithms.items():
+    algorithms = {name: algorithm for name, (algorithm, _) in loaded.items()}
+    for name, each in algorithms.items():
         if not any(map(each.fits, suite.problems.values())):
             raise PrivgymError(f"{name} fits none of the suite's problems")
+
     with ExitStack() as stack:
         client = None if cluster is None else stack.enter_context(pools.connect(cluster))
-        folder = stack.enter_context(claim(path, suite, {name: each[0] for name, each in algorithms.items()}))
+        folder = stack.enter_context(claim(path, suite, algorithms))
         finished = {
-            key for key, result in folder.results().items() if not (retry and result.status == "failed")
+            key
+            for key, result in folder.results().items()
+            if not (retry_failed and result.status == "failed")
         }
         keys = [key for key in folder.jobs() if key.algorithm is None or key.algorithm in algorithms]
-        sources = {entry.env: env_source(entry.env, home) for entry in suite.problems.values()}
+        sources = {entry.env: env_source(entry.env, suite_folder) for entry in suite.problems.values()}
         jobs = []
         for key in keys:
             if key not in finished:
-                algorithm, code = (None, None) if key.algorithm is None else algorithms[key.algorithm]
+                algorithm, code = (None, None) if key.algorithm is None else loaded[key.algorithm]
                 entry = suite.problems[key.problem]
                 jobs.append(
                     Job(key=key, entry=entry, algorithm=algorithm, code=code, env_source=sources[entry.env])
                 )
-        progress(None, len(keys) - len(jobs), len(keys))
+        finished_count = len(keys) - len(jobs)
+        progress(None, finished_count, len(keys))
         results = pools.on_cluster(jobs, client) if client else pools.on_this_machine(jobs, workers)
-        for count, result in enumerate(stack.enter_context(closing(results)), len(keys) - len(jobs) + 1):
+        for result in stack.enter_context(closing(results)):
             folder.save(result)
-            progress(result, count, len(keys))
+            finished_count += 1
+            progress(result, finished_count, len(keys))
         yield folder
 
 

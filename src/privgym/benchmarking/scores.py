@@ -1,4 +1,13 @@
-"""Results, and what they add up to: scores, shares of seeds that pass, and interquartile means."""
+"""Summing up a benchmark's results: interquartile means, and the shares of runs that pass.
+
+Scores of reinforcement learning vary widely between seeds. A mean follows the outliers, and a median ignores
+most of the runs. So, after Agarwal et al., "Deep Reinforcement Learning at the Edge of the Statistical
+Precipice" (2021), the runs of all the problems in a group are pooled, and the middle half of them is
+averaged. The confidence interval comes from a stratified bootstrap, which resamples the seeds within each
+problem and keeps the problems as they are.
+
+An algorithm gets a figure for a group only if it ran on all of it, so skipping a hard problem earns nothing.
+"""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -25,7 +34,7 @@ def _interquartile_mean(*problems: Any, axis: int = -1) -> Any:
 
 
 class MeanScore(NamedTuple):
-    """An interquartile mean and its 95% interval, which one seed cannot give."""
+    """An interquartile mean, and the ends of its 95% confidence interval, which are None with one seed."""
 
     iqm: float
     low: float | None
@@ -33,11 +42,11 @@ class MeanScore(NamedTuple):
 
     @classmethod
     def of(cls, scores: Sequence[Sequence[float]]) -> "MeanScore":
-        """From a row of scores for each problem. Seeds are resampled within each (Agarwal et al., 2021)."""
+        """Sum up scores that have a row for each problem, and a column for each seed."""
         iqm = float(_interquartile_mean(*scores))
         if len(scores[0]) == 1:
             return cls(iqm, None, None)
-        found = bootstrap(
+        resampled = bootstrap(
             scores,
             _interquartile_mean,
             n_resamples=RESAMPLES,
@@ -45,7 +54,7 @@ class MeanScore(NamedTuple):
             method="percentile",
             rng=stream("bootstrap", 0),
         )
-        return cls(iqm, *map(float, found.confidence_interval))
+        return cls(iqm, *map(float, resampled.confidence_interval))
 
     def __str__(self) -> str:
         interval = "" if self.low is None else f" ({share(self.low)} to {share(self.high)})"
@@ -54,7 +63,17 @@ class MeanScore(NamedTuple):
 
 @dataclass(frozen=True)
 class Summary:
-    """An algorithm over all the seeds of one problem, or of a group of problems."""
+    """An algorithm over all the seeds of one problem, or of a group of problems.
+
+    Attributes:
+        scope: the name of the problem or the group.
+        algorithm: the algorithm's name.
+        score: the interquartile mean of its runs.
+        runs: how many there are.
+        failed: how many of them failed with an error.
+        passed: how many end accurate and private. None for allocation.
+        steps_to_pass: the median over the runs that pass, or None if none does.
+    """
 
     scope: str
     algorithm: str
@@ -62,11 +81,10 @@ class Summary:
     runs: int
     failed: int
     passed: int | None
-    """The runs that end accurate and private. None for allocation."""
     steps_to_pass: float | None
-    """The median over those runs."""
 
     def to_json(self) -> dict[str, Any]:
+        """A flat row, with the score as `iqm`, `low` and `high`, and with `share_passed`."""
         row = asdict(self)
         del row["score"]
         share_passed = None if self.passed is None else self.passed / self.runs
@@ -74,13 +92,16 @@ class Summary:
 
     @property
     def remark(self) -> str:
-        passed = [] if self.passed is None else [f"{self.passed}/{self.runs} pass"]
-        return ", ".join(passed + [f"{self.failed} failed"] * bool(self.failed))
+        """The counts in words, such as "2/3 pass, 1 failed"."""
+        parts = [] if self.passed is None else [f"{self.passed}/{self.runs} pass"]
+        if self.failed:
+            parts.append(f"{self.failed} failed")
+        return ", ".join(parts)
 
 
 @dataclass(frozen=True)
 class Heading:
-    """A problem, as a report names it. `problem` and `queries` are None for allocation."""
+    """What a report says about one problem. `problem` and `queries` are None for allocation."""
 
     group: str
     problem: Problem | None
@@ -90,7 +111,15 @@ class Heading:
 
 @dataclass(frozen=True)
 class Results:
-    """A benchmark's results, or those of one run. `jobs` also has those that are not finished."""
+    """All that a report shows, of a benchmark or of one run.
+
+    Attributes:
+        title: the report's title.
+        problems: each problem, by name.
+        jobs: every job, finished or not.
+        finished: the result of each that is.
+        curve_label: what the learning curves measure.
+    """
 
     title: str
     problems: dict[str, Heading]
@@ -100,6 +129,7 @@ class Results:
 
     @classmethod
     def of(cls, folder: BenchmarkFolder) -> "Results":
+        """Read the results that a benchmark's folder has so far."""
         problems = {}
         for name, entry in folder.suite.problems.items():
             problem, queries = entry.search() or (None, None)
@@ -111,6 +141,7 @@ class Results:
 
     @cached_property
     def algorithms(self) -> list[str]:
+        """Their names, in the order of the jobs."""
         return list(dict.fromkeys(key.algorithm for key in self.jobs if key.algorithm is not None))
 
     @cached_property
@@ -121,7 +152,7 @@ class Results:
         return keys
 
     def runs(self, problem: str, algorithm: str | None) -> list[Result]:
-        """Its finished jobs. With no algorithm, that of the baselines."""
+        """The finished jobs of an algorithm on a problem. With None, the job of the problem's baselines."""
         return [
             self.finished[key] for key in self._keys.get((problem, algorithm), []) if key in self.finished
         ]
@@ -131,7 +162,7 @@ class Results:
         return [result for result in self.finished.values() if result.status == "failed"]
 
     def _summary(self, scope: str, problems: list[str], algorithm: str) -> Summary | None:
-        """None unless every seed of every problem is in. A seed that was skipped beside others scores 0."""
+        """None if a job is unfinished, or a whole problem was skipped. A single skipped seed scores 0."""
         rows = [self.runs(problem, algorithm) for problem in problems]
         for problem, row in zip(problems, rows, strict=True):
             unfinished = len(row) < len(self._keys.get((problem, algorithm), []))
@@ -139,26 +170,28 @@ class Results:
                 return None
         runs = [result for row in rows for result in row]
         steps = [result.steps_to_pass for result in runs if result.steps_to_pass is not None]
+        is_search = self.problems[problems[0]].problem is not None
         return Summary(
             scope,
             algorithm,
-            MeanScore.of([[result.score for result in row] for row in rows]),
-            len(runs),
-            sum(result.status == "failed" for result in runs),
-            sum(bool(result.passed) for result in runs) if self.problems[problems[0]].problem else None,
-            median(steps) if steps else None,
+            score=MeanScore.of([[result.score for result in row] for row in rows]),
+            runs=len(runs),
+            failed=sum(result.status == "failed" for result in runs),
+            passed=sum(bool(result.passed) for result in runs) if is_search else None,
+            steps_to_pass=median(steps) if steps else None,
         )
 
     def _summaries(self, scopes: dict[str, list[str]]) -> dict[str, dict[str, Summary]]:
         return {
             scope: {
-                name: found for name in self.algorithms if (found := self._summary(scope, problems, name))
+                name: summary for name in self.algorithms if (summary := self._summary(scope, problems, name))
             }
             for scope, problems in scopes.items()
         }
 
     @cached_property
     def groups(self) -> dict[str, list[str]]:
+        """The names of each group's problems."""
         groups: dict[str, list[str]] = {}
         for name, heading in self.problems.items():
             groups.setdefault(heading.group, []).append(name)
@@ -166,24 +199,26 @@ class Results:
 
     @cached_property
     def by_problem(self) -> dict[str, dict[str, Summary]]:
+        """For each problem, the summary of each algorithm that has finished it."""
         return self._summaries({name: [name] for name in self.problems})
 
     @cached_property
     def by_group(self) -> dict[str, dict[str, Summary]]:
+        """For each group, the summary of each algorithm that has finished all its problems."""
         return self._summaries(self.groups)
 
     def run_rows(self) -> list[dict[str, Any]]:
-        """A flat row for each job of an algorithm."""
+        """A flat row for each job of an algorithm, finished or not, by problem and then by algorithm."""
+        keys = [
+            key
+            for problem in self.problems
+            for algorithm in self.algorithms
+            for key in self._keys.get((problem, algorithm), [])
+        ]
         rows = []
-        for key in sorted(
-            (key for key in self.jobs if key.algorithm is not None),
-            key=lambda key: (
-                list(self.problems).index(key.problem),
-                self.algorithms.index(str(key.algorithm)),
-            ),
-        ):
+        for key in keys:
             result = self.finished.get(key)
-            found = result.findings if result else {}
+            findings = result.findings if result else {}
             rows.append(
                 key.model_dump()
                 | {
@@ -192,14 +227,19 @@ class Results:
                     "passed": result and result.passed,
                     "steps": result and result.steps,
                     "steps_to_pass": result and result.steps_to_pass,
-                    **{name: found.get(name) for name in ("queries", "accuracy", "leak", "private", "exact")},
-                    "verdict": found.get("verdict"),
+                    **{
+                        name: findings.get(name)
+                        for name in ("queries", "accuracy", "leak", "private", "exact")
+                    },
+                    "verdict": findings.get("verdict"),
                     "error": result and result.error,
                 }
             )
         return rows
 
     def to_json(self) -> dict[str, Any]:
+        """The rows of `groups`, `problems` and `runs`."""
+
         def flat(summaries: dict[str, dict[str, Summary]]) -> list[dict[str, Any]]:
             return [each.to_json() for row in summaries.values() for each in row.values()]
 

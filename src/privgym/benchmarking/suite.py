@@ -1,4 +1,4 @@
-"""Suites of problems, algorithms and seeds."""
+"""Suites of problems and seeds, and the algorithms that run on them. docs/formats.md has the format."""
 
 import hashlib
 import importlib.util
@@ -25,15 +25,24 @@ STOCK_FUNCTION = "privgym.agents.benchmark.algorithm:train"
 MOST_JOBS = 100_000
 _HERE = Path(__file__).parent
 _LOADING = threading.Lock()
-_UNSCORED = ("adversary", "problems", "public_table", "render_mode")
+_FORBIDDEN_ARGUMENTS = ("adversary", "problems", "public_table", "render_mode")
 
 
 class Strict(BaseModel):
+    """An immutable record that refuses unknown fields, and converts no types."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
 
 
 class Entry(Strict):
-    """One problem of a suite, and its budget."""
+    """One problem of a suite.
+
+    Attributes:
+        env: the name of its environment.
+        steps: the budget of each run.
+        checkpoints: how many times a run is judged, at even intervals.
+        arguments: the environment's.
+    """
 
     env: str
     steps: Annotated[int, Field(ge=1)]
@@ -47,7 +56,7 @@ class Entry(Strict):
 
 
 class Suite(Strict):
-    """What results must share to be comparable."""
+    """The problems and the seeds. Results are comparable only if their suites are equal."""
 
     name: str
     version: int
@@ -58,26 +67,34 @@ class Suite(Strict):
         return f"{self.name}, version {self.version}"
 
 
-class _File(Suite):
+class _SuiteFile(Suite):
+    """A suite as its TOML file has it. The algorithms are no part of the suite, since more can be added."""
+
     format: Literal[1]
     algorithms: list[str] = []
 
 
 class Algorithm(Strict):
-    """A function of a task. Results are of the same algorithm if these are equal."""
+    """What identifies an algorithm. Results are of the same algorithm if these are equal.
+
+    Attributes:
+        function: the function of a task, as "module:function" or "file.py:function".
+        sha256: the checksum of the file that holds a user's function.
+        settings: the hyperparameters for each environment that it fits. None for a user's algorithm, which is
+            tried on all.
+    """
 
     function: str
     sha256: str = ""
-    """Of the file that holds a user's function."""
     settings: dict[str, dict[str, JsonValue]] | None = None
-    """For each environment that it fits. None for a user's algorithm, which is tried on all."""
 
     def fits(self, entry: Entry) -> bool:
+        """Whether it is run on this problem."""
         return self.settings is None or entry.env in self.settings
 
 
 class Code(Strict):
-    """A user's file, which travels with each job. Its bytes are read as Latin-1."""
+    """A user's file, which travels with each job. `text` is its bytes as Latin-1, which keeps any byte."""
 
     path: str
     text: str
@@ -86,9 +103,14 @@ class Code(Strict):
     def of(cls, path: Path) -> "Code":
         return cls(path=str(path.resolve()), text=path.read_bytes().decode("latin-1"))
 
-    def at_hand(self, scratch: Path) -> Path:
-        """The user's file if it is here unchanged, so that it can import its neighbours, or else a copy."""
-        path, content = Path(self.path), self.text.encode("latin-1")
+    def local_path(self, scratch: Path) -> Path:
+        """A path to the file on this machine, whose folder is put on `sys.path`.
+
+        That is the original if it is here unchanged, so that it can import its neighbours. Otherwise it is a
+        copy in `scratch`.
+        """
+        path = Path(self.path)
+        content = self.text.encode("latin-1")
         if not (os.path.isfile(path) and path.read_bytes() == content):
             path = scratch / path.name
             path.write_bytes(content)
@@ -99,67 +121,94 @@ class Code(Strict):
 Algorithms = dict[str, tuple[Algorithm, Code | None]]
 
 
-def faults(error: ValidationError) -> str:
+def describe_errors(error: ValidationError) -> str:
+    """The first five of Pydantic's errors, on one line."""
     return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
 
 
 def load_suite(source: str) -> tuple[Suite, list[str], Path]:
-    """A suite from its name or its file, with its algorithms, and the folder that their paths start from."""
+    """Read and check a suite. This runs the file of any environment that it names.
+
+    Args:
+        source: the name of one of privgym's suites, or a TOML file.
+
+    Returns:
+        The suite, the algorithms that its file lists, and the folder that their paths start from.
+
+    Raises:
+        PrivgymError: if there is no such suite, or it is malformed.
+    """
     path = _HERE / "suites" / f"{source}.toml" if source in SUITES else Path(source).expanduser()
     if not path.is_file():
         raise PrivgymError(f"unknown suite {source!r}: choose from {', '.join(SUITES)}, or give a TOML file")
     try:
-        read = _File.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
-        if len(set(read.seeds)) < len(read.seeds):
+        suite_file = _SuiteFile.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
+        if len(set(suite_file.seeds)) < len(suite_file.seeds):
             raise PrivgymError("a seed is listed twice")
-        if len(read.seeds) * len(read.problems) > MOST_JOBS:
+        if len(suite_file.seeds) * len(suite_file.problems) > MOST_JOBS:
             raise PrivgymError(f"problems times seeds may be at most {MOST_JOBS:,}")
-        for name, entry in read.problems.items():
-            _check(name, entry, path.parent)
+        for name, entry in suite_file.problems.items():
+            _check_entry(name, entry, path.parent)
     except UnicodeError:
         raise PrivgymError(
             f"the suite {source} is not UTF-8 text, as TOML must be: save it as UTF-8"
         ) from None
     except ValueError as error:
-        cause = faults(error) if isinstance(error, ValidationError) else error
+        cause = describe_errors(error) if isinstance(error, ValidationError) else error
         raise PrivgymError(f"the suite {source} is malformed: {cause}") from error
-    return Suite(**{name: getattr(read, name) for name in Suite.model_fields}), read.algorithms, path.parent
+    suite = Suite(**{name: getattr(suite_file, name) for name in Suite.model_fields})
+    return suite, suite_file.algorithms, path.parent
 
 
-def _check(name: str, entry: Entry, folder: Path) -> None:
+def _check_entry(name: str, entry: Entry, folder: Path) -> None:
+    """Make the entry's environment, so that a mistake in the suite shows before any job starts."""
     try:
         load_env(entry.env, folder)
-        if refused := [each for each in _UNSCORED if each in entry.arguments]:
+        if refused := [each for each in _FORBIDDEN_ARGUMENTS if each in entry.arguments]:
             raise PrivgymError(f"a suite cannot set {', '.join(refused)}")
         entry.search()
-    except (PrivgymError, TypeError) as error:
+    except (PrivgymError, TypeError) as error:  # Gymnasium appends " was raised from ..." to a TypeError.
         raise PrivgymError(f"problems.{name}: {str(error).partition(' was raised from')[0]}") from error
 
 
 def load_algorithms(references: Iterable[tuple[str, Path]], suite: Suite) -> Algorithms:
-    """Each reference is a name of ours or "[NAME=]file.py:function", with the folder that it starts from."""
+    """Find algorithms, and check that each loads. This runs users' files.
+
+    Args:
+        references: each is a name of privgym's, "[NAME=]file.py:function" or "[NAME=]module:function", with
+            the folder that its path starts from.
+        suite: the suite whose environments decide the hyperparameters of privgym's algorithms.
+
+    Returns:
+        By name, each algorithm and its file, or None if no file has to travel with it.
+
+    Raises:
+        PrivgymError: if one is unknown or does not load, or if two have one name.
+    """
     loaded: Algorithms = {}
-    found: tuple[Algorithm, Code | None]
+    algorithm_and_code: tuple[Algorithm, Code | None]
     for reference, folder in references:
         if reference in ALGORITHMS:
-            name, found = reference, (_stock(reference, suite), None)
+            name = reference
+            algorithm_and_code = _stock_algorithm(reference, suite), None
         elif ":" in reference:
             named = "=" in reference and not os.path.isfile(folder / reference.rpartition(":")[0])
-            name, place = reference.split("=", 1) if named else ("", reference)
-            name, found = name or place.rpartition(":")[2], _users(place, folder)
+            name, location = reference.split("=", 1) if named else ("", reference)
+            name = name or location.rpartition(":")[2]
+            algorithm_and_code = _user_algorithm(location, folder)
             if name in ALGORITHMS:
-                raise PrivgymError(f"{name} is one of privgym's algorithms: name yours as NAME={place}")
+                raise PrivgymError(f"{name} is one of privgym's algorithms: name yours as NAME={location}")
         else:
             raise PrivgymError(
                 f"unknown algorithm {reference!r}: choose from {', '.join(ALGORITHMS)}, or give "
                 "'file.py:function'"
             )
-        if loaded.setdefault(name, found) != found:
+        if loaded.setdefault(name, algorithm_and_code) != algorithm_and_code:
             raise PrivgymError(f"two algorithms are named {name!r}: name each as NAME=file.py:function")
     return loaded
 
 
-def _stock(name: str, suite: Suite) -> Algorithm:
+def _stock_algorithm(name: str, suite: Suite) -> Algorithm:
     """One of privgym's algorithms, with its hyperparameters for those of the suite's environments it fits."""
     envs = {entry.env: make_bare(entry.env, **entry.arguments) for entry in suite.problems.values()}
     settings = {
@@ -177,25 +226,26 @@ def env_source(env: str, folder: Path) -> str | Code:
     return Code.of(folder / Path(source).expanduser()) if source.endswith(".py") else source
 
 
-def _try_out(place: str) -> None:
+def _check_loads(location: str) -> None:
     """Load the function now, so that a mistake in it is one error and not many failed jobs."""
     if not _LOADING.acquire(blocking=False):
         raise PrivgymError("it starts a benchmark when loaded: put that under `if __name__ == '__main__':`")
     try:
-        import_function(place)
+        import_function(location)
     finally:
         _LOADING.release()
 
 
-def _users(place: str, folder: Path) -> tuple[Algorithm, Code | None]:
-    source, _, function = place.rpartition(":")
+def _user_algorithm(location: str, folder: Path) -> tuple[Algorithm, Code | None]:
+    """The algorithm at "file.py:function" or "module:function". Only a file travels with the jobs."""
+    source, _, function = location.rpartition(":")
     if not source.endswith(".py"):
-        _try_out(place)
+        _check_loads(location)
         spec = importlib.util.find_spec(source)
         content = Path(spec.origin).read_bytes() if spec and spec.origin else b""
-        return Algorithm(function=place, sha256=hashlib.sha256(content).hexdigest()), None
+        return Algorithm(function=location, sha256=hashlib.sha256(content).hexdigest()), None
     path = (folder / Path(source).expanduser()).resolve()
-    _try_out(f"{path}:{function}")
+    _check_loads(f"{path}:{function}")
     content = path.read_bytes()
     algorithm = Algorithm(function=f"{path.name}:{function}", sha256=hashlib.sha256(content).hexdigest())
     return algorithm, Code.of(path)

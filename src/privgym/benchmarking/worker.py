@@ -1,4 +1,4 @@
-"""One job in this process: a line of JSON on standard input, and the result on standard output."""
+"""The process of one job. It reads a line of JSON on standard input, and writes the result as another."""
 
 import os
 import platform
@@ -18,27 +18,34 @@ _LIBRARIES = ("privgym", "gymnasium", "numpy", "numba", "torch", "stable-baselin
 
 
 def _work(job: Job, scratch: Path) -> Json:
+    """Do the job, and return the fields of its result."""
     from privgym.agents.benchmark.task import Skipped, Task, perform
     from privgym.benchmarking.judges import judge_of
 
-    entry, algorithm, code = job.entry, job.algorithm, job.code
+    entry = job.entry
+    algorithm = job.algorithm
     source = job.env_source
-    run_source(source if isinstance(source, str) else str(source.at_hand(scratch)))
+    run_source(source if isinstance(source, str) else str(source.local_path(scratch)))
     judge = judge_of(entry.env, entry.arguments)
     if algorithm is None or job.key.seed is None:
         return judge.baselines()
-    place = f"{code.at_hand(scratch)}:{algorithm.function.rpartition(':')[2]}" if code else algorithm.function
+    location = algorithm.function
+    if job.code:
+        location = f"{job.code.local_path(scratch)}:{location.rpartition(':')[2]}"
     settings = (algorithm.settings or {}).get(entry.env, {})
     task = Task(entry.env, entry.arguments, entry.steps, entry.checkpoints, job.key.seed, settings)
     try:
-        policy, env = perform(task, import_function(place), judge.checkpoint)
+        policy, env = perform(task, import_function(location), judge.checkpoint)
     except Skipped:
         return {"status": "skipped"}
     return judge.conclude(policy, env, task.steps_taken) | {"steps": task.steps_taken, "curve": judge.curve}
 
 
 def _where(job: Job, error: BaseException) -> str:
-    """The user's line that led to it. Checkpoints are judged inside a step, which is not at fault."""
+    """Where an error came from, to add to its message: the last line of the user's file, or the judge.
+
+    A checkpoint is judged inside the user's call of `step`, and that line is then not to blame.
+    """
     where = ""
     for frame in traceback.extract_tb(error.__traceback__):
         file = Path(frame.filename)
@@ -50,13 +57,13 @@ def _where(job: Job, error: BaseException) -> str:
 
 
 def run(job: Job) -> Result:
-    """Whatever the algorithm raises makes a failed job."""
+    """Run a job in this process. If the algorithm raises or exits, the result is a failed job."""
     started = time.monotonic()
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            found: Json = {"status": "done"} | _work(job, Path(scratch))
+            fields: Json = {"status": "done"} | _work(job, Path(scratch))
     except (Exception, SystemExit) as error:
-        found = {
+        fields = {
             "status": "failed",
             "error": f"{type(error).__name__}: {error}"[:_LONGEST_ERROR] + _where(job, error),
         }
@@ -65,16 +72,18 @@ def run(job: Job) -> Result:
         seconds=time.monotonic() - started,
         processor_seconds=time.process_time(),
         versions={"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
-        **found,
+        **fields,
     )
 
 
 def _end_with_parent(pipe: int) -> None:
+    """Exit once the pipe closes. The parent holds it open, and sends nothing after the job."""
     os.read(pipe, 1)
     os._exit(1)
 
 
 def main() -> None:
+    """Read the job, keep the algorithm away from both pipes, and write the result."""
     job = Job.model_validate_json(sys.stdin.buffer.readline())
     threading.Thread(target=_end_with_parent, args=[os.dup(0)], daemon=True).start()
     results = os.dup(1)
