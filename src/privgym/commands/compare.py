@@ -62,22 +62,22 @@ def compare(
         from privgym.commands.showing import show
         from privgym.figures import comparison_figures
 
-        model = given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
-        sources, chosen = strategies or [], given(epsilon=epsilon, delta=delta, level=level) | model
-        market = given(demand=demand, public_table=public_table, episodes=episodes)
+        sources = strategies or []
+        problem_options = given(epsilon=epsilon, delta=delta, level=level)
+        problem_options |= given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
+        budget_options = given(demand=demand, public_table=public_table, episodes=episodes)
         env = load_env(env) if env else None
         if env and not issubclass(env_class(env), AuditedEnv):
-            refuse("--env budget", chosen | given(adversary=adversary))
+            refuse("--env budget", problem_options | given(adversary=adversary))
             with console.status("Tuning the scripted allocators, and playing"):
-                found = compare_allocators(
-                    *dict.fromkeys([*sources, "pretrained"]), seed=seed, env=env, **market
+                allocators = compare_allocators(
+                    *dict.fromkeys([*sources, "pretrained"]), seed=seed, env=env, **budget_options
                 )
-            result |= show(found, {}, out, console)
+            result |= show(allocators, {}, out, console)
             return
-        refuse("a search: add --env budget", market)
-        problem = options.read_problem(
-            comparison.own_problem(sources, options.default_problem(env) if env else None), chosen
-        )
+        refuse("a search: add --env budget", budget_options)
+        default = comparison.own_problem(sources, options.default_problem(env) if env else None)
+        problem = options.read_problem(default, problem_options)
         fixed, attackers = _read_adversaries(adversary or [], problem)
         with console.status("Auditing, and training attackers" if attackers else "Auditing"):
             audited = comparison.compare(
@@ -90,7 +90,10 @@ def compare(
 def _read_adversaries(
     names: list[str], problem: Problem
 ) -> tuple[list[Adversary], "list[type[LearnedAdversary]]"]:
-    """The fixed adversaries and the kinds of attacker that `--adversary` names. Only some need torch."""
+    """The fixed adversaries, and the kinds of attacker to train, that `--adversary` names.
+
+    "exact" is neither, since the audit always scores it. The scripted ones do not import torch.
+    """
     fixed: list[Adversary] = []
     attackers: list[type[LearnedAdversary]] = []
     for name in dict.fromkeys(names):
@@ -101,7 +104,8 @@ def _read_adversaries(
             from privgym.agents.adversaries import by_name
 
             use_one_thread()
-            if kind := SequenceAdversary if name == "learned" else by_name.LEARNED.get(name):
+            kind = SequenceAdversary if name == "learned" else by_name.LEARNED.get(name)
+            if kind:
                 attackers.append(kind)
             else:
                 loaded = by_name.fixed_adversary(name, problem)

@@ -14,15 +14,16 @@ from privgym.mining import api
 from privgym.mining.intervals import UNIT
 from privgym.mining.ledger import DEFAULT_ACCOUNT, DEFAULT_BUDGET, Account
 
-WIDER = 3
+EXIT_TOO_WIDE = 3
 """The exit status when the interval is wider than the tolerance."""
 
 
-Ledger = Annotated[Path | None, option("The ledger's file.", "one for each user")]
-Name = Annotated[str, option("The ledger's account. Use another only for other people's data.")]
+LedgerFile = Annotated[Path | None, option("The ledger's file.", "one for each user")]
+AccountName = Annotated[str, option("The ledger's account. Use another only for other people's data.")]
 
 
-def _mark(given: str | None) -> str | None:
+def _character_or_none(given: str | None) -> str | None:
+    """The value of `--quote` or `--escape`, where "none" and "" mean that there is no such character."""
     return None if not given or given.lower() == "none" else given
 
 
@@ -48,8 +49,8 @@ def mine(
         float | None,
         option("The most that this call may spend.", f"{api.CALL_SHARE:.0%} of the budget"),
     ] = None,
-    ledger: Ledger = None,
-    account: Name = DEFAULT_ACCOUNT,
+    ledger: LedgerFile = None,
+    account: AccountName = DEFAULT_ACCOUNT,
     empty: Annotated[
         list[str] | None, option("A further marker of an empty cell. Repeat it for several.")
     ] = None,
@@ -77,36 +78,36 @@ def mine(
             header=header,
             skip_rows=skip_rows,
             separator=separator,
-            quote=_mark(quote),
-            escape=_mark(escape),
+            quote=_character_or_none(quote),
+            escape=_character_or_none(escape),
             multiline=multiline,
             encoding=encoding,
         )
         is_new = not Account(ledger, account).balance.spent
-        found = api.mine(
+        estimate = api.mine(
             table, column, statistic, tolerance=tolerance, bounds=bounds, above=above, equals=equals,
             quantile=quantile, confidence=confidence, estimator=estimator, budget=budget, spend=spend,
             ledger=ledger, account=account, dialect=dialect,
         )  # fmt: skip
-        result |= found.to_json()
-        console.print(str(found))
+        result |= estimate.to_json()
+        console.print(str(estimate))
         if is_new:
             console.print(f"This opened the account {account!r}. `privgym ledger` shows it.")
-    if not found.met:
+    if not estimate.met:
         print(
             f"privgym: the allowance ran out before the tolerance of {tolerance:g} was met. The wider "
             "interval above is what was paid for",
             file=sys.stderr,
         )
-        raise typer.Exit(WIDER)
+        raise typer.Exit(EXIT_TOO_WIDE)
 
 
 def ledger(
     set_budget: Annotated[
         float | None, typer.Option(help="Raise or lower the budget, on the record.")
     ] = None,
-    ledger: Ledger = None,
-    account: Name = DEFAULT_ACCOUNT,
+    ledger: LedgerFile = None,
+    account: AccountName = DEFAULT_ACCOUNT,
     as_json: options.Json = False,
 ) -> None:
     """Show an account of the privacy ledger, and what it was spent on."""
@@ -117,8 +118,8 @@ def ledger(
         elif ledger and not books.path.exists():
             raise PrivgymError(f"there is no ledger {books.path}")
         charges: list[dict[str, Any]] = [
-            {"time": time, "privacy": round(units * UNIT, 9), "purpose": why}
-            for time, units, why in books.history()
+            {"time": time, "privacy": round(units * UNIT, 9), "purpose": purpose}
+            for time, units, purpose in books.history()
         ]
         for charge in charges:
             console.print("{time} UTC  {privacy:<12.6g} {purpose}".format(**charge))

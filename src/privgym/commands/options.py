@@ -21,7 +21,7 @@ OTHER_ADVERSARIES = (
 
 
 def option(help: str, default: bool | str = True) -> Any:
-    """`default` says in words what holds when the option is not given."""
+    """A Typer option. `default` is what the help shows as its default: True for the value, or words."""
     return typer.Option(help=help, show_default=default)
 
 
@@ -50,30 +50,34 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def refuse(env: str, options: dict[str, Any]) -> None:
-    """Fail if any of these options was set, since the environment would ignore it."""
+def refuse(conflict: str, options: dict[str, Any]) -> None:
+    """Fail if there are any `options`, since they would be ignored. `conflict` is what rules them out."""
     if options:
         names = ", ".join(f"--{name.replace('_', '-')}" for name in options)
-        raise PrivgymError(f"{names} cannot be used with {env}")
+        raise PrivgymError(f"{names} cannot be used with {conflict}")
 
 
 def default_problem(env: str) -> Problem:
-    """That of a search environment that is made with no arguments."""
+    """The problem of a search environment that is made with no arguments."""
     made: Any = make_bare(env)
     problem: Problem = made.problem
     return problem
 
 
 def read_problem(default: Problem, options: dict[str, Any]) -> Problem:
+    """The default problem, with the options that the user set in place of its own values."""
     kept = default.to_json()
-    if "noise" in options:
+    if "noise" in options:  # The default accuracy depends on the noise.
         kept.pop("accuracy", None)
     return Problem(**kept | options)
 
 
 @contextmanager
 def output(as_json: bool) -> Iterator[tuple["Console", dict[str, Any]]]:
-    """A console for people, and a dictionary that is printed at the end if JSON was asked for."""
+    """Yield a console for text, and a dictionary for the result.
+
+    With `as_json`, the text goes to standard error, and at the end the result goes to standard output.
+    """
     from rich.console import Console
 
     result: dict[str, Any] = {}

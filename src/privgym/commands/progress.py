@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+from rich.progress import BarColumn, TextColumn
+from rich.progress import Progress as ProgressBar
 
 from privgym import figures
 from privgym.agents import Settings, use_one_thread
@@ -21,14 +22,25 @@ from privgym.envs.single import GENERAL
 from privgym.reporting.one_run import compare_run, results_of
 from privgym.reporting.writing import write_report
 
-_LINE_SECONDS = 5.0
+_LINE_SECONDS = 5.0  # The training time between two lines of progress.
 
 
 def train_and_compare(settings: Settings, out: Path | None, steps: int, console: Console) -> dict[str, Any]:
-    """Train, show the result, and return it as JSON. The default folder is named after the settings."""
+    """Train or resume a run, compare its best agent with the baselines, and write its report.
+
+    Args:
+        settings: the run's.
+        out: the run folder. By default, one in runs/ that is named after the settings.
+        steps: when to give up.
+        console: where progress and the result are shown.
+
+    Returns:
+        What `privgym train --json` prints.
+    """
     name = GENERAL if settings.variant == GENERAL else env_class(settings.env_id).name
     folder = out or Path("runs") / f"{name}-{run_folder.fingerprint(settings)[:6]}"
-    problem, budget = settings.problem, settings.arguments.get("queries", math.inf)
+    problem = settings.problem
+    budget = settings.arguments.get("queries", math.inf)
     if problem and budget < (least := least_queries(problem)):
         console.print(
             f"No strategy is accurate and private with {budget} queries: the lower bound is {least}."
@@ -38,20 +50,26 @@ def train_and_compare(settings: Settings, out: Path | None, steps: int, console:
 
     try:
         with console.status("Comparing with the baselines"):
-            found = compare_run(folder, settings)
-    except StrategyError as error:  # An agent for all problems is no strategy where it fails.
+            comparison = compare_run(folder, settings)
+    except StrategyError as error:  # An agent for all problems does not load for one on which it fails.
         console.print(f"{error}. Raise --steps to go on.", style="bold")
         return result | {"passed": False}
-    results = results_of(found, history, settings)
-    drawn = figures.comparison_figures(found, None, settings.seed) if isinstance(found, Comparison) else {}
-    if isinstance(found, Comparison) and isinstance(history[0], AuditProgress):
-        drawn["training"] = figures.training_figure(history, found.problem, str(settings.adversary))
+    results = results_of(comparison, history, settings)
+    drawn = (
+        figures.comparison_figures(comparison, None, settings.seed)
+        if isinstance(comparison, Comparison)
+        else {}
+    )
+    if isinstance(comparison, Comparison) and isinstance(history[0], AuditProgress):
+        drawn["training"] = figures.training_figure(history, comparison.problem, str(settings.adversary))
     else:
         drawn["training"] = figures.learning_figure(history, results.curve_label)
-    result = show(found, drawn, folder, console) | result | {"report": str(write_report(results, folder))}
+    result = (
+        show(comparison, drawn, folder, console) | result | {"report": str(write_report(results, folder))}
+    )
     console.print(f"Report: {result['report']}")
-    if isinstance(found, Comparison):
-        console.print(_conclusion(found, history[-1].steps), style="bold")
+    if isinstance(comparison, Comparison):
+        console.print(_conclusion(comparison, history[-1].steps), style="bold")
         result["passed"] = result["rows"][0]["passed"]
     return result
 
@@ -62,50 +80,56 @@ def _train(settings: Settings, folder: Path, steps: int, console: Console) -> li
     if (folder / run_folder.MANIFEST).exists():
         stored = run_folder.RunFolder(folder).settings.hyperparameters
         if stored.get("algorithm") == settings.hyperparameters.get("algorithm"):
-            settings = replace(settings, hyperparameters=stored)  # The command has no option for the rest.
+            # The command has no options for the other hyperparameters, so a run resumes with its own.
+            settings = replace(settings, hyperparameters=stored)
     named = settings.arguments | ({"adversary": settings.adversary} if settings.adversary else {})
     console.print(
         f"Run {folder}: " + (", ".join(f"{name} {value}" for name, value in named.items()) or "all problems")
     )
-    resuming, printed, shown = (folder / run_folder.CHECKPOINT).exists(), -math.inf, None
+    resuming = (folder / run_folder.CHECKPOINT).exists()
+    printed: Any = None  # The entry of the history that was printed last.
     columns = BarColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with ProgressBar(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("", total=steps)
 
         def report(history: list[Any]) -> None:
-            nonlocal resuming, printed, shown
-            now = history[-1]
+            nonlocal resuming, printed
+            latest = history[-1]
             if resuming:
-                console.print(f"This run has {now.steps:,} steps already.")
+                console.print(f"This run has {latest.steps:,} steps already.")
                 resuming = False
-            bar.update(task, completed=now.steps, description=f"{now.steps:,} of at most {steps:,} steps")
-            if now.passed or now.seconds >= printed + _LINE_SECONDS:
-                printed, shown = now.seconds, now
-                console.print(f"{now}  best {best_of(history).score:.3f}")
+            bar.update(
+                task, completed=latest.steps, description=f"{latest.steps:,} of at most {steps:,} steps"
+            )
+            if latest.passed or printed is None or latest.seconds >= printed.seconds + _LINE_SECONDS:
+                printed = latest
+                console.print(f"{latest}  best {best_of(history).score:.3f}")
 
         try:
             history = loop.train(settings, folder, steps, report)
         except KeyboardInterrupt:
             console.print("Interrupted. Repeat the command to resume.")
             raise
-    if history[-1] is not shown:
+    if history[-1] is not printed:
         console.print(str(history[-1]))
     return history
 
 
 def _conclusion(comparison: Comparison, steps: int) -> str:
-    agent, problem = comparison.rows[0].audit, comparison.problem
-    assert agent is not None
-    found = f"accuracy {agent.accuracy:.6g} and leak {agent.leak:.6g} with {agent.queries} queries"
-    if not agent.passed:
+    """The last words of a search run: whether its agent passed, and how it compares or what to try next."""
+    audit = comparison.rows[0].audit
+    problem = comparison.problem
+    assert audit is not None
+    outcome = f"accuracy {audit.accuracy:.6g} and leak {audit.leak:.6g} with {audit.queries} queries"
+    if not audit.passed:
         return (
-            f"No accurate and private policy was found in {steps:,} steps. The best one kept has {found}, "
+            f"No accurate and private policy was found in {steps:,} steps. The best one kept has {outcome}, "
             f"where the aim is accuracy {float(problem.accuracy):g} and a leak of at most 1/{problem.level}. "
             "Raise --steps to go on, or try another --seed or more --queries."
         )
     needs = {row.strategy.name: row.strategy.planned_queries for row in comparison.rows}
     return (
-        f"The agent is accurate and private: {found}. Replicated Bisection needs "
+        f"The agent is accurate and private: {outcome}. Replicated Bisection needs "
         f"{needs['replicated-bisection']}, two-phase {needs['two-phase']}, and no strategy fewer than "
         f"{least_queries(problem)}."
     )

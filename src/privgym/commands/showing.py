@@ -26,7 +26,21 @@ def show(
     console: Console,
     named: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Print and draw, and return the JSON. The `named` adversaries each get a column."""
+    """Print a comparison's table, and save its pictures.
+
+    Args:
+        comparison: of strategies or of allocators. The latter adds a picture of one episode.
+        figures: the pictures, by the stem of their file.
+        folder: where they go. They replace privgym's earlier pictures.
+        console: where the table goes.
+        named: the adversaries that keep a column beside trained attackers.
+
+    Returns:
+        The comparison as JSON, with the paths of the `pictures`.
+
+    Raises:
+        StorageError: if any other file has a picture's name. Nothing is written then.
+    """
     if isinstance(comparison, Comparison):
         console.print(comparison_table(comparison, named), soft_wrap=False)
     else:
@@ -50,7 +64,10 @@ def _png(figure: Figure) -> bytes:
 
 
 def _is_earlier_picture(path: Path, new: bytes) -> bool:
-    """Whether it has privgym's mark or, as in a stored run folder, Matplotlib's and this figure's size."""
+    """Whether privgym drew the file, going by its "Software" tag.
+
+    Older pictures have Matplotlib's own tag. Those count if they have the size of the new picture.
+    """
     try:
         with Image.open(path) as image:
             software = str(image.info.get("Software"))

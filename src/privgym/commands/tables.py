@@ -17,7 +17,7 @@ from privgym.core.numbers import share
 if TYPE_CHECKING:
     from privgym.benchmarking.records import Result
 
-_SHORT = {
+_SHORT_NAMES = {
     "last-query": "last",
     "proportional": "prop",
     "truncated-proportional": "trunc",
@@ -27,17 +27,21 @@ _SHORT = {
 
 
 def comparison_table(comparison: Comparison, named: Sequence[str] = ()) -> Group:
-    """The table and its notes. Names are shown as they are, never read as markup.
+    """A comparison as a table with notes. Names are shown as they are, never read as markup.
 
-    Each scored adversary has a column. Beside trained attackers, only the `named` ones and the best do.
+    Args:
+        comparison: its strategies each get a row, and then its bounds.
+        named: the adversaries that keep a column beside trained attackers, where the rest are summed up by
+            their best. Without attackers, every scored adversary has a column.
     """
-    problem, rows = comparison.problem, comparison.rows
+    problem = comparison.problem
+    rows = comparison.rows
     attacks = next((row.attacks for row in rows if row.attacks), ())
     scored = list(next((row.audit.adversaries for row in rows if row.audit), ADVERSARIES))
     names = list(named) if attacks else scored
-    own = iter(_numbered("given", sum(name not in _SHORT for name in names)))
-    headings = [_SHORT.get(name) or next(own) for name in names]
-    key = ", ".join(
+    given_labels = iter(_numbered("given", sum(name not in _SHORT_NAMES for name in names)))
+    headings = [_SHORT_NAMES.get(name) or next(given_labels) for name in names]
+    legend = ", ".join(
         name if label == name else f"{label} = {name}" for name, label in zip(names, headings, strict=True)
     )
     if attacks:
@@ -48,7 +52,7 @@ def comparison_table(comparison: Comparison, named: Sequence[str] = ()) -> Group
             f"{attack.episodes:,} fresh episodes"
             for label, attack in zip(labels, attacks, strict=True)
         ]
-        key = "; ".join(filter(None, [*trained, key, f"fixed = the best of {', '.join(scored)}"]))
+        legend = "; ".join(filter(None, [*trained, legend, f"fixed = the best of {', '.join(scored)}"]))
 
     table = Table(title=Text(str(problem)), box=box.SIMPLE_HEAD, padding=(0, 0), show_edge=False)
     table.add_column("", overflow="fold")
@@ -73,7 +77,7 @@ def comparison_table(comparison: Comparison, named: Sequence[str] = ()) -> Group
         Text(
             f"acc. = accuracy. leak = the best possible adversary's success, private if ≤ 1/{problem.level}."
         ),
-        Text(f"Success of weaker adversaries: {key}."),
+        Text(f"Success of weaker adversaries: {legend}."),
         Text(model_of(problem).caveat),
         *map(Text, notes),
         *(Text(note) for row in rows if (note := _note(row))),
@@ -81,16 +85,18 @@ def comparison_table(comparison: Comparison, named: Sequence[str] = ()) -> Group
 
 
 def _numbered(label: str, count: int) -> list[str]:
+    """So many column headings, which are numbered if there are several."""
     return [label] if count == 1 else [f"{label}{number + 1}" for number in range(count)]
 
 
 def _cells(row: Row, names: list[str], attackers: int) -> list[str]:
-    found = row.audit
-    if found is None:
+    """One strategy's row. "~" marks a sampled figure, and "≤" a leak that is only an upper bound."""
+    audit = row.audit
+    if audit is None:
         return [row.strategy.name, f"{row.strategy.planned_queries:.2g}"]
-    about = "" if found.exact else "~"
-    scored = "~{:.2f}".format if found.scores_sampled else share
-    successes = [scored(found.adversaries[name]) for name in names]
+    sampled_mark = "" if audit.exact else "~"
+    format_success = "~{:.2f}".format if audit.scores_sampled else share
+    successes = [format_success(audit.adversaries[name]) for name in names]
     if attackers:
         learned = [
             cell
@@ -100,30 +106,33 @@ def _cells(row: Row, names: list[str], attackers: int) -> list[str]:
         successes = [
             *(learned or ["–", "–"] * attackers),
             *successes,
-            scored(max(found.adversaries.values())),
+            format_success(max(audit.adversaries.values())),
         ]
     return [
         row.strategy.name,
-        f"{about}{found.queries}",
-        about + share(found.accuracy),
-        about + {True: "yes", False: "no", None: "?"}[found.private],
-        ("≤" if found.leak_is_bound else about) + share(found.leak),
+        f"{sampled_mark}{audit.queries}",
+        sampled_mark + share(audit.accuracy),
+        sampled_mark + {True: "yes", False: "no", None: "?"}[audit.private],
+        ("≤" if audit.leak_is_bound else sampled_mark) + share(audit.leak),
         *successes,
     ]
 
 
 def _note(row: Row) -> str:
-    found, name, description = row.audit, row.strategy.name, row.strategy.description
-    if found is None:
+    """What the table says of a row below it, or "" if there is nothing to add."""
+    audit = row.audit
+    name = row.strategy.name
+    description = row.strategy.description
+    if audit is None:
         return f"{name}: not audited, since it makes too many queries."
     parts = []
     if description:
-        parts += [description, found.localization]
-    if not found.exact:
-        low, high = found.leak_interval
-        parts.append(f"~ {found.method}; leak between {low:.3g} and {high:.3g}")
-    elif found.scores_sampled:
-        parts.append(f"{found.method}; ~ from samples")
+        parts += [description, audit.localization]
+    if not audit.exact:
+        low, high = audit.leak_interval
+        parts.append(f"~ {audit.method}; leak between {low:.3g} and {high:.3g}")
+    elif audit.scores_sampled:
+        parts.append(f"{audit.method}; ~ from samples")
     return f"{name}: {'; '.join(parts)}." if parts else ""
 
 
@@ -146,24 +155,25 @@ def allocator_table(comparison: AllocatorComparison) -> Group:
 
 
 def job_line(result: "Result") -> str:
+    """The line that a benchmark prints when a job ends."""
     if result.status != "done":
         return f"{result.key}: {result.status}. {result.error}".strip()
-    found = [f"score {share(result.score)}", result.findings.get("verdict"), f"{result.steps or 0:,} steps"]
-    shown = [] if result.key.algorithm is None else [each for each in found if each]
+    parts = [f"score {share(result.score)}", result.findings.get("verdict"), f"{result.steps or 0:,} steps"]
+    shown = [] if result.key.algorithm is None else [part for part in parts if part]
     return f"{result.key}: " + "; ".join([*shown, f"{result.seconds:.0f} s"])
 
 
-def benchmark_table(found: dict[str, Any]) -> Group:
+def benchmark_table(results: dict[str, Any]) -> Group:
     """What `privgym.benchmark` returned: a row for each problem and algorithm, and the verdict."""
-    title = Text(f"{found['suite']['name']}, version {found['suite']['version']}")
+    title = Text(f"{results['suite']['name']}, version {results['suite']['version']}")
     table = Table(title=title, box=box.SIMPLE_HEAD, show_edge=False)
     for heading in ("problem", "algorithm"):
         table.add_column(heading, overflow="fold")
     for heading in ("score", "pass", "steps to pass", "failed"):
         table.add_column(heading, justify="right", no_wrap=True)
-    for row in found["problems"]:
+    for row in results["problems"]:
         passed = "" if row["passed"] is None else f"{row['passed']}/{row['runs']}"
         steps = "" if row["steps_to_pass"] is None else f"{row['steps_to_pass']:,.0f}"
         cells = row["scope"], row["algorithm"], share(row["iqm"]), passed, steps, str(row["failed"] or "")
         table.add_row(*map(Text, cells))
-    return Group(Text(""), table, Text(""), *map(Text, found["verdict"]))
+    return Group(Text(""), table, Text(""), *map(Text, results["verdict"]))

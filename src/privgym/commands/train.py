@@ -66,30 +66,34 @@ def train(
     Repeat the command to resume an interrupted run.
     """
     with options.output(as_json) as (console, result):
-        model = given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
-        chosen = given(epsilon=epsilon, delta=delta, level=level) | model
+        model_options = given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
+        problem_options = given(epsilon=epsilon, delta=delta, level=level) | model_options
         if len(set(adversary or ())) > 1:
             raise PrivgymError("training takes one --adversary: score others with `privgym compare`")
-        own = given(queries=queries, penalty=penalty, mask=mask, resolution=resolution)
-        own |= given(adversary=adversary[0] if adversary else None, demand=demand, public_table=public_table)
-        env = load_env(env) if env else _env_for(Problem(**model))
-        kind = env_class(env)
-        unfit = {name: value for name, value in own.items() if name not in kind.parameters()}
-        is_search = issubclass(kind, AuditedEnv)
-        across = given(across_problems=across_problems)
-        unfit |= {} if kind.training_variant({}, None) == GENERAL else across
-        refuse(f"--env {kind.name}", unfit if is_search else chosen | unfit)
-        refuse("--across-problems", chosen | given(queries=queries) if across else {})
-        problem = (
-            options.read_problem(options.default_problem(env), chosen) if is_search and not across else None
+        env_options = given(queries=queries, penalty=penalty, mask=mask, resolution=resolution)
+        env_options |= given(
+            adversary=adversary[0] if adversary else None, demand=demand, public_table=public_table
         )
+        env = load_env(env) if env else _env_for(Problem(**model_options))
+        kind = env_class(env)
+        is_search = issubclass(kind, AuditedEnv)
+        unfit = {name: value for name, value in env_options.items() if name not in kind.parameters()}
+        if kind.training_variant({}, None) != GENERAL:  # It cannot train one agent for all problems.
+            unfit |= given(across_problems=across_problems)
+        refuse(f"--env {kind.name}", unfit if is_search else problem_options | unfit)
+        problem = None
+        if across_problems is not None:
+            refuse("--across-problems", problem_options | given(queries=queries))
+        elif is_search:
+            problem = options.read_problem(options.default_problem(env), problem_options)
+
         from privgym.agents import Settings
         from privgym.commands.progress import train_and_compare
 
-        settings = Settings.create(problem, env, seed=seed, algorithm=algorithm, **own)
+        settings = Settings.create(problem, env, seed=seed, algorithm=algorithm, **env_options)
         result |= train_and_compare(settings, out, steps or settings.table["steps"], console)
 
 
 def _env_for(problem: Problem) -> str:
-    """The first environment that takes all the arguments of the problem's model."""
+    """The first environment that takes all the arguments of the problem's search model."""
     return next(name for name in IDS if problem.to_json().keys() <= env_class(name).parameters())

@@ -32,6 +32,16 @@ _STYLE: Any = {
 
 
 class Chart(NamedTuple):
+    """One figure of a report.
+
+    Attributes:
+        section: the section of the page that shows it.
+        name: the stem of its file.
+        alt: its description, for screen readers.
+        svg: the picture for the page.
+        pdf: the picture for the folder `figures/`.
+    """
+
     section: str
     name: str
     alt: str
@@ -48,19 +58,21 @@ class _Bar(NamedTuple):
 
 
 def charts(results: Results) -> Iterator[Chart]:
+    """Draw each problem's baselines and learning curves, and then the means. Empty figures are left out."""
     with matplotlib.rc_context(_STYLE):
         for name in results.problems:
             suffix = f"-{slug(name)}" if len(results.problems) > 1 else ""
-            if figure := _against(results, name):
+            if figure := _baselines_figure(results, name):
                 yield _chart("against", f"against{suffix}", f"{name}: agents and baselines", figure)
-            if figure := _curves(results, name):
+            if figure := _curves_figure(results, name):
                 yield _chart("curves", f"curves{suffix}", f"{name}: learning curves", figure)
-        if figure := _scores(results):
+        if figure := _scores_figure(results):
             yield _chart("scores", "scores", "Interquartile means with their intervals", figure)
 
 
 def _chart(section: str, name: str, alt: str, figure: Figure) -> Chart:
-    svg, pdf = io.BytesIO(), io.BytesIO()
+    svg = io.BytesIO()
+    pdf = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(svg, format="svg", metadata={"Date": None})
@@ -80,25 +92,27 @@ def _panel(title: str, height: float) -> tuple[Figure, Axes]:
 
 
 def _search_bars(results: Results, problem: str) -> Iterator[_Bar]:
+    """The queries of each algorithm and baseline: the fewest of any run that passes, or else the most."""
     for algorithm in results.algorithms:
         runs = [run for run in results.runs(problem, algorithm) if run.status != "skipped"]
         passing = [run.findings["queries"] for run in runs if run.passed]
         if used := [run.findings["queries"] for run in runs if run.status == "done"]:
             queries = min(passing) if passing else max(used)
-            note = f"{len(passing)}/{len(runs)} pass" if len(runs) > 1 else "" if passing else "does not pass"
-            yield _Bar(
-                algorithm,
-                queries,
-                f"{queries}, {note}".strip(", "),
-                _colour(results, algorithm),
-                bool(passing),
-            )
+            note = str(queries)
+            if len(runs) > 1:
+                note += f", {len(passing)}/{len(runs)} pass"
+            elif not passing:
+                note += ", does not pass"
+            yield _Bar(algorithm, queries, note, _colour(results, algorithm), bool(passing))
     for row in baseline_rows(results, problem):
-        note = "" if row["passed"] else ", not private" if row["private"] is False else ", not shown to pass"
-        yield _Bar(row["strategy"], row["queries"], f"{row['queries']:.4g}{note}", _GREY, row["passed"])
+        note = f"{row['queries']:.4g}"
+        if not row["passed"]:
+            note += ", not private" if row["private"] is False else ", not shown to pass"
+        yield _Bar(row["strategy"], row["queries"], note, _GREY, row["passed"])
 
 
 def _allocation_bars(results: Results, problem: str) -> Iterator[_Bar]:
+    """Each algorithm's and each baseline's share of the oracle's value."""
     for algorithm, each in results.by_problem[problem].items():
         yield _Bar(algorithm, each.score.iqm, share(each.score.iqm), _colour(results, algorithm), True)
     for row in baseline_rows(results, problem):
@@ -106,10 +120,11 @@ def _allocation_bars(results: Results, problem: str) -> Iterator[_Bar]:
         yield _Bar(row["strategy"], earned, share(earned), _GREY, row["strategy"] != "oracle")
 
 
-def _against(results: Results, name: str) -> Figure | None:
-    """A filled bar is accurate and private. One that is too long for the chart is cut off."""
+def _baselines_figure(results: Results, name: str) -> Figure | None:
+    """A bar for each agent and baseline on one problem. A bar that would dwarf the rest is cut off."""
     heading = results.problems[name]
-    if not (bars := list((_search_bars if heading.problem else _allocation_bars)(results, name))):
+    bars = list(_search_bars(results, name) if heading.problem else _allocation_bars(results, name))
+    if not bars:
         return None
     figure, axes = _panel(name, 1.2 + 0.24 * len(bars))
     widest = 1.0
@@ -124,27 +139,33 @@ def _against(results: Results, name: str) -> Figure | None:
             axes.axvline(value, color="black", ls=style, lw=1, label=f"{label}: {value:.4g}")
         axes.locator_params(axis="x", integer=True)
         figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    for at, bar in enumerate(bars):
-        axes.barh(at, bar.length, 0.65, color=bar.colour, ec=bar.colour, fill=bar.filled)
-        axes.text(1.02, at, bar.note, va="center", size=8, transform=axes.get_yaxis_transform())
+    for position, bar in enumerate(bars):
+        axes.barh(position, bar.length, 0.65, color=bar.colour, ec=bar.colour, fill=bar.filled)
+        axes.text(1.02, position, bar.note, va="center", size=8, transform=axes.get_yaxis_transform())
     axes.set_yticks(range(len(bars)), [shorten(bar.name) for bar in bars])
     axes.set(xlim=(0, 1.05 * widest), ylim=(len(bars) - 0.4, -0.6))
     axes.set_xlabel("queries (filled: accurate and private)" if problem else "share of the oracle's value")
     return figure
 
 
-def _curves(results: Results, name: str) -> Figure | None:
-    """A line for each seed, which ends in a star if it passed."""
+def _curves_figure(results: Results, name: str) -> Figure | None:
+    """A learning curve for each seed. The policy that was scored gets a dot, or a star if it passed."""
     figure, axes = _panel(name, 3.1)
-    lines, scores = {}, [0.0, 1.0]
+    lines = {}  # One of each algorithm, for the legend.
+    scores = [0.0, 1.0]  # All that the vertical axis must show.
     for algorithm in results.algorithms:
         for run in (run for run in results.runs(name, algorithm) if run.curve):
             steps, values = zip(*((point["steps"], point["score"]) for point in run.curve), strict=True)
-            colour, scores = _colour(results, algorithm), [*scores, *values]
+            colour = _colour(results, algorithm)
+            scores += values
             (lines[algorithm],) = axes.plot(steps, values, color=colour, lw=1.1, alpha=0.85)
-            last = max(range(len(steps)), key=lambda at: steps[at] == run.steps)
+            scored = steps.index(run.steps) if run.steps in steps else 0
             axes.plot(
-                steps[last], values[last], "*" if run.passed else ".", color=colour, ms=9 if run.passed else 5
+                steps[scored],
+                values[scored],
+                "*" if run.passed else ".",
+                color=colour,
+                ms=9 if run.passed else 5,
             )
     if not lines:
         return None
@@ -158,7 +179,8 @@ def _curves(results: Results, name: str) -> Figure | None:
     return figure
 
 
-def _scores(results: Results) -> Figure | None:
+def _scores_figure(results: Results) -> Figure | None:
+    """A panel for each group, with each algorithm's interquartile mean and its confidence interval."""
     groups = {name: row for name, row in results.by_group.items() if row}
     if not groups:
         return None
@@ -166,12 +188,15 @@ def _scores(results: Results) -> Figure | None:
     figure = Figure(figsize=(7.2, 0.6 + 0.4 * len(sizes) + 0.26 * sum(sizes)), layout="constrained")
     panels = figure.subplots(len(sizes), sharex=True, height_ratios=sizes, squeeze=False)[:, 0]
     for axes, (name, row) in zip(panels, groups.items(), strict=True):
-        for at, (algorithm, each) in enumerate(row.items()):
-            (iqm, low, high), colour = each.score, _colour(results, algorithm)
+        for position, (algorithm, each) in enumerate(row.items()):
+            iqm, low, high = each.score
+            colour = _colour(results, algorithm)
             if low is not None and high is not None:
-                axes.barh(at, high - low, 0.6, low, color=colour, alpha=0.45)
-            axes.plot([iqm, iqm], [at - 0.3, at + 0.3], color=colour, lw=2)
-            axes.text(1.02, at, str(each.score), va="center", size=8, transform=axes.get_yaxis_transform())
+                axes.barh(position, high - low, 0.6, low, color=colour, alpha=0.45)
+            axes.plot([iqm, iqm], [position - 0.3, position + 0.3], color=colour, lw=2)
+            axes.text(
+                1.02, position, str(each.score), va="center", size=8, transform=axes.get_yaxis_transform()
+            )
         axes.set_yticks(range(len(row)), [shorten(each) for each in row])
         axes.set(xlim=(-0.01, 1.01), ylim=(len(row) - 0.3, -0.7))
         axes.set_title(name, loc="left")

@@ -1,4 +1,4 @@
-"""One agent or strategy as results, so that it gets the report that a benchmark does."""
+"""Putting one agent or strategy into the form of a benchmark's results, so that it gets the same report."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -24,14 +24,14 @@ if TYPE_CHECKING:
 def compare_run(
     folder: Path, settings: "Settings", problem: Problem | None = None
 ) -> Comparison | AllocatorComparison:
-    """The best agent of a run beside the baselines."""
+    """Compare the best agent of a run with the baselines, by its environment's judge."""
     from privgym.benchmarking.judges import judge_of
 
     return judge_of(settings.env_id, settings.arguments).compare(folder, problem, settings.seed)
 
 
 def measure(source: Any, problem: Problem | None, history: Sequence["Progress"]) -> Results:
-    """Audit or play a run folder, a model, or anything that can stand for a strategy."""
+    """Audit or play one source, and the baselines. `privgym.report` documents the arguments."""
     if is_run_folder(source):
         from privgym.agents.training.loop import read_history
         from privgym.agents.training.run_folder import RunFolder
@@ -56,39 +56,44 @@ def results_of(
     history: Sequence["Progress"],
     settings: "Settings | None" = None,
 ) -> Results:
-    """The comparison's first row is the agent."""
+    """The results of one problem with two jobs: the agent's, and the baselines'.
+
+    Args:
+        comparison: its first row is the agent, and the rest are the baselines.
+        history: the agent's learning curve, which may be empty.
+        settings: those of the run folder that the agent comes from, if any.
+    """
     if isinstance(comparison, Comparison):
-        agent, problem = comparison.rows[0], comparison.problem
+        agent = comparison.rows[0]
         assert agent.audit
-        name, title, found = (
-            agent.strategy.name,
-            str(problem),
-            findings.of_strategy(agent.strategy, agent.audit),
-        )
+        name = agent.strategy.name
+        title = str(comparison.problem)
         group = env_class(settings.env_id).group if settings else AuditedEnv.group
-        heading = Heading(group, problem, agent.audit.queries, agent.strategy.description)
-        scripts = findings.of_baselines(replace(comparison, rows=comparison.rows[1:]))
+        heading = Heading(group, comparison.problem, agent.audit.queries, agent.strategy.description)
+        agent_fields = findings.of_strategy(agent.strategy, agent.audit)
+        baseline_fields = findings.of_baselines(replace(comparison, rows=comparison.rows[1:]))
         label = "score on validation problems" if settings and settings.variant == GENERAL else "score"
     else:
-        row, title = comparison.rows[0], in_words(comparison.arguments)
-        name, found = (
-            row.strategy,
-            findings.of_allocator(row.value, row.share_of_oracle, row.interval, comparison.example),
-        )
+        row = comparison.rows[0]
+        name = row.strategy
+        title = in_words(comparison.arguments)
         heading = Heading(BudgetAllocation.group, None, None, f"{comparison.episodes:,} paired episodes")
-        scripts = {"findings": replace(comparison, rows=comparison.rows[1:]).to_json()}
+        agent_fields = findings.of_allocator(row.value, row.share_of_oracle, row.interval, comparison.example)
+        baseline_fields = {"findings": replace(comparison, rows=comparison.rows[1:]).to_json()}
         label = "value earned on validation episodes"
     steps = history[-1].steps if history else None
-    if settings:  # A run folder keeps its best policy, and its path means nothing to the report's readers.
+    if settings:
         from privgym.agents.training.history import best_of
 
-        name, steps = Path(name).resolve().name, best_of(history).steps if history else None
-    own = Result(
+        name = Path(name).resolve().name  # The folder's path means nothing to the report's readers.
+        steps = best_of(history).steps if history else None  # It keeps its best policy, and not its last.
+    baselines = Result(key=Key(problem=title), status="done", **baseline_fields)
+    run = Result(
         key=Key(problem=title, algorithm=name, seed=settings.seed if settings else None),
         status="done",
         steps=steps,
         curve=[asdict(entry) for entry in history],
-        **found,
+        **agent_fields,
     )
-    finished = {each.key: each for each in (Result(key=Key(problem=title), status="done", **scripts), own)}
+    finished = {baselines.key: baselines, run.key: run}
     return Results(f"Report: {name}", {title: heading}, list(finished), finished, label)

@@ -1,7 +1,8 @@
-"""Putting a report's files in place of an earlier report's, and touching no other.
+"""Replacing the files of an earlier report, and never a file of the user's.
 
 A report leaves a list of its files with their checksums. A file that is not on the list, or that has been
-edited since, is the user's.
+edited since, is the user's. While a new report is written, the list has the checksums of both reports, so
+whatever an interruption leaves behind is still recognised.
 """
 
 import hashlib
@@ -13,17 +14,24 @@ from pathlib import Path
 from privgym.core.errors import StorageError
 from privgym.core.files import damaged, read_versioned, write_atomically
 
-PAGE, LIST = "report.html", ".report.json"
-_FORMAT, _VERSION = "privgym report files", 1
-_MARK = '<meta name="generator" content="privgym">'
+PAGE = "report.html"
+LIST = ".report.json"
+_FORMAT = "privgym report files"
+_VERSION = 1
+_PAGE_MARK = '<meta name="generator" content="privgym">'
 _WRITING_SECONDS = 5  # A report's files are written within so long of its page.
-_NAME = r"report\.html|[a-z]+\.csv|figures/[a-z0-9-]+\.pdf"
+_FILE_NAME = r"report\.html|[a-z]+\.csv|figures/[a-z0-9-]+\.pdf"
 
 Checksums = dict[str, list[str]]
+"""For each file's name, the checksums that mark it as a report's."""
 
 
 def replace_report(folder: Path, files: dict[str, bytes]) -> None:
     """Write the files, and remove those of the earlier report that this one lacks.
+
+    Args:
+        folder: the report's folder, which is made if need be.
+        files: the content of each, by its path inside the folder.
 
     Raises:
         StorageError: before anything is changed, if a file of the user's has one of the names.
@@ -33,7 +41,7 @@ def replace_report(folder: Path, files: dict[str, bytes]) -> None:
     new = {name: [_checksum(content)] for name, content in files.items()}
     earlier = _listed(folder)
     known = {name: earlier.get(name, []) + new.get(name, []) for name in earlier | new}
-    ours = {name: found for name in known if (found := _checksum_of(folder / name)) in known[name]}
+    ours = {name for name in known if _checksum_of(folder / name) in known[name]}
     for name in files:
         if name not in ours and os.path.lexists(folder / name):
             raise StorageError(
@@ -44,7 +52,7 @@ def replace_report(folder: Path, files: dict[str, bytes]) -> None:
     _write_list(folder, known)  # Both reports' files are known, in case this one is interrupted.
     for name, content in files.items():
         write_atomically(folder / name, content)
-    for name in ours.keys() - files.keys():
+    for name in ours - files.keys():
         (folder / name).unlink()
     _write_list(folder, new)
 
@@ -54,6 +62,7 @@ def _checksum(content: bytes) -> str:
 
 
 def _checksum_of(file: Path) -> str:
+    """The checksum of a regular file, or "" for a link, a folder or nothing."""
     return _checksum(file.read_bytes()) if file.is_file() and not file.is_symlink() else ""
 
 
@@ -63,17 +72,20 @@ def _write_list(folder: Path, checksums: Checksums) -> None:
 
 
 def _listed(folder: Path) -> Checksums:
-    """The earlier report's files. With no list, they are those that its page names and is as old as."""
+    """The earlier report's files.
+
+    If it left no list, they are the files that its page names, unless they were changed after the page.
+    """
     if (folder / LIST).exists():
         listed = read_versioned(folder / LIST, _FORMAT, _VERSION).get("files")
-        if not isinstance(listed, dict) or not all(re.fullmatch(_NAME, name) for name in listed):
+        if not isinstance(listed, dict) or not all(re.fullmatch(_FILE_NAME, name) for name in listed):
             raise damaged(folder / LIST, ValueError("it names files that no report has"))
         return listed
     page = (folder / PAGE).read_text("utf-8", "replace") if (folder / PAGE).is_file() else ""
-    if _MARK not in page:
+    if _PAGE_MARK not in page:
         return {}
-    figures = re.findall(rf'<img [^>]* title="({_NAME})">', page)
-    tables = re.findall(_NAME, "".join(re.findall("<p>Beside this page are (.*)</p>", page)))
+    figures = re.findall(rf'<img [^>]* title="({_FILE_NAME})">', page)
+    tables = re.findall(_FILE_NAME, "".join(re.findall("<p>Beside this page are (.*)</p>", page)))
     latest = (folder / PAGE).stat().st_mtime + _WRITING_SECONDS
     found = {name: _checksum_of(folder / name) for name in (PAGE, *figures, *tables)}
     return {

@@ -12,11 +12,11 @@ _BASELINE_COLUMNS = ("queries", "accuracy", "leak", "private", "exact", "passed"
 
 
 def sheets(results: Results) -> dict[str, bytes]:
-    """Each file that has rows, by its name."""
-    found = results.to_json()
+    """The content of each CSV file that has rows, by its name. docs/report.md lists them."""
+    as_json = results.to_json()
     tables = {
-        "runs": found["runs"],
-        "summary": [{"kind": kind[:-1], **row} for kind in ("groups", "problems") for row in found[kind]],
+        "runs": as_json["runs"],
+        "summary": [{"kind": kind, **row} for kind in ("group", "problem") for row in as_json[f"{kind}s"]],
         "curves": [
             key.model_dump() | {name: point.get(name) for name in ("steps", "score", "accuracy", "leak")}
             for key, result in results.finished.items()
@@ -39,10 +39,12 @@ def sheets(results: Results) -> dict[str, bytes]:
 
 def _sheet(rows: list[dict[str, Any]]) -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerows([*map(list, rows[:1]), *(map(_cell, row.values()) for row in rows)])
+    writer = csv.writer(text)
+    writer.writerow(rows[0].keys())
+    writer.writerows(map(_cell, row.values()) for row in rows)
     return text.getvalue().encode("utf-8-sig")
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet may take text that starts with no letter for a formula, a number or a date."""
+    """Put ' before text that starts with no letter, which a spreadsheet might run or read as a date."""
     return f"'{value}" if isinstance(value, str) and value and not value[0].isalpha() else value

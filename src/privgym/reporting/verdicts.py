@@ -1,4 +1,4 @@
-"""What the results come to, in sentences."""
+"""The report's verdict: the results summed up in a few sentences."""
 
 from privgym.baselines.search.models import least_queries
 from privgym.benchmarking.records import Json, Result
@@ -7,17 +7,19 @@ from privgym.core.numbers import share
 
 
 def baseline_rows(results: Results, problem: str) -> list[Json]:
+    """A problem's baselines as rows of `privgym compare --json`, or none while their job is unfinished."""
     return [row for result in results.runs(problem, None) for row in result.findings.get("rows", [])]
 
 
 def best_script(results: Results, problem: str) -> Json | None:
     """The baseline that passes with the fewest queries, or the scripted allocator that earns most."""
-    found = next((result.findings for result in results.runs(problem, None)), {})
-    best = found.get("shown" if results.problems[problem].problem else "best_scripted")
+    findings = next((result.findings for result in results.runs(problem, None)), {})
+    best = findings.get("shown" if results.problems[problem].problem else "best_scripted")
     return next((row for row in baseline_rows(results, problem) if row["strategy"] == best), None)
 
 
 def script_in_words(results: Results, problem: str) -> str:
+    """The best baseline and its figure, such as "two-phase, with 13 queries", or a dash if there is none."""
     if (row := best_script(results, problem)) is None:
         return "–"
     figure = f"{row['queries']} queries" if "queries" in row else share(row["share_of_oracle"])
@@ -25,11 +27,11 @@ def script_in_words(results: Results, problem: str) -> str:
 
 
 def verdict(results: Results) -> list[str]:
-    """The first sentence is the headline."""
+    """The sentences that sum up one run or a whole benchmark. The first is the headline."""
     keys = [key for key in results.jobs if key.algorithm is not None]
     if len(keys) == 1 and (result := results.finished.get(keys[0])) and result.status == "done":
-        return _one_run(results, result)
-    sentences = [_group(results, name, row) for name, row in results.by_group.items() if row]
+        return _run_verdict(results, result)
+    sentences = [_group_verdict(results, name, row) for name, row in results.by_group.items() if row]
     if missing := len(results.jobs) - len(results.finished):
         sentences.insert(0, f"Unfinished: {missing} of {len(results.jobs)} jobs are missing.")
     unsolved = [
@@ -44,7 +46,8 @@ def verdict(results: Results) -> list[str]:
     return sentences or ["No algorithm has results for a whole group of problems."]
 
 
-def _group(results: Results, group: str, row: dict[str, Summary]) -> str:
+def _group_verdict(results: Results, group: str, row: dict[str, Summary]) -> str:
+    """Which algorithm leads a group, and which others' confidence intervals reach its own."""
     best, *others = sorted(row.values(), key=lambda each: (-each.score.iqm, -(each.passed or 0)))
     count = len(results.groups[group])
     close = [
@@ -52,29 +55,29 @@ def _group(results: Results, group: str, row: dict[str, Summary]) -> str:
         for each in others
         if (each.score.high or each.score.iqm) >= (best.score.low or best.score.iqm)
     ]
-    return (
-        f"{group.capitalize()}: {best.algorithm} scores {best.score} on {count} problem{'s' * (count > 1)}"
-        + (f", level with {', '.join(close)} within error." if close else ", the highest." if others else ".")
-        + (
-            ""
-            if best.passed is None
-            else f" Runs that end accurate and private: {best.passed} of {best.runs}."
-        )
-    )
+    text = f"{group.capitalize()}: {best.algorithm} scores {best.score} on {count} problem{'s' * (count > 1)}"
+    if close:
+        text += f", level with {', '.join(close)} within error."
+    else:
+        text += ", the highest." if others else "."
+    if best.passed is not None:
+        text += f" Runs that end accurate and private: {best.passed} of {best.runs}."
+    return text
 
 
-def _one_run(results: Results, result: Result) -> list[str]:
-    found, name = result.findings, result.key.problem
-    script = [f"The best script is {script_in_words(results, name)}."] * bool(best_script(results, name))
+def _run_verdict(results: Results, result: Result) -> list[str]:
+    findings = result.findings
+    name = result.key.problem
+    script = [f"The best script is {script_in_words(results, name)}."] if best_script(results, name) else []
     if (problem := results.problems[name].problem) is None:
-        low, high = found["interval"]
+        low, high = findings["interval"]
         return [f"It earns {result.score:.1%} of the oracle's value ({low:.1%} to {high:.1%}).", *script]
-    low, high = found["leak_interval"]
-    leak = f"{found['leak']:.6g}" if found["exact"] else f"between {low:.4g} and {high:.4g}"
+    low, high = findings["leak_interval"]
+    leak = f"{findings['leak']:.6g}" if findings["exact"] else f"between {low:.4g} and {high:.4g}"
     return [
-        f"{found['verdict'].capitalize()}, with {found['queries']} queries.",
-        f"Its accuracy is {found['accuracy']:.10g}. The best possible adversary's success, the leak, is "
-        f"{leak}, against a limit of 1/{problem.level}. Method: {found['method']}.",
+        f"{findings['verdict'].capitalize()}, with {findings['queries']} queries.",
+        f"Its accuracy is {findings['accuracy']:.10g}. The best possible adversary's success, the leak, is "
+        f"{leak}, against a limit of 1/{problem.level}. Method: {findings['method']}.",
         *script,
         f"No accurate and private strategy needs fewer than {least_queries(problem)} queries.",
     ]

@@ -18,8 +18,20 @@ _SEEDS_SHOWN = 3
 
 
 def write_report(results: Results, folder: Path) -> Path:
-    """Write the page, CSV files and figures, in place of an earlier report and of nothing else."""
-    drawn, tables = list(charts(results)), sheets(results)
+    """Write the page, the CSV files and the figures, in place of an earlier report.
+
+    Args:
+        results: what the report shows.
+        folder: where it goes.
+
+    Returns:
+        The path of the page.
+
+    Raises:
+        StorageError: if a file of the user's is in the way. Nothing is written then.
+    """
+    drawn = list(charts(results))
+    tables = sheets(results)
     figures = {f"figures/{chart.name}.pdf": chart.pdf for chart in drawn}
     replace_report(folder, {PAGE: _page(results, drawn, list(tables)).encode(), **tables, **figures})
     return folder / PAGE
@@ -44,6 +56,7 @@ def _episodes(results: Results) -> list[dict[str, Any]]:
 
 
 def _page(results: Results, drawn: list[Chart], tables: list[str]) -> str:
+    """The HTML of the report. It embeds the charts, and only names the CSV files in `tables`."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("privgym.reporting", "page"),
         autoescape=True,
