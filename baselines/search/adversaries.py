@@ -23,7 +23,7 @@ class Prior(Adversary):
 
 
 class LastQuery(Adversary):
-    """Guess the last query."""
+    """Guess the last query that was seen, or the middle if there is none."""
 
     name = "last-query"
 
@@ -33,25 +33,34 @@ class LastQuery(Adversary):
 
 
 @compiled
-def _proportional(steps: Floats, skipped: int, low: Floats, high: Floats, width: float, sums: Floats) -> None:
-    """The success of `Proportional.guess`, without its arrays. `steps` has a row for each step."""
-    shared, counts = sums[0], sums[1]
+def _proportional_success(
+    steps: Floats, skipped: int, low: Floats, high: Floats, width: float, out: Floats
+) -> None:
+    """The success of `Proportional.guess`, without building its arrays.
+
+    `steps` has a row of queries for each step. `out` is two rows of zeros, and the first gets the result.
+    """
+    overlaps, counts = out[0], out[1]
     for step in range(skipped, len(steps)):
         for at in range(len(low)):
             start, weight = query_cell(steps[step, at], width)
-            shared[at] += weight * overlap(start, width, low[at], high[at])
+            overlaps[at] += weight * overlap(start, width, low[at], high[at])
             counts[at] += weight
     for at in range(len(low)):
         blind = overlap(0.5 - width / 2, width, low[at], high[at])
-        shared[at] = (shared[at] if counts[at] else blind) / (max(counts[at], 1.0) * (high[at] - low[at]))
+        overlaps[at] = (overlaps[at] if counts[at] else blind) / (max(counts[at], 1.0) * (high[at] - low[at]))
 
 
 class Proportional(Adversary):
-    """Xu (2018), Definition 5.5: draw a δ-cell in proportion to the queries in it."""
+    """Xu (2018), Definition 5.5: draw a δ-cell in proportion to the queries in it.
+
+    With no query to go by, it guesses the middle.
+    """
 
     name = "proportional"
 
     def _skipped(self, problem: Problem) -> int:
+        """The number of queries at the start that it ignores."""
         return 0
 
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
@@ -62,9 +71,9 @@ class Proportional(Adversary):
         return Guess(starts, weights / weights.sum(axis=1, keepdims=True), cells.width)
 
     def success(self, transcripts: Floats, low: Floats, high: Floats, problem: Problem) -> Floats:
-        sums = np.zeros((2, len(low)))
-        _proportional(transcripts.T, self._skipped(problem), low, high, problem.window, sums)
-        chances: Floats = sums[0]
+        out = np.zeros((2, len(low)))
+        _proportional_success(transcripts.T, self._skipped(problem), low, high, problem.window, out)
+        chances: Floats = out[0]
         return chances
 
 
@@ -78,29 +87,35 @@ class TruncatedProportional(Proportional):
 
 
 @compiled
-def _densest(transcripts: Floats, ordered: Floats, width: float, out: Floats) -> None:
-    """`ordered` has each transcript in ascending order."""
+def _densest_guess(transcripts: Floats, ordered: Floats, width: float, out: Floats) -> None:
+    """The guesses of `DensestWindow`. A window slides along `ordered`, which has each transcript sorted."""
     for at in range(len(out)):
-        row, most, end, latest = ordered[at], 0, 0, 0
-        for first in range(len(row)):
-            while end < len(row) and row[end] < row[first] + width:
+        queries = ordered[at]
+        most = 0  # The queries in the densest window so far.
+        latest = 0  # The last step that asked inside a window with that many.
+        end = 0
+        for first in range(len(queries)):
+            while end < len(queries) and queries[end] < queries[first] + width:
                 end += 1
-            if end - first >= most and row[first] != HIDDEN:
-                step = len(row) - 1
-                while not row[first] <= transcripts[at, step] <= row[first] + width:
+            count = end - first
+            if count >= most and queries[first] != HIDDEN:
+                step = len(queries) - 1
+                while not queries[first] <= transcripts[at, step] <= queries[first] + width:
                     step -= 1
-                most, latest = end - first, step if end - first > most else max(latest, step)
+                latest = step if count > most else max(latest, step)
+                most = count
         out[at] = transcripts[at, latest] if most else 0.5
 
 
 class DensestWindow(Adversary):
-    """Find the δ-window with the most queries and guess the latest of them. Later windows win ties."""
+    """Find the δ-windows with the most queries, and guess the latest query in any of them."""
 
     name = "densest-window"
 
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
-        points, rows = np.empty(len(transcripts)), np.array(transcripts, order="C")
-        _densest(rows, np.sort(rows), problem.window - SLACK, points)
+        points = np.empty(len(transcripts))
+        rows = np.array(transcripts, order="C")
+        _densest_guess(rows, np.sort(rows), problem.window - SLACK, points)
         return Guess.at(points, problem)
 
 
@@ -108,14 +123,26 @@ ADVERSARIES: dict[str, Adversary] = {
     each.name: each
     for each in (LastQuery(), Proportional(), TruncatedProportional(), DensestWindow(), Prior())
 }
+"""The scripted adversaries, by name."""
+
 STRONGEST = TruncatedProportional.name
-"""Against a learner, which can lead the others astray with decoys or with its open queries."""
+"""The strongest against a trained learner, which can mislead the others with decoys or its first queries."""
 
 
 def load_adversary(adversary: object, also: tuple[str, ...] = ()) -> Adversary:
-    """An adversary from its name, a `module:function` string, a function of the queries, or itself.
+    """Make an `Adversary` of whatever a user gave for one.
 
-    `also` are the other names that the caller takes, for the error message.
+    Args:
+        adversary: an `Adversary`, a name in `ADVERSARIES`, a function that takes the queries and returns a
+            point, or such a function's "module:function" or "file.py:function".
+        also: other names that the caller accepts, to be listed in the error message.
+
+    Returns:
+        The adversary. A function is wrapped in a `FunctionAdversary`.
+
+    Raises:
+        PrivgymError: if the name is unknown, the function cannot be imported, or the name is that of an exact
+            or learned adversary, which must be given as an object.
     """
     if isinstance(adversary, Adversary):
         return adversary

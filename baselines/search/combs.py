@@ -1,4 +1,19 @@
-"""Plans that ask the same offset in every live piece, and the strategy that follows one."""
+"""Plans that ask the same offsets in several pieces, and the strategy that follows one.
+
+A piece is an interval between queries that the adversary has not ruled out. A comb cuts one piece into
+several, its teeth, and then asks the same offset in each tooth. The responses decide which offset comes next,
+so the adversary learns where in a tooth the target lies, but not in which tooth. strategies.py draws that.
+
+A plan is a tree of two kinds of step, with None where the search stops. Positions are whole numbers of units.
+
+    one piece          [=======================)
+    Teeth((8, 16))     [=======|=======|=======)    all three teeth stay
+    Split(4)           [===|===|===|===|===|===)
+      then its left    [===)   [===)   [===)
+      or its right         [===)   [===)   [===)
+
+A Split of a lone piece is an ordinary query in the open, so plain bisection is a plan too.
+"""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -10,7 +25,10 @@ from privgym.search.public_strategy import Branch, Pieces, PublicStrategy
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Split:
-    """Ask `offset` in each piece that is longer, then go on with the target's side of all of them."""
+    """Ask `offset` in each piece that is longer, then go on with the target's side of all of them.
+
+    A piece that is too short to be asked counts as a left side.
+    """
 
     offset: int
     left: "Plan"
@@ -19,7 +37,7 @@ class Split:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Teeth:
-    """Cut the one live piece at these offsets, and keep all the teeth that this makes."""
+    """Cut the only piece at these offsets, and keep all the teeth that this makes."""
 
     offsets: Sequence[int]
     then: "Plan"
@@ -29,45 +47,61 @@ Plan = Split | Teeth | None
 
 
 def halvings(width: int, rounds: int, then: Plan = None) -> Plan:
-    """Halve pieces of this width so many times. 2^rounds must divide it."""
+    """The plan that halves pieces `rounds` times, then follows `then`. 2^rounds must divide their `width`."""
     for done in range(rounds, 0, -1):
         then = Split(width >> done, then, then)
     return then
 
 
 class Comb(PublicStrategy):
-    """Follows a plan. Its memory is the groups that the pieces fall into, each with its own plan."""
+    """The strategy that follows a plan.
+
+    Its memory is a tuple of groups, each with the indices of its pieces and the plan for them.
+
+    Args:
+        name: its name in results.
+        problem: the problem that it is for.
+        units: the length of [0, 1) in the plan's units.
+        plan: what to ask.
+        queries: the most queries that the plan asks.
+    """
 
     planned_queries: int
 
     def __init__(self, name: str, problem: Problem, units: int, plan: Plan, queries: int) -> None:
         super().__init__(name, problem)
-        self.units, self.first_memory, self.planned_queries = units, (((0,), plan),), queries
+        self.units = units
+        self.planned_queries = queries
+        only_group = (0,)
+        self.first_memory = ((only_group, plan),)
 
     def branches(self, pieces: Pieces, memory: Hashable) -> list[Branch]:
         groups = cast(tuple[tuple[tuple[int, ...], Plan], ...], memory)
-        return [
-            _follow(plan, group, [pieces[at][1] - pieces[at][0] for at in group]) for group, plan in groups
-        ]
+        widths = [high - low for low, high in pieces]
+        return [_follow(plan, group, [widths[index] for index in group]) for group, plan in groups]
 
 
 def _follow(plan: Plan, group: tuple[int, ...], widths: list[int]) -> Branch:
-    """The plan's next move that cuts anything."""
+    """The plan's next step that cuts any of a group's pieces, or a stop if there is none.
+
+    The groups in the branch's memory index the pieces as they are after its cuts.
+    """
     while plan is not None:
         if isinstance(plan, Teeth):
             if cuts := tuple((group[0], offset) for offset in plan.offsets if offset < widths[0]):
-                return Branch(group, cuts, ((tuple(range(len(cuts) + 1)), plan.then),))
+                teeth = tuple(range(len(cuts) + 1))
+                return Branch(group, cuts, memory=((teeth, plan.then),))
             plan = plan.then
         elif max(widths) <= plan.offset:
             plan = plan.left
         else:
-            longer: list[tuple[int, int]] = []
+            asked: list[tuple[int, int]] = []
             left: list[int] = []
             right: list[int] = []
             for index, width in zip(group, widths, strict=True):
-                left.append(len(left) + len(longer))
+                left.append(len(left) + len(right))
                 if width > plan.offset:
-                    longer.append((index, plan.offset))
+                    asked.append((index, plan.offset))
                     right.append(left[-1] + 1)
-            return Branch(group, tuple(longer), ((tuple(left), plan.left), (tuple(right), plan.right)))
+            return Branch(group, tuple(asked), memory=((tuple(left), plan.left), (tuple(right), plan.right)))
     return Branch(group)

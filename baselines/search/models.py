@@ -32,7 +32,7 @@ STRATEGIES: dict[str, Maker] = {
     "dense": strategies.Dense,
     "planned": planned,
 }
-"""Those of the basic model, which serve under partial watching too."""
+"""The basic model's scripted strategies, by name. They serve under partial watching too."""
 
 _COMBS: dict[str, Callable[[Problem], Comb]] = {
     "bisection": strategies.Bisection,
@@ -42,32 +42,40 @@ _COMBS: dict[str, Callable[[Problem], Comb]] = {
 }
 
 
-def _voting(make: Maker, problem: Problem) -> Strategy:
+def _with_votes(make: Maker, problem: Problem) -> Strategy:
+    """The noiseless strategy, with a majority vote on each query."""
     return noisy.Votes(make(problem.basic), problem)
 
 
-def _sharing(make: Callable[[Problem], Comb], problem: Problem) -> Strategy:
-    """The strategy on each axis, at the cheapest whole levels whose product is at least L."""
-    most, level = math.floor(1 / problem.delta), problem.level
-    others = combinations_with_replacement(
-        range(1, min(problem.axis_level + 2, most + 1))[-12:], problem.dimensions - 1
-    )
-    options = [(*some, last) for some in others if (last := math.ceil(level / math.prod(some))) <= most]
-    made = {each: make(Problem(problem.epsilon, problem.delta, each)) for each in set().union(*options)}
+def _on_each_axis(make: Callable[[Problem], Comb], problem: Problem) -> Strategy:
+    """The strategy on one axis after another, at the cheapest whole levels whose product is at least L."""
+    most_level = math.floor(1 / problem.delta)
+    # All axes but the last try a dozen levels, up to just above an equal share. The last makes up the rest.
+    tried = range(1, min(problem.axis_level + 2, most_level + 1))[-12:]
+    options = []
+    for others in combinations_with_replacement(tried, problem.dimensions - 1):
+        last = math.ceil(problem.level / math.prod(others))
+        if last <= most_level:
+            options.append((*others, last))
+    combs = {level: make(Problem(problem.epsilon, problem.delta, level)) for level in set().union(*options)}
     levels = min(
-        options, key=lambda option: (sum(made[each].planned_queries for each in option), max(option))
+        options, key=lambda option: (sum(combs[level].planned_queries for level in option), max(option))
     )
-    described = "" if make is strategies.Bisection else "levels " + " × ".join(map(str, levels))
-    return Product(made[levels[0]].name, problem, [made[each] for each in levels], described)
+    factors = [combs[level] for level in levels]
+    description = "" if make is strategies.Bisection else "levels " + " × ".join(map(str, levels))
+    return Product(factors[0].name, problem, factors, description)
 
 
 _NOISY: dict[str, Maker] = {
-    **{name: partial(_voting, _COMBS[name]) for name in ("bisection", "replicated-bisection", "two-phase")},
+    **{
+        name: partial(_with_votes, _COMBS[name])
+        for name in ("bisection", "replicated-bisection", "two-phase")
+    },
     "probabilistic-bisection": noisy.ProbabilisticBisection,
     "replicated-probabilistic-bisection": noisy.replicated_probabilistic_bisection,
     "two-stage-probabilistic-bisection": noisy.two_stage_probabilistic_bisection,
 }
-_MULTI: dict[str, Maker] = {name: partial(_sharing, make) for name, make in _COMBS.items()}
+_MULTI: dict[str, Maker] = {name: partial(_on_each_axis, make) for name, make in _COMBS.items()}
 
 
 class Model(NamedTuple):
@@ -76,7 +84,7 @@ class Model(NamedTuple):
     strategies: dict[str, Maker]
     bounds: dict[str, bounds.Bound]
     caveat: str
-    """What a reader of its bounds must know."""
+    """A note that is printed with its bounds."""
     auditor: type[Auditor]
 
 
@@ -98,14 +106,28 @@ MODELS = {
 
 
 def model_of(problem: Problem) -> Model:
-    """The problem's row of the table. It is an error if there is none."""
+    """The problem's row of `MODELS`.
+
+    Raises:
+        PrivgymError: if its model has no row.
+    """
     if problem.model not in MODELS:
         raise PrivgymError(f"the model {problem.model!r} is missing from the table of search models")
     return MODELS[problem.model]
 
 
 def strategies_for(problem: Problem) -> dict[str, Maker]:
-    """The scripted strategies of the problem's model, by name. Each is a function of the problem."""
+    """The scripted strategies that suit a problem.
+
+    Args:
+        problem: only its model matters.
+
+    Returns:
+        By name, a function that takes a problem and makes the strategy for it.
+
+    Raises:
+        PrivgymError: if its model has no row in `MODELS`.
+    """
     return model_of(problem).strategies
 
 
@@ -118,5 +140,5 @@ def least_queries(problem: Problem) -> int:
 
 
 def two_phase_queries(problem: Problem) -> int:
-    """What the best published strategy needs: the default budget of every search."""
+    """The queries of the best published strategy, which are the default in every search environment."""
     return strategies_for(problem)["two-phase"](problem).planned_queries or 0

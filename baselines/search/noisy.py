@@ -1,13 +1,21 @@
-"""The scripted strategies for noisy responses."""
+"""The scripted strategies for noisy responses: majority votes, and probabilistic bisection.
+
+`Votes` repeats each query of a noiseless strategy, and follows the majority. `ProbabilisticBisection` keeps a
+posterior over the cells of a grid and asks its median, so that later responses can outweigh a wrong one. Its
+replicated forms also ask each median at the same offset in the other parts, as strategies.py draws it.
+
+Both are written as a `NoisyStrategy`: a memory, the next queries for that memory (a probe), and the memory
+after the probe's majority. The audit then sums only over the responses that are acted on.
+"""
 
 import math
 from collections.abc import Hashable, Sequence
 from fractions import Fraction
 from functools import cache, lru_cache
-from itertools import islice
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats
@@ -16,11 +24,12 @@ from privgym.search.grid_posterior import Counts, after_responses, count_against
 from privgym.search.leaves import Leaf
 from privgym.search.noise import NoisyStrategy, Probe, majority_error
 from privgym.search.problem import MOST_QUERIES, Problem
-from privgym.search.strategy import Strategy
+from privgym.search.strategy import Run, Strategy
 
 _MOST_VOTES = 201
-_TRIALS = 2000
-_CELL_COST = 2000  # The work of a cell's leaves, in queries of a plain function.
+_TRIALS = 2000  # The simulated searches that decide the rounds of probabilistic bisection.
+_CELL_COST = 2000  # The audit's work to list the leaves of one cell, in queries of a plain function.
+_MOST_REMEMBERED = 100_000
 
 
 def _too_noisy(problem: Problem) -> PrivgymError:
@@ -30,36 +39,53 @@ def _too_noisy(problem: Problem) -> PrivgymError:
     )
 
 
-class Votes(NoisyStrategy):
-    """A deterministic strategy that asks each query several times, and takes the majority.
+def _chance_all_right(problem: Problem, votes: int, majorities: NDArray[np.int64]) -> float:
+    """The chance that no majority is wrong, on average over targets that each need so many `majorities`."""
+    return float(np.mean((1 - majority_error(float(problem.noise), votes)) ** majorities))
 
-    It acts on a majority only where its bracket leaves the response open. The votes are the fewest that reach
-    the problem's accuracy.
+
+class Votes(NoisyStrategy):
+    """A noiseless strategy that asks each query several times, and takes the majority.
+
+    It acts on a majority only if the query is inside its bracket, since it knows any other response already.
+    Its memory is those majorities. The votes are the fewest that reach the problem's accuracy.
+
+    Args:
+        plain: a deterministic strategy for the problem without noise.
+        problem: the problem with noise.
+
+    Raises:
+        PrivgymError: if 201 votes are too few.
     """
 
     first_memory = ()
 
     def __init__(self, plain: Strategy, problem: Problem) -> None:
-        self._plain, self._scripts = plain, dict[Hashable, Any]()
-        runs = (plain.run(lambda query, at=at: query <= (at + 0.5) / 256) for at in range(256))
-        decisions = np.array([_decisions(run.queries, run.responses) for run in runs])
-        for self._votes in range(1, _MOST_VOTES + 1, 2):
-            if (
-                np.mean((1 - majority_error(float(problem.noise), self._votes)) ** decisions)
-                >= problem.accuracy
-            ):
+        self._plain = plain
+        self._replays: dict[Hashable, tuple[Probe | None, float]] = {}
+        targets = [(cell + 0.5) / 256 for cell in range(256)]
+        runs = (plain.run(lambda query, target=target: query <= target) for target in targets)
+        majorities = np.array([_informative_queries(run) for run in runs])
+        for votes in range(1, _MOST_VOTES + 1, 2):
+            if _chance_all_right(problem, votes, majorities) >= problem.accuracy:
                 break
         else:
             raise _too_noisy(problem)
-        super().__init__(plain.name, problem, f"majority of {self._votes}")
-        self.planned_queries = (plain.planned_queries or 0) * self._votes
+        super().__init__(plain.name, problem, f"majority of {votes}")
+        self._votes = votes
+        self.planned_queries = (plain.planned_queries or 0) * votes
 
-    def _script(self, memory: Hashable) -> tuple[Probe | None, float]:
-        """Play the plain strategy with what was heard, up to the next response that is open."""
-        if memory not in self._scripts:
-            if len(self._scripts) > 100_000:
-                self._scripts.clear()
-            heard, low, high = cast(tuple[bool, ...], memory), 0.0, 1.0
+    def _replay(self, memory: Hashable) -> tuple[Probe | None, float]:
+        """Run the plain strategy on the majorities so far, and return its next probe and its estimate.
+
+        The run is cut into blocks, each of which ends with a query inside the bracket. The next probe is the
+        first block whose majority is not known yet. The estimate counts only once there is no probe.
+        """
+        if memory not in self._replays:
+            if len(self._replays) > _MOST_REMEMBERED:
+                self._replays.clear()
+            heard = cast(tuple[bool, ...], memory)
+            low, high = 0.0, 1.0
             blocks: list[list[float]] = [[]]
 
             def answer(query: float) -> bool:
@@ -73,33 +99,38 @@ class Votes(NoisyStrategy):
 
             estimate = self._plain.run(answer).estimate
             block = tuple(blocks[len(heard)]) if len(heard) < len(blocks) else ()
-            votes = self._votes if len(heard) + 1 < len(blocks) else 0
-            self._scripts[memory] = Probe(block, len(block), votes) if block else None, estimate
-        script: tuple[Probe | None, float] = self._scripts[memory]
-        return script
+            votes = self._votes if len(heard) + 1 < len(blocks) else 0  # The last block decides nothing.
+            probe = Probe(block, len(block), votes) if block else None
+            self._replays[memory] = probe, estimate
+        return self._replays[memory]
 
     def probe(self, memory: Hashable) -> Probe | None:
-        return self._script(memory)[0]
+        probe, _ = self._replay(memory)
+        return probe
 
     def hear(self, memory: Hashable, above: bool) -> Hashable:
         return (*cast(tuple[bool, ...], memory), above)
 
     def estimate(self, memory: Hashable, answered: Sequence[tuple[float, bool]]) -> float:
-        return self._script(memory)[1]
+        _, estimate = self._replay(memory)
+        return estimate
 
     def leaves(self, effort: int) -> list[Leaf] | None:
         return self._all_leaves() if _CELL_COST / self.problem.epsilon <= effort else None
 
 
-def _decisions(queries: Sequence[float], responses: Sequence[bool]) -> int:
-    low, high, made = 0.0, 1.0, 0
-    for query, above in zip(queries, responses, strict=True):
+def _informative_queries(run: Run) -> int:
+    """The number of a run's queries that fell inside its bracket, so that their responses were news."""
+    low, high = 0.0, 1.0
+    count = 0
+    for query, above in zip(run.queries, run.responses, strict=True):
         if low < query < high:
-            low, high, made = query if above else low, high if above else query, made + 1
-    return made
+            low, high = (query, high) if above else (low, query)
+            count += 1
+    return count
 
 
-def _weights(misses: Counts, noise: Fraction) -> Floats:
+def _posterior(misses: Counts, noise: Fraction) -> Floats:
     """The posterior over cells, given how many more responses speak against each than against the best."""
     weights: Floats = odds_table(noise)[misses]
     weights /= weights.sum(axis=-1, keepdims=True)
@@ -111,99 +142,116 @@ def _median(weights: Floats) -> Any:
     return abs(weights.cumsum(axis=-1)[..., :-1] - 0.5).argmin(axis=-1) + 1
 
 
+@lru_cache(2**14)
+def _cached_median(misses: bytes, noise: Fraction) -> int:
+    return int(_median(_posterior(np.frombuffer(misses, np.int16), noise)))
+
+
 @cache
 def _accuracies(cells: int, noise: Fraction, aim: float) -> list[float]:
     """The accuracy of probabilistic bisection after each number of rounds, up to `aim`, by simulation."""
-    random, misses = stream("rounds", 0), np.zeros((_TRIALS, cells), np.int16)
-    targets, found = random.integers(cells, size=_TRIALS), [1 / cells]
-    weights = _weights(misses, noise)
-    while found[-1] < aim and len(found) <= MOST_QUERIES:
+    random = stream("rounds", 0)
+    targets = random.integers(cells, size=_TRIALS)
+    misses = np.zeros((_TRIALS, cells), np.int16)
+    weights = _posterior(misses, noise)
+    accuracies = [1 / cells]
+    while accuracies[-1] < aim and len(accuracies) <= MOST_QUERIES:
         points = _median(weights)
         above = (targets >= points) != (random.random(_TRIALS) < float(noise))
         count_against(misses, points, above, np.ones(_TRIALS, np.bool_))
-        found.append(float((weights := _weights(misses, noise)).max(axis=1).mean()))
-    return found
+        weights = _posterior(misses, noise)
+        accuracies.append(float(weights.max(axis=1).mean()))
+    return accuracies
+
+
+_Memory = tuple[int, int, bytes]
+"""The probes made, the boundaries that the target is above, and the responses against each searched cell."""
 
 
 class ProbabilisticBisection(NoisyStrategy):
-    """Horstein (1963): ask the median of the posterior, here on a grid. It has no privacy.
+    """Horstein (1963): ask the median of the posterior, here on a grid. By default it has no privacy.
 
-    Its rounds are the fewest that err half as often as the problem allows, so that samples can confirm it.
+    It takes the fewest queries that err half as often as the problem allows, so that a sampled audit can
+    confirm its accuracy.
+
+    Args:
+        problem: a problem with noise.
+        name: its name in results.
+        replicas: each median is asked at the same offset in so many equal parts of [0, 1).
+        parts: 1, or `replicas` if votes on the boundaries first pick the part in which to search.
+
+    Raises:
+        PrivgymError: if 201 votes and 1,024 rounds are too few.
     """
 
     planned_queries: int
 
     def __init__(
-        self, problem: Problem, name: str = "probabilistic-bisection", copies: int = 1, parts: int = 1
+        self, problem: Problem, name: str = "probabilistic-bisection", replicas: int = 1, parts: int = 1
     ) -> None:
-        """Each query is asked in `copies` equal parts. With `parts`, votes first pick the part to search."""
-        self.problem, self._copies, self._parts = problem, copies, parts
-        self._grid = copies * math.ceil(1 / (copies * problem.epsilon))
-        aim, options = (1 + float(problem.accuracy)) / 2, []
-        curve = _accuracies(self._grid // parts, problem.noise, aim if parts == 1 else 1 - (1 - aim) / 4)
+        self._replicas = replicas
+        self._parts = parts
+        self._cells = replicas * math.ceil(1 / (replicas * problem.epsilon))
+        self.planned_queries, self._votes, self._rounds = self._cheapest(problem)
+        voting = f"majority of {self._votes} on the part, then " if parts > 1 else ""
+        super().__init__(name, problem, f"{voting}{self._rounds} rounds")
+        if parts > 1:  # docs/theory.md proves this bound, under "Two-stage probabilistic bisection".
+            wrong = majority_error(self._noise, self._votes)
+            wrong_part = 1 - (1 - wrong) ** (parts - 1) + wrong
+            self.leak_upper_bound = (1 - wrong) / parts + problem.window * wrong_part
+        self.first_memory = (0, 0, np.zeros(self._cells // parts, np.int16).tobytes())
+
+    def _cheapest(self, problem: Problem) -> tuple[int, int, int]:
+        """The fewest queries that are accurate enough, with their votes on each boundary and their rounds."""
+        parts = self._parts
+        aim = (1 + float(problem.accuracy)) / 2
+        search_aim = aim if parts == 1 else 1 - (1 - aim) / 4  # Leave room for the votes to err.
+        accuracies = _accuracies(self._cells // parts, problem.noise, search_aim)
+        majorities = np.minimum(np.arange(parts) + 1, parts - 1)  # Those that it takes to pick each part.
+        options = []
         for votes in range(1, _MOST_VOTES + 1, 2):
-            decisions = np.minimum(np.arange(parts) + 1, parts - 1)
-            right = np.mean((1 - majority_error(self._noise, votes)) ** decisions)
-            enough = (rounds for rounds, accuracy in enumerate(curve) if right * accuracy >= aim)
-            options += [
-                ((parts - 1) * votes + copies * rounds, votes, rounds) for rounds in islice(enough, 1)
-            ]
+            right_part = _chance_all_right(problem, votes, majorities)
+            for rounds, accuracy in enumerate(accuracies):
+                if right_part * accuracy >= aim:
+                    options.append(((parts - 1) * votes + self._replicas * rounds, votes, rounds))
+                    break
         if not options:
             raise _too_noisy(problem)
-        self.planned_queries, self._votes, self._rounds = min(options)
-        super().__init__(
-            name,
-            problem,
-            f"majority of {self._votes} on the part, then " * (parts > 1) + f"{self._rounds} rounds",
-        )
-        if parts > 1:  # It is told the responses heard, and whether the part is right: see docs/theory.md.
-            wrong = majority_error(self._noise, self._votes)
-            self.leak_upper_bound = (1 - wrong) / parts + problem.window * (
-                1 - (1 - wrong) ** (parts - 1) + wrong
-            )
-        self.first_memory = (0, 0, np.zeros(self._grid // parts, np.int16).tobytes())
-
-    def _read(self, memory: Hashable) -> tuple[int, int, Any]:
-        """The probes made, the boundaries that the target is above, and the responses against each cell."""
-        step, part, misses = cast(tuple[int, int, bytes], memory)
-        return step, part, np.frombuffer(misses, np.int16)
+        return min(options)
 
     def probe(self, memory: Hashable) -> Probe | None:
-        step, part, misses = self._read(memory)
+        step, part, misses = cast(_Memory, memory)
         if step < self._parts - 1:
-            return Probe(((step + 1) / self._parts,) * self._votes, self._votes, self._votes * (part == step))
+            # Every boundary is asked, but none counts after the first that the target is below.
+            boundary = (step + 1) / self._parts
+            return Probe((boundary,) * self._votes, end=self._votes, votes=self._votes if part == step else 0)
         if step == self._parts - 1 + self._rounds:
             return None
-        width = self._grid // self._copies
-        copy, offset = divmod(part * width + self._median(misses), width)
-        return Probe(
-            tuple((start + offset) / self._grid for start in range(0, self._grid, width)), copy + 1, 1
-        )
+        width = self._cells // self._replicas
+        real_replica, offset = divmod(part * width + _cached_median(misses, self.problem.noise), width)
+        queries = tuple((start + offset) / self._cells for start in range(0, self._cells, width))
+        return Probe(queries, end=real_replica + 1, votes=1)
 
     def hear(self, memory: Hashable, above: bool) -> Hashable:
-        step, part, misses = self._read(memory)
+        step, part, misses = cast(_Memory, memory)
         if step < self._parts - 1:
-            return step + 1, part + above, misses.tobytes()
-        return step + 1, part, after_responses(misses, [(self._median(misses), above)]).tobytes()
-
-    def _median(self, misses: Counts) -> int:
-        return _median_of(misses.tobytes(), self.problem.noise)
+            return step + 1, part + above, misses
+        median = _cached_median(misses, self.problem.noise)
+        return step + 1, part, after_responses(np.frombuffer(misses, np.int16), [(median, above)]).tobytes()
 
     def estimate(self, memory: Hashable, answered: Sequence[tuple[float, bool]]) -> float:
-        _, part, misses = self._read(memory)
-        return float((part * len(misses) + misses.argmin() + 0.5) / self._grid)
-
-
-@lru_cache(2**14)
-def _median_of(misses: bytes, noise: Fraction) -> int:
-    return int(_median(_weights(np.frombuffer(misses, np.int16), noise)))
+        _, part, misses = cast(_Memory, memory)
+        counts = np.frombuffer(misses, np.int16)
+        return float((part * len(counts) + counts.argmin() + 0.5) / self._cells)
 
 
 def replicated_probabilistic_bisection(problem: Problem) -> Strategy:
     """As Xu (2018) conjectures it in §6: each median is asked at the same offset in all L parts."""
-    return ProbabilisticBisection(problem, "replicated-probabilistic-bisection", problem.level)
+    return ProbabilisticBisection(problem, "replicated-probabilistic-bisection", replicas=problem.level)
 
 
 def two_stage_probabilistic_bisection(problem: Problem) -> Strategy:
     """Ours: votes on the L − 1 boundaries pick a part, and the replicated search runs inside that part."""
-    return ProbabilisticBisection(problem, "two-stage-probabilistic-bisection", problem.level, problem.level)
+    return ProbabilisticBisection(
+        problem, "two-stage-probabilistic-bisection", replicas=problem.level, parts=problem.level
+    )

@@ -1,15 +1,33 @@
-"""The exact optimum over deterministic strategies on a small grid, by a memoised search over public states.
+"""The least leak of any accurate, deterministic strategy on a small grid, by exhaustive search.
 
-A state is two bit masks over the cells, those that are alive and those that start a piece, and the queries
-left.
+Take the targets that have led to the same queries so far. They form pieces: runs of cells between queries. A
+deterministic strategy can go on in two ways. It can ask one point for all of them, which cuts a piece and
+costs a query. Or it can treat two groups of pieces differently, which is free, but reveals the target's
+group. It is accurate once every piece is one cell. Its leak is then the sum, over the groups that it ends
+with, of the most that one window of width δ holds of each.
+
+So the least leak from a state is the least over all cuts and all reveals, which a memoised recursion finds.
+A reveal never lowers the sum of the heaviest windows. A state's own heaviest window is thus a lower bound,
+which prunes the recursion.
+
+A state is the queries left and two bit masks, in which bit i stands for cell i:
+
+    cell      0 1 2 3 4 5 6 7
+    pieces   [=====|===) [===)
+    alive     1 1 1 1 1 0 1 1    the cells that are in a piece
+    starts    1 0 0 1 0 0 1 0    the first cell of each piece
+    uncut     0 1 1 0 1 0 0 1    alive ^ starts: the points that could still be asked
+
+Leaks are whole numbers here: cells, times the denominator of δ in cells.
 """
 
 import math
 from collections.abc import Hashable, Iterator
 from fractions import Fraction
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from privgym.auditing.certificate import certify
 from privgym.core.compiling import compiled
@@ -21,12 +39,18 @@ from privgym.search.public_strategy import Branch, Pieces, PublicStrategy, Remem
 MOST_QUERIES = {16: 12, 20: 9, 32: 8}
 """For grids of up to so many cells, the most queries that the search takes, unless they ask every point."""
 
-_SLOTS = 2**23  # Within those limits, a search meets under three million states.
-_NEVER = 2**40
+_SLOTS = 2**23  # Of the hash table. Within those limits, a search meets under three million states.
+_KEY, _ENTRY = 0, 1  # Its columns: a state's two masks, and its leak and queries left, or 0 in a free slot.
+_QUERY_BITS = 6  # The low bits of an entry, which hold the queries left.
+_HASH_FACTOR = -7046029254386353131  # 2^64 over the golden ratio, as a signed integer.
+_INFEASIBLE = 2**40  # The leak of a state that the queries left cannot finish.
+
+_Window = tuple[int, int, int]
+"""δ in cells, as a whole part, a numerator and a denominator."""
 
 
 @compiled
-def _count(bits: int) -> int:
+def _count_bits(bits: int) -> int:
     count = 0
     while bits:
         bits &= bits - 1
@@ -35,92 +59,108 @@ def _count(bits: int) -> int:
 
 
 @compiled
-def _window(alive: int, whole: int, part: int, scale: int) -> int:
-    """The most that a window of whole + part/scale cells holds, in cells times `scale`."""
-    best, rest = 0, alive
-    while rest:
-        first = rest & -rest
-        rest ^= first
-        end = first << whole
-        best = max(best, scale * _count(alive & (end - first)) + (part if alive & end else 0))
+def _heaviest(alive: int, window: _Window) -> int:
+    """The most of these cells that one window holds. It tries the window that starts at each of them."""
+    whole, numerator, denominator = window
+    best = 0
+    untried = alive
+    while untried:
+        first = untried & -untried
+        untried ^= first
+        end = first << whole  # The cell that the window covers only in part.
+        best = max(best, denominator * _count_bits(alive & (end - first)) + (numerator if alive & end else 0))
     return best
 
 
 @compiled
-def _least(alive: int, starts: int, left: int, sizes: tuple[int, int, int], table: Any) -> int:
-    """The least leak from a state, in cells times the scale. `table` remembers it by open addressing."""
-    while not alive & 1:
-        alive, starts = alive >> 1, starts >> 1
-    inner = alive ^ starts
-    if _count(inner) <= left:
-        return _window(alive, *sizes)
-    long = inner  # What is left of it marks pieces of more than 2^left cells.
-    for doubling in range(min(left, 5)):
-        long &= long >> (1 << doubling)
-    if long:
-        return _NEVER
-    key = (alive >> 1) << 31 | starts >> 1
-    slot = ((key + left) * -7046029254386353131 >> 32) & (len(table) - 1)
-    while table[slot, 1]:
-        if table[slot, 0] == key and table[slot, 1] & 63 == left:
-            return int(table[slot, 1] >> 6)
+def _search(alive: int, starts: int, queries_left: int, window: _Window, table: NDArray[np.int64]) -> int:
+    """The least leak from a state. `table` is a hash table of the results so far, with linear probing."""
+    while not alive & 1:  # Shifting a state does not change its leak.
+        alive >>= 1
+        starts >>= 1
+    uncut = alive ^ starts
+    if _count_bits(uncut) <= queries_left:  # Ask every point, and reveal nothing.
+        return _heaviest(alive, window)
+    too_long = uncut  # The bits that survive mark pieces of more than 2^queries_left cells.
+    for doubling in range(min(queries_left, 5)):
+        too_long &= too_long >> (1 << doubling)
+    if too_long:
+        return _INFEASIBLE
+
+    key = (alive >> 1) << 31 | starts >> 1  # Bit 0 is always set in both.
+    slot = ((key + queries_left) * _HASH_FACTOR >> 32) & (len(table) - 1)
+    while table[slot, _ENTRY]:
+        if table[slot, _KEY] == key and table[slot, _ENTRY] & ((1 << _QUERY_BITS) - 1) == queries_left:
+            return int(table[slot, _ENTRY] >> _QUERY_BITS)
         slot = (slot + 1) & (len(table) - 1)
 
-    best, floor, rest = _NEVER, _window(alive, *sizes), inner
-    while rest and best > floor:
-        point = rest & -rest
-        rest ^= point
-        best = min(best, _least(alive, starts | point, left - 1, sizes, table))
-    others = group = starts ^ 1
-    while group and best > floor:
-        cells = group | ((inner + (group << 1 & inner)) ^ inner) & inner  # A carry runs through each piece.
-        other = alive ^ cells
-        if _window(cells, *sizes) + _window(other, *sizes) < best:
-            first = _least(cells, group, left, sizes, table)
-            if first + _window(other, *sizes) < best:
-                best = min(best, first + _least(other, starts ^ group, left, sizes, table))
-        group = (group - 1) & others
+    best = _INFEASIBLE
+    lower_bound = _heaviest(alive, window)
 
-    while table[slot, 1]:
+    # Try each cut.
+    untried = uncut
+    while untried and best > lower_bound:
+        point = untried & -untried
+        untried ^= point
+        best = min(best, _search(alive, starts | point, queries_left - 1, window, table))
+
+    # Try each reveal. `group` runs through the sets of starts that leave out the first piece.
+    later_starts = starts ^ 1
+    group = later_starts
+    while group and best > lower_bound:
+        # The addition sends a carry through each of the group's pieces, which picks out their cells.
+        inside = group | ((uncut + (group << 1 & uncut)) ^ uncut) & uncut
+        outside = alive ^ inside
+        outside_bound = _heaviest(outside, window)
+        if _heaviest(inside, window) + outside_bound < best:
+            inside_leak = _search(inside, group, queries_left, window, table)
+            if inside_leak + outside_bound < best:
+                best = min(best, inside_leak + _search(outside, starts ^ group, queries_left, window, table))
+        group = (group - 1) & later_starts
+
+    while table[slot, _ENTRY]:  # The recursion may have filled the slot that was free.
         slot = (slot + 1) & (len(table) - 1)
-    table[slot, 0], table[slot, 1] = key, best << 6 | left
+    table[slot, _KEY] = key
+    table[slot, _ENTRY] = best << _QUERY_BITS | queries_left
     return best
 
 
 class _Optimal(PublicStrategy):
-    """Takes any move that keeps the least leak. Its memory is the queries left."""
+    """Takes the first cut, or else reveal, that keeps the least leak. Its memory is the queries left."""
 
     def __init__(self, problem: Problem, cells: int, queries: int) -> None:
         super().__init__("least-leak", problem, f"the optimum on the grid with {queries} queries")
-        self.units, self.first_memory = cells, queries
-        top, scale = (problem.delta * cells).as_integer_ratio()
-        self._sizes, self._table = (top // scale, top % scale, scale), np.zeros((_SLOTS, 2), np.int64)
+        self.units = cells
+        self.first_memory = queries
+        numerator, denominator = (problem.delta * cells).as_integer_ratio()
+        self._window = (numerator // denominator, numerator % denominator, denominator)
+        self._table = np.zeros((_SLOTS, 2), np.int64)
 
-    def _value(self, pieces: list[tuple[int, int]], left: int, cut: int = 0) -> int:
-        alive, starts = (
-            sum((1 << high) - (1 << low) for low, high in pieces),
-            sum(1 << low for low, _ in pieces),
-        )
-        return _least(alive, starts | cut, left, self._sizes, self._table)
+    def _leak(self, pieces: list[tuple[int, int]], queries_left: int, cuts: int = 0) -> int:
+        """The least leak from these pieces, once they are also cut at the bits of `cuts`."""
+        alive = sum((1 << high) - (1 << low) for low, high in pieces)
+        starts = sum(1 << low for low, _ in pieces)
+        return _search(alive, starts | cuts, queries_left, self._window, self._table)
 
-    def _moves(self, pieces: Pieces, group: tuple[int, ...], left: int) -> Iterator[Branch]:
+    def _moves(self, pieces: Pieces, group: tuple[int, ...], queries_left: int) -> Iterator[Branch]:
+        """The branches for the pieces whose indices are in `group`."""
         chosen = [pieces[index] for index in group]
         if all(high - low == 1 for low, high in chosen):
             yield Branch(group)
             return
-        value = self._value(chosen, left)
+        least = self._leak(chosen, queries_left)
         for index, (low, high) in zip(group, chosen, strict=True):
             for point in range(low + 1, high):
-                if self._value(chosen, left - 1, 1 << point) == value:
-                    yield Branch(group, ((index, point - low),), left - 1)
+                if self._leak(chosen, queries_left - 1, 1 << point) == least:
+                    yield Branch(group, cuts=((index, point - low),), memory=queries_left - 1)
                     return
         for bits in range(2, 1 << len(group), 2):
             sides = [
                 tuple(index for at, index in enumerate(group) if bits >> at & 1 == side) for side in (0, 1)
             ]
-            if sum(self._value([pieces[index] for index in side], left) for side in sides) == value:
+            if sum(self._leak([pieces[index] for index in side], queries_left) for side in sides) == least:
                 for side in sides:
-                    yield from self._moves(pieces, side, left)
+                    yield from self._moves(pieces, side, queries_left)
                 return
 
     def branches(self, pieces: Pieces, memory: Hashable) -> list[Branch]:
@@ -128,18 +168,35 @@ class _Optimal(PublicStrategy):
 
 
 class Optimum(NamedTuple):
+    """The least leak, and a strategy that attains it."""
+
     leak: Fraction
     strategy: PublicStrategy
 
 
 def most_queries(cells: int) -> int:
-    """The search's limit on a grid, or −1 if the grid is too large."""
+    """The most queries that the search takes on a grid of so many cells, or −1 if the grid is too large."""
     return next((most for size, most in MOST_QUERIES.items() if cells <= size), -1)
 
 
 def least_leak(problem: Problem, queries: int) -> Optimum:
-    """The least leak of an accurate, deterministic strategy that asks at most so many multiples of ε."""
-    cells, queries = math.ceil(1 / problem.epsilon), read_whole("queries", queries, least=0)
+    """The least leak of an accurate, deterministic strategy that asks only multiples of ε.
+
+    It is no lower bound for all strategies, since queries off the grid can do better.
+
+    Args:
+        problem: a problem of the basic model, in which 1/ε is whole.
+        queries: the most queries that the strategy may ask.
+
+    Returns:
+        The exact `leak`, and a `strategy` that attains it.
+
+    Raises:
+        PrivgymError: if the problem is not of that kind, if so few queries cannot be accurate, or if the
+            search would pass the limits in `MOST_QUERIES`.
+    """
+    cells = math.ceil(1 / problem.epsilon)
+    queries = read_whole("queries", queries, least=0)
     problem.check_basic("least_leak")
     if cells * problem.epsilon != 1:
         raise PrivgymError(f"least_leak needs a grid: 1/epsilon must be whole, not {1 / problem.epsilon}")
@@ -150,10 +207,10 @@ def least_leak(problem: Problem, queries: int) -> Optimum:
         raise PrivgymError(
             f"{queries} queries on {cells} cells is too large for least_leak, which takes {limits}"
         )
-    search = _Optimal(problem, cells, min(queries, cells - 1))
-    strategy = Remembered(search)
+    optimal = _Optimal(problem, cells, min(queries, cells - 1))
+    strategy = Remembered(optimal)
     proof = certify(strategy, _SLOTS)
     assert proof is not None
-    del search._table  # The certificate has visited every state, and the strategy remembers its moves.
+    del optimal._table  # The certificate has visited every state, and the strategy remembers its moves.
     strategy.planned_queries = proof.queries
     return Optimum(proof.leak, strategy)

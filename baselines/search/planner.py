@@ -1,8 +1,20 @@
-"""`planned`: open splits into regions of any sizes, and in each region the comb that leaks least.
+"""The planner: a search for a private strategy with fewer queries than two-phase.
 
-A comb cuts its region into teeth that are at least δ long, then asks the same offsets in all of them. No
-window holds the same offset of two teeth, so the region leaks the length of its longest tooth. The planner
-mixes combs so that these lengths add up to at most 1/L. docs/public.md describes the combs.
+A plan first splits [0, 1) into regions with queries in the open, so the adversary learns the target's region.
+Each region then gets a comb (see combs.py): it is cut into teeth, and the same offsets are asked in all of
+them. The teeth start at least δ apart, so no window holds the same offset of two. A region therefore adds the
+length of its longest tooth to the leak, and the plan is private if those lengths add up to at most 1/L.
+
+Two-phase gives every region the same width and L equal teeth. The planner may mix widths, and these combs:
+
+    any number of teeth    [=====|=====|=====|=====)    a region with more than L pays for one with fewer
+    a short last tooth     [=====|=====|=====|==)       it is asked only while the offsets are small
+    some longer teeth      [=======|=====|=====)        each costs one more query
+
+A dynamic program finds the least leak of a region of each width with q queries. That is the better of the
+best comb that q queries can finish, and the best split into two regions that have q − 1 queries each. It
+raises q until the whole width is private. The program compares floats, so a plan is returned only once the
+audit's certificate, which is exact, has passed it.
 """
 
 import math
@@ -22,118 +34,153 @@ from privgym.search.problem import Problem
 MOST_LEVEL = 128
 """Above this L there is no search, and the plan is two-phase."""
 
-_MARKS = 1024  # The most places at which regions may meet.
-_DEFICIT = 12  # How many queries below the cheapest private comb the search starts.
+_MOST_STEPS = 1024  # Regions meet at multiples of a step, of which the planned width has about this many.
+_HEAD_START = 12  # The search starts about this many queries below the cheapest private comb.
+_TIE = 1e-9  # Leaks that are this close count as equal.
 
 
 class _Design(NamedTuple):
-    """A comb: `long` teeth that share a length from `least` to `most`, then teeth of the `fixed` lengths."""
+    """A comb whose first teeth stretch to fit the region. Lengths are in units."""
 
-    long: int
-    least: int
-    most: int
+    stretching: int
+    """The number of teeth that stretch. They all have one length, from `shortest` to `longest`."""
+    shortest: int
+    longest: int
     fixed: tuple[int, ...]
-    rounds: Plan
+    """The lengths of the teeth that follow them."""
+    plan: Plan
+    """What to ask once the teeth are cut."""
 
 
 class _Planner:
+    """The dynamic program for one problem. Lengths are whole numbers of units, and widths of steps."""
+
     def __init__(self, problem: Problem) -> None:
-        self.problem, level = problem, problem.level
-        self.rounds = ceil_log2(problem.delta / problem.epsilon)
-        self.opening = max(0, floor_log2(1 / problem.delta) - max(8, (4 * level).bit_length()))
-        span = Fraction(1, 2**self.opening)
-        coarse = problem.delta / problem.epsilon % 1 or span / problem.epsilon > _MARKS
-        step = problem.delta if coarse else problem.epsilon
-        finer = max(1, _MARKS * step // span)
-        step /= finer if coarse else min(finer, 6)
-        self.marks = math.ceil(span / step)
-        dividers = math.lcm(*range(1, 2 * level + 4))
-        self.units = dividers * math.lcm(
-            *(each.denominator for each in (step, span, problem.epsilon, problem.delta))
-        )
-        self.cell, self.window, self.step, self.span = (
-            int(each * self.units) for each in (problem.epsilon, problem.delta, step, span)
-        )
+        self.problem = problem
+        epsilon, delta, level = problem.epsilon, problem.delta, problem.level
+        self.tooth_rounds = ceil_log2(delta / epsilon)  # The halvings that take δ down to ε.
+        # Where δ is tiny, open bisections come first, and the program plans only the span that they leave.
+        self.open_rounds = max(0, floor_log2(1 / delta) - max(8, (4 * level).bit_length()))
+        span = Fraction(1, 2**self.open_rounds)
+
+        # A step is a fraction of ε if that divides δ and is not too fine, and otherwise a fraction of δ.
+        is_coarse = delta / epsilon % 1 or span / epsilon > _MOST_STEPS
+        step = delta if is_coarse else epsilon
+        subdivisions = max(1, _MOST_STEPS * step // span)
+        step /= subdivisions if is_coarse else min(subdivisions, 6)
+        self.steps = math.ceil(span / step)
+
+        # In these units every length is whole, even when it is shared among up to 2L + 3 teeth.
+        denominator = math.lcm(step.denominator, span.denominator, epsilon.denominator, delta.denominator)
+        self.units = math.lcm(*range(1, 2 * level + 4)) * denominator
+        self.cell = int(epsilon * self.units)
+        self.window = int(delta * self.units)
+        self.step = int(step * self.units)
+        self.span = int(span * self.units)
+
+        # By queries, then by a region's width: its least leak, and the comb or the split that attains it.
+        # A split is given by the width of its left side.
         self._leaks: dict[int, Floats] = {}
         self._choices: dict[int, list[_Design | int]] = {}
 
-    def _spine(self, inner: int, plan: Plan, cost: int, teeth: int, queries: int) -> tuple[int, Plan]:
-        """The longest teeth, and their plan, that start with a part whose plan has the given length and cost.
+    def _widen(self, length: int, plan: Plan, cost: int, teeth: int, queries: int) -> tuple[int, Plan]:
+        """Widen each tooth as far as the remaining queries allow, and return its new length and plan.
 
-        Each cut beyond that part adds a block on its right, which the queries left there halve down to ε.
+        `plan` finishes teeth of this `length` with `cost` of the `queries`. One more cut in each of the
+        `teeth`, asked before it, adds a block on their right. The queries that remain after that cut can
+        halve the block down to ε, so each earlier cut adds a block twice as long:
+
+            [ length | block |  2 blocks  |        4 blocks        )
+                  3rd cut  2nd cut     1st cut
         """
-        for left in range(cost + (queries - cost) % teeth, queries, teeth)[-self.problem.bisections - 1 :]:
-            rounds = min(left // teeth, self.problem.bisections)
-            inner, plan = (
-                inner + (self.cell << rounds),
-                Split(inner, plan, halvings(self.cell << rounds, rounds)),
-            )
-        return inner, plan
+        most_rounds = self.problem.bisections
+        remaining_after_cuts = range(cost + (queries - cost) % teeth, queries, teeth)
+        for remaining in remaining_after_cuts[-most_rounds - 1 :]:
+            rounds = min(remaining // teeth, most_rounds)
+            block = self.cell << rounds
+            plan = Split(length, plan, halvings(block, rounds))
+            length += block
+        return length, plan
 
     def _designs(self, queries: int) -> Iterator[_Design]:
-        """The combs that take at most so many queries."""
-        level, cell, rounds = self.problem.level, self.cell, self.rounds
-        tooth = cell << rounds
+        """The combs worth trying that take at most so many queries."""
+        level = self.problem.level
+        rounds = self.tooth_rounds
+        full_tooth = self.cell << rounds
+        most_teeth = min(2 * level + 3, (queries + 2) // (rounds + 1) + 1)
+        # A stub is a short last tooth. It is given by the halvings that take it down to ε.
         stubs = {each for each in (0, 1, 2, 3, rounds - 3, rounds - 2, rounds - 1) if 0 <= each < rounds}
-        for teeth in {
-            1,
-            *range(max(1, level - 3), min(2 * level + 3, (queries + 2) // (rounds + 1) + 1) + 1),
-        }:
+        for teeth in {1, *range(max(1, level - 3), most_teeth + 1)}:
             for stub in (None, *stubs):
-                fixed = () if stub is None else (cell << stub,)
-                left = queries - (teeth - 1) - len(fixed)
-                first, inside = cell << (stub or 0), (teeth + 1) * (stub or 0)
-                if inside > left:
+                stub_rounds = stub or 0
+                stub_length = self.cell << stub_rounds
+                fixed = () if stub is None else (stub_length,)
+                remaining = queries - (teeth - 1) - len(fixed)  # After the cuts between the teeth.
+
+                # All the teeth stretch, from the length at which the stub is asked along with them.
+                cost = (teeth + 1) * stub_rounds
+                if cost > remaining:
                     continue
-                most, plan = self._spine(first, halvings(first, stub or 0), inside, teeth, left)
-                least = max([self.window if teeth + len(fixed) > 1 else 0, *fixed])
-                if least <= most:
-                    yield _Design(teeth, least, most, fixed, plan)
-                cost = teeth * rounds + (stub or 0)
-                if 0 < (long := left - cost) < teeth:  # Each query to spare lets one tooth grow.
-                    most, plan = self._spine(tooth, halvings(tooth, rounds), cost, long, left)
-                    yield _Design(long, tooth, most, (tooth,) * (teeth - long) + fixed, plan)
+                plan = halvings(stub_length, stub_rounds)
+                longest, plan = self._widen(stub_length, plan, cost, teeth, remaining)
+                shortest = max([self.window if teeth + len(fixed) > 1 else 0, *fixed])
+                if shortest <= longest:
+                    yield _Design(teeth, shortest, longest, fixed, plan)
+
+                # Or all are full teeth, and each query to spare lets one of them stretch.
+                cost = teeth * rounds + stub_rounds
+                spare = remaining - cost
+                if 0 < spare < teeth:
+                    plan = halvings(full_tooth, rounds)
+                    longest, plan = self._widen(full_tooth, plan, cost, spare, remaining)
+                    yield _Design(spare, full_tooth, longest, (full_tooth,) * (teeth - spare) + fixed, plan)
 
     def _solve(self, queries: int) -> None:
-        """The least leak, in steps, of a region of each width: by one comb, or by an open split."""
-        widths = np.arange(self.marks + 1)
+        """Work out the least leak, in steps, of a region of each width: by one comb, or by an open split."""
+        widths = np.arange(self.steps + 1)
         leaks: Floats = np.where(widths, np.inf, 0)
         choices: list[_Design | int] = [0] * len(widths)
         for design in self._designs(queries):
-            length = np.maximum(
-                (widths - sum(design.fixed) / self.step) / design.long, design.least / self.step
-            )
-            fits = widths <= min((design.long * design.most + sum(design.fixed)) // self.step, self.marks)
-            for width in np.flatnonzero(fits & (length < leaks - 1e-9)).tolist():
-                leaks[width], choices[width] = length[width], design
-        if (fewer := self._leaks.get(queries - 1)) is not None:
+            fixed = sum(design.fixed)
+            tooth = np.maximum((widths - fixed / self.step) / design.stretching, design.shortest / self.step)
+            fits = widths <= min((design.stretching * design.longest + fixed) // self.step, self.steps)
+            for width in np.flatnonzero(fits & (tooth < leaks - _TIE)).tolist():
+                leaks[width] = tooth[width]
+                choices[width] = design
+        if (side_leaks := self._leaks.get(queries - 1)) is not None:
             for width in range(2, len(widths)):
-                sums = fewer[width // 2 : 0 : -1] + fewer[width - width // 2 : width]
-                best = int((sums <= sums.min() + 1e-9).argmax())
-                if sums[best] < leaks[width] - 1e-9:
-                    leaks[width], choices[width] = sums[best], width // 2 - best
-        self._leaks[queries], self._choices[queries] = leaks, choices
+                # The splits run from the most even to the least, and the first of the best is taken.
+                sums = side_leaks[width // 2 : 0 : -1] + side_leaks[width - width // 2 : width]
+                best = int((sums <= sums.min() + _TIE).argmax())
+                if sums[best] < leaks[width] - _TIE:
+                    leaks[width] = sums[best]
+                    choices[width] = width // 2 - best
+        self._leaks[queries] = leaks
+        self._choices[queries] = choices
 
-    def _plan(self, queries: int, width: int, made: dict[tuple[int, int], Plan]) -> Plan:
-        if (queries, width) not in made:
+    def _plan(self, queries: int, width: int, known: dict[tuple[int, int], Plan]) -> Plan:
+        """The plan that `_solve` chose for a region. Equal regions share one, which `known` holds."""
+        if (queries, width) not in known:
             choice = self._choices[queries][width]
             if isinstance(choice, int):
-                sides = (self._plan(queries - 1, each, made) for each in (choice, width - choice))
-                made[queries, width] = Split(choice * self.step, *sides)
+                left = self._plan(queries - 1, choice, known)
+                right = self._plan(queries - 1, width - choice, known)
+                known[queries, width] = Split(choice * self.step, left, right)
             else:
-                length = max(choice.least, (width * self.step - sum(choice.fixed)) // choice.long)
-                ends = tuple(accumulate((length,) * choice.long + choice.fixed))
-                made[queries, width] = Teeth(ends[:-1], choice.rounds)
-        return made[queries, width]
+                tooth = max(choice.shortest, (width * self.step - sum(choice.fixed)) // choice.stretching)
+                ends = tuple(accumulate((tooth,) * choice.stretching + choice.fixed))
+                known[queries, width] = Teeth(ends[:-1], choice.plan)
+        return known[queries, width]
 
-    def best(self, most: int) -> Comb | None:
-        """The plan with the fewest queries, if one with at most so many is certified."""
+    def best(self, most_queries: int) -> Comb | None:
+        """The certified plan with the fewest queries, or None if none has at most `most_queries`."""
         level = self.problem.level
-        for queries in range(max(0, level * (self.rounds + 1) - _DEFICIT), most - self.opening + 1):
+        fewest = max(0, level * (self.tooth_rounds + 1) - _HEAD_START)
+        for queries in range(fewest, most_queries - self.open_rounds + 1):
             self._solve(queries)
             if self._leaks[queries][-1] * level <= self.span / self.step + 1e-6:
-                plan = halvings(self.units, self.opening, self._plan(queries, self.marks, {}))
-                comb = Comb("planned", self.problem, self.units, plan, self.opening + queries)
+                plan = halvings(self.units, self.open_rounds, then=self._plan(queries, self.steps, {}))
+                comb = Comb("planned", self.problem, self.units, plan, self.open_rounds + queries)
                 if (proof := certify(comb, 100_000)) and proof.passed:
                     comb.planned_queries = proof.queries
                     return comb
@@ -141,8 +188,16 @@ class _Planner:
 
 
 def planned(problem: Problem) -> Comb:
-    """The best plan that the planner finds, which never needs more queries than two-phase."""
-    published = TwoPhase(problem)
-    published.name = "planned"
-    searched = 1 < problem.level <= MOST_LEVEL
-    return (searched and _Planner(problem).best(published.planned_queries - 1)) or published
+    """The private strategy with the fewest queries that the planner finds.
+
+    Args:
+        problem: the plan is for its ε, δ and L.
+
+    Returns:
+        A strategy named "planned". It is two-phase if nothing better is found, or if L is 1 or above 128.
+    """
+    two_phase = TwoPhase(problem)
+    two_phase.name = "planned"
+    if not 1 < problem.level <= MOST_LEVEL:
+        return two_phase
+    return _Planner(problem).best(two_phase.planned_queries - 1) or two_phase

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 from privgym.search.problem import Problem
 
-# 1/ε, 1/δ and L. Every third problem is kept out of the shipped agent's training and tuning.
+# 1/ε, 1/δ and L.
 _ROWS = (
     (64, 8, 2), (256, 32, 2), (100, 20, 2), (200, 20, 2), (64, 16, 3), (100, 10, 3),
     (256, 16, 3), (240, 20, 3), (64, 16, 4), (256, 16, 4), (100, 20, 4), (360, 20, 4),
@@ -13,6 +13,7 @@ _ROWS = (
 )  # fmt: skip
 REFERENCE = tuple(Problem(Fraction(1, cells), Fraction(1, windows), level) for cells, windows, level in _ROWS)
 HELD_OUT = REFERENCE[2::3]
+"""Every third problem, which is kept out of the shipped agent's training and tuning."""
 
 
 def refined(problem: Problem) -> Problem:

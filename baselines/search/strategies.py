@@ -1,4 +1,29 @@
-"""The published strategies. Each computes its queries from integers, so low bits give nothing away."""
+"""The published strategies: bisection, and the ways to hide it.
+
+Bisection gives the target away, since its queries close in on it. Replication hides it. Cut [0, 1) into L
+equal parts, bisect the target's part, and ask each of those queries at the same offset in every other part
+too. Here L = 4, each | is a query, and X is the target:
+
+                0              1/4             1/2             3/4              1
+                +---------------+---------------+---------------+---------------+
+    boundaries                  |               |               |
+    round 1             |               |               |               |
+    round 2                 |               |               |               |
+    round 3               |               |               |               |
+                +---------------+---------------+---------------+---------------+
+    candidates             ?               ?               X               ?
+    a window                            [--δ--)
+
+The responses at the boundaries tell the learner which part is the real one. The adversary sees no response.
+The queries show it the target's offset within a part, but a target at any ? would have led to the very same
+queries, in the same order. So the L candidates are equally likely. They are 1/L ≥ δ apart, so a window of
+width δ holds only one of them, and the leak is at most 1/L.
+
+Each round costs L queries. Two-phase saves some by starting "in the open", with plain bisections whose
+responses the adversary can infer, for as long as what is left still holds L parts of width δ.
+
+Every query is computed from integers, so the low bits of its float give nothing away.
+"""
 
 from collections.abc import Callable
 
@@ -20,7 +45,7 @@ def _bisect(above: Callable[[int], bool], low: int, width: int, rounds: int) -> 
 
 
 class Bisection(Comb):
-    """Halve the bracket: the fewest queries, and no privacy."""
+    """Halve the interval that holds the target. It takes the fewest queries, and has no privacy."""
 
     def __init__(self, problem: Problem) -> None:
         rounds = problem.bisections
@@ -31,10 +56,14 @@ class _Replicated(Comb):
     """Bisect in the open, split what is left into L parts, and run the same bisection in all of them."""
 
     def __init__(self, name: str, problem: Problem, open_rounds: int) -> None:
-        level, rounds = problem.level, problem.rounds - open_rounds
-        part, units = 1 << rounds, level << problem.rounds
-        plan = halvings(units, open_rounds, Teeth(range(part, level * part, part), halvings(part, rounds)))
-        super().__init__(name, problem, units, plan, open_rounds + level - 1 + level * rounds)
+        level = problem.level
+        replicated_rounds = problem.rounds - open_rounds
+        units = level << problem.rounds
+        part = 1 << replicated_rounds
+        boundaries = range(part, level * part, part)
+        plan = halvings(units, open_rounds, then=Teeth(boundaries, halvings(part, replicated_rounds)))
+        queries = open_rounds + len(boundaries) + level * replicated_rounds
+        super().__init__(name, problem, units, plan, queries)
 
 
 class ReplicatedBisection(_Replicated):
@@ -52,10 +81,10 @@ class TwoPhase(_Replicated):
 
 
 class OpportunisticBisection(Strategy):
-    """Tsitsiklis, Xu and Xu (2018): guess [i/L, i/L + ε) for each i, then bisect the gap with the target.
+    """Tsitsiklis, Xu and Xu (2018): try [i/L, i/L + ε) for each i, then bisect the gap with the target.
 
-    After a direct hit it bisects a random gap with coin flips. That is private in their worst-case sense,
-    but a hit is rare, so its leak is near 1.
+    If one of those intervals holds the target, it bisects a random gap with coin flips for responses. That is
+    private in their worst-case sense, but such a hit is rare, so its leak is near 1.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -65,26 +94,31 @@ class OpportunisticBisection(Strategy):
         self.planned_queries = 2 * problem.level + self._rounds
 
     def play(self, ask: Ask, coins: Coins) -> float:
-        level, (top, bottom) = self.problem.level, self.problem.epsilon.as_integer_ratio()
-        part, guess = bottom << self._rounds, top * level << self._rounds
-        units, gap = level * part, part - guess
+        level = self.problem.level
+        numerator, denominator = self.problem.epsilon.as_integer_ratio()
+        # In whole units, each of the L parts is a cell of width ε followed by a gap.
+        part = denominator << self._rounds
+        cell = numerator * level << self._rounds
+        gap = part - cell
+        units = level * part
         index = sum(ask(i * part / units) for i in range(level)) - 1
-        beyond_guess = [ask((i * part + guess) / units) for i in range(level)][index]
-        if beyond_guess:
-            low = _bisect(lambda point: ask(point / units), index * part + guess, gap, self._rounds)
+        is_in_gap = [ask((i * part + cell) / units) for i in range(level)][index]
+        if is_in_gap:
+            low = _bisect(lambda point: ask(point / units), index * part + cell, gap, self._rounds)
             return (2 * low + (gap >> self._rounds)) / (2 * units)
 
         def pretend(point: int) -> bool:
             ask(point / units)
             return coins.flip()
 
-        _bisect(pretend, coins.randrange(level) * part + guess, gap, self._rounds)
-        return (2 * index * part + guess) / (2 * units)
+        _bisect(pretend, coins.randrange(level) * part + cell, gap, self._rounds)
+        return (2 * index * part + cell) / (2 * units)
 
 
 class Dense(Comb):
     """Ask every multiple of ε. The transcript never changes, so the leak is δ."""
 
     def __init__(self, problem: Problem) -> None:
-        top, bottom = problem.epsilon.as_integer_ratio()
-        super().__init__("dense", problem, bottom, Teeth(range(top, bottom, top), None), (bottom - 1) // top)
+        cell, units = problem.epsilon.as_integer_ratio()
+        plan = Teeth(range(cell, units, cell), then=None)
+        super().__init__("dense", problem, units, plan, queries=(units - 1) // cell)
