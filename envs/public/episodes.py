@@ -1,4 +1,4 @@
-"""The public search game: a batch of its episodes, and a policy for it as a strategy."""
+"""A batch of episodes of the public search game, over the kernels in rules.py."""
 
 import math
 
@@ -9,7 +9,7 @@ from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Actions, Floats, Masks, Observations, ceil_log2
 from privgym.envs.batch import Batch, read_choices
 from privgym.envs.public import rules as kernels
-from privgym.envs.public.rules import MOST_LEVEL, MOVES, OBSERVATION_SIZE, STATE
+from privgym.envs.public.rules import MOST_LEVEL, MOVES, OBSERVATION_SIZE, STATE, Setting
 from privgym.search.oracles import Ask, consult
 from privgym.search.problem import Problem, read_queries
 from privgym.search.public_strategy import Pieces
@@ -17,8 +17,13 @@ from privgym.search.public_strategy import Pieces
 _MOST_UNITS = 2**53  # So that floats hold every position.
 
 
-def setting(problem: Problem, queries: int) -> tuple[int, ...]:
-    """A problem on the finest lattice that floats hold. Off it, ε is rounded down and δ up."""
+def setting_for(problem: Problem, queries: int) -> Setting:
+    """A problem in the finest units that floats hold. If they are not whole, ε is rounded down and δ up.
+
+    Raises:
+        PrivgymError: if the problem has noise, several dimensions or a level above 16, or if the queries are
+            too few or too many.
+    """
     if problem.noise or problem.dimensions > 1:
         raise PrivgymError(f"the public environment has one dimension and no noise, unlike {problem}")
     if problem.level > MOST_LEVEL:
@@ -30,20 +35,27 @@ def setting(problem: Problem, queries: int) -> tuple[int, ...]:
         if (finer := math.lcm(units, width.denominator)) <= _MOST_UNITS:
             units = finer
     units <<= (_MOST_UNITS // units).bit_length() - 1
-    cell, window = math.floor(problem.epsilon * units), math.ceil(problem.delta * units)
-    rounds = ceil_log2(problem.delta / problem.epsilon)
-    return units, cell, window, problem.level, rounds, read_queries(problem, queries)
+    return Setting(
+        units=units,
+        cell=math.floor(problem.epsilon * units),
+        window=math.ceil(problem.delta * units),
+        level=problem.level,
+        tooth_halvings=ceil_log2(problem.delta / problem.epsilon),
+        queries=read_queries(problem, queries),
+    )
 
 
 class PublicEpisodes(Batch):
-    """Episodes of the public game, each on one of the `settings`."""
+    """Episodes of the public game, each on one row of `settings`, which the secret "problem" picks."""
 
     secrets = ("target", "problem")
     info_keys = ("queries", "accuracy", "leak", "estimate")
 
     def __init__(self, settings: NDArray[np.int64], penalty: float, count: int) -> None:
-        self._settings, self._penalty = settings, penalty
-        self.states, self.over = np.zeros(count, STATE), np.ones(count, np.bool_)
+        self._settings = settings
+        self._penalty = penalty
+        self.states = np.zeros(count, STATE)
+        self.over = np.ones(count, np.bool_)
 
     def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None:
         kernels.restart(self.states, index, self._settings, secrets)
@@ -51,25 +63,31 @@ class PublicEpisodes(Batch):
 
     @property
     def targets(self) -> Floats:
+        """The target of each episode, rounded down to a whole unit."""
         targets: Floats = self.states["target"] / self.states["units"]
         return targets
 
     def step(self, actions: Actions) -> Floats:
-        moves, rewards = read_choices(actions, len(self.over), len(MOVES)), np.zeros(len(self.over))
+        moves = read_choices(actions, len(self.over), len(MOVES))
+        rewards = np.zeros(len(self.over))
         if self.oracle:
-            self._consult(self.oracle, moves)
+            self._cut_with_oracle(self.oracle, moves)
         else:
-            kernels.move_all(self.states, moves, self.over)
+            kernels.cut_all(self.states, moves, self.over)
         kernels.reveal_all(self.states, self._penalty, self.over, rewards)
         return rewards
 
-    def _consult(self, oracle: Ask, moves: Actions) -> None:
-        """Make the move, and keep the left end of the piece that the responses leave in place of a target."""
-        before, state = self.pieces(), self.states[0]
+    def _cut_with_oracle(self, oracle: Ask, moves: NDArray[np.int64]) -> None:
+        """Make the move's cuts, and put each to the oracle.
+
+        The target is unknown, so the left end of the piece that the responses leave stands in for it.
+        """
+        before = self.pieces()
+        state = self.states[0]
         if not state["asked"]:
             state["target"] = 0
         low, high = next(piece for piece in before if piece[0] == state["target"])
-        kernels.move_all(self.states, moves, self.over)
+        kernels.cut_all(self.states, moves, self.over)
         for point in sorted({start for start, _ in self.pieces()} - {start for start, _ in before}):
             above = consult(oracle, point / int(state["units"]))
             if low < point < high:
@@ -77,7 +95,7 @@ class PublicEpisodes(Batch):
         state["target"] = low
 
     def pieces(self) -> Pieces:
-        """Those of the first episode."""
+        """The ends of the first episode's pieces, in units."""
         rows = self.states["pieces"][0, : self.states["count"][0]].tolist()
         return tuple((low, low + width) for low, width, _ in rows)
 
@@ -98,6 +116,6 @@ class PublicEpisodes(Batch):
         return masks
 
     def info(self) -> Floats:
-        figures = np.empty((len(self.info_keys), len(self.over)))
-        kernels.info(self.states, figures)
-        return figures
+        values = np.empty((len(self.info_keys), len(self.over)))
+        kernels.info(self.states, values)
+        return values

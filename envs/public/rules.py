@@ -1,15 +1,49 @@
 """The rules of the public search game, as kernels over one record for each episode.
 
-Positions are whole numbers of units, so every comparison is exact. docs/public.md describes the moves.
+The state is public: it is the pieces of [0, 1) that the queries so far have not ruled out. The agent sees
+nothing else, so an adversary could work out its moves too. A move has two halves, and either may be empty.
+First it cuts pieces, at one query a cut. Then it reveals: it puts the pieces in two groups, and only the
+target's group stays. That is public because the next queries depend on it.
+
+    start              [===============================)
+    split in half      [===============)                    1 query, and the target's side is revealed
+    divide into L      [===|===|===|===)                    3 queries, and nothing is revealed
+    split in half        [=) [=) [=) [=)                    4 queries, and the target's side is revealed
+
+An adversary who is told every reveal believes that the target is uniform on the pieces. It succeeds with the
+share of their length that the heaviest window of width δ holds, which is called the leak here. A real
+adversary knows no more, so on average that bounds the true leak of any policy.
+
+A piece is finished once it is at most ε wide. A division cuts the only piece into teeth, and a full tooth is
+the least ε·2ʲ that is at least δ. A region is a stretch of width Lδ, which is just wide enough to be private.
+Positions are whole numbers of units, so every comparison is exact. `PublicSearch` has tables of the moves and
+of the observation.
 """
 
 import math
-from typing import Any
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from privgym.core.compiling import compiled, record_type
 from privgym.core.numbers import Floats, Masks, Observations
+
+
+class Move(IntEnum):
+    """The actions."""
+
+    SPLIT_IN_HALF = 0
+    SPLIT_INTO_REGIONS = 1
+    SPLIT_OFF_ODD_REGION = 2
+    SPLIT_AT_POWER = 3
+    DIVIDE_INTO_L = 4
+    DIVIDE_INTO_FULL_TEETH = 5
+    HALVE_WIDEST = 6
+    REVEAL_ODD_OR_EVEN = 7
+    REVEAL_FIRST_OR_LAST = 8
+
 
 MOVES = (
     "split in half",
@@ -22,288 +56,410 @@ MOVES = (
     "reveal odd or even",
     "reveal first or last",
 )
-_HALF, _REGIONS, _ODD_REGION, _POWER, _EQUAL, _FULL, _WIDEST, _PARITY, _HALVES = range(len(MOVES))
-SLOTS = 32
-MOST_LEVEL = SLOTS // 2
-OBSERVATION_SIZE = 22
+"""What people call each `Move`."""
 
-SETTING = ("units", "cell", "window", "level", "tooth_rounds", "budget")
-"""A problem in units, the rounds that take δ down to ε, and the queries allowed."""
+
+class Field(IntEnum):
+    """The entries of an observation. `PublicSearch` describes them."""
+
+    LEVEL = 0
+    PIECES = 1
+    IS_PRIVATE = 2
+    LEAK = 3
+    WIDEST_IS_SMALL = 4
+    CAN_FINISH = 5
+    SPARE = 6
+    IS_ONE_PIECE = 7
+    HAS_REGION = 8
+    HAS_TWO_REGIONS = 9
+    DEPTH = 10
+    EXTRA_REGIONS = 11
+    CAN_FINISH_L_TEETH = 12
+    SPARE_L_TEETH = 13
+    CAN_FINISH_FULL_TEETH = 14
+    SPARE_FULL_TEETH = 15
+    SPARE_TWO_PHASE = 16
+    SPARE_EXTRA_TOOTH = 17
+    FITS_DEPTH = 18
+    FITS_REGIONS = 19
+    EXCESS_REGIONS = 20
+    EXCESS_DEPTH = 21
+
+
+OBSERVATION_SIZE = len(Field)
+MOST_PIECES = 32
+MOST_LEVEL = MOST_PIECES // 2
+
+
+class Setting(NamedTuple):
+    """A problem in whole units, and the queries that an episode of it may ask."""
+
+    units: int
+    """The length of [0, 1)."""
+    cell: int
+    """ε."""
+    window: int
+    """δ."""
+    level: int
+    tooth_halvings: int
+    """The halvings that take δ down to ε."""
+    queries: int
+
 
 STATE = record_type(
     [
-        *((name, np.int64) for name in (*SETTING, "left", "asked", "count", "target", "sides")),
-        *((name, np.int64) for name in ("mass", "heaviest", "widest", "needed", "found")),
-        ("paid", np.float64),
-        ("pieces", np.int64, (SLOTS, 3)),  # The left end, the width, and the halvings that it still needs.
+        # From the episode's Setting.
+        *((name, np.int64) for name in ("units", "cell", "window", "level", "tooth_halvings")),
+        ("queries_left", np.int64),
+        ("asked", np.int64),
+        ("count", np.int64),  # Of the pieces.
+        ("target", np.int64),  # The only field that is not public.
+        ("sides", np.int64),  # The last move's reveal: a bit for each piece, set for one group. 0 if none.
+        # What `_measure` works out from the pieces.
+        ("length", np.int64),  # Their total width.
+        ("heaviest", np.int64),  # The most of it that one window holds.
+        ("widest", np.int64),  # The index of the first of the widest.
+        ("halvings", np.int64),  # The total that they need to be finished.
+        ("accurate", np.int64),  # The length that is within ε/2 of its piece's middle.
+        ("paid", np.float64),  # The rewards so far.
+        ("pieces", np.int64, (MOST_PIECES, 3)),  # From left to right, with the columns below.
     ]
 )
+_LOW, _WIDTH, _HALVINGS = range(3)  # A piece's left end, its width, and the halvings that would finish it.
+
+State = Any
+"""One record of the type STATE."""
+States = NDArray[Any]
+"""A record for each episode."""
+
+_NOT_OFFERED = -1
+_ODD_PIECES = 0xAAAAAAAA
 
 
 @compiled
-def _rounds(state: Any, width: int, most: int) -> int:
-    """The halvings that a width needs, given that `most` are enough."""
+def _halvings(state: State, width: int, most: int) -> int:
+    """The halvings that take a width down to ε, given that `most` are enough."""
     while most and width <= state.cell << (most - 1):
         most -= 1
     return most
 
 
 @compiled
-def _put(state: Any, slot: int, low: int, width: int, most: int) -> None:
-    state.pieces[slot, 0], state.pieces[slot, 1], state.pieces[slot, 2] = (
-        low,
-        width,
-        _rounds(state, width, most),
-    )
+def _most_halvings(state: State) -> int:
+    """Enough halvings for any piece."""
+    halvings = state.tooth_halvings
+    while state.cell << halvings < state.units:
+        halvings += 1
+    return int(halvings)
 
 
 @compiled
-def _measure(state: Any) -> None:
-    """Work out the total length, the most of it in one window, the widest piece and the halvings needed."""
-    state.found = 0  # The length that is within ε/2 of its piece's middle.
-    pieces, mass, heaviest, widest, needed, last, inside = state.pieces, 0, 0, 0, 0, 0, 0
+def _set_piece(state: State, index: int, low: int, width: int, most_halvings: int) -> None:
+    halvings = _halvings(state, width, most_halvings)
+    state.pieces[index, _LOW] = low
+    state.pieces[index, _WIDTH] = width
+    state.pieces[index, _HALVINGS] = halvings
+
+
+@compiled
+def _measure(state: State) -> None:
+    """Update the fields that sum up the pieces. A window slides along them, from one left end to the next."""
+    pieces = state.pieces
+    length = heaviest = widest = halvings = accurate = 0
+    last = 0  # The last piece that starts inside the window.
+    inside = 0  # The width of the window's pieces before that one.
     for first in range(state.count):
-        end = pieces[first, 0] + state.window
-        while last < first or (last + 1 < state.count and pieces[last + 1, 0] < end):
-            inside += pieces[last, 1]
+        end = pieces[first, _LOW] + state.window
+        while last < first or (last + 1 < state.count and pieces[last + 1, _LOW] < end):
+            inside += pieces[last, _WIDTH]
             last += 1
-        heaviest = max(heaviest, inside + min(pieces[last, 1], end - pieces[last, 0]))
-        inside -= pieces[first, 1]
-        mass += pieces[first, 1]
-        needed += pieces[first, 2]
-        state.found += min(pieces[first, 1], state.cell)
-        if pieces[first, 1] > pieces[widest, 1]:
+        heaviest = max(heaviest, inside + min(pieces[last, _WIDTH], end - pieces[last, _LOW]))
+        width = pieces[first, _WIDTH]
+        inside -= width
+        length += width
+        halvings += pieces[first, _HALVINGS]
+        accurate += min(width, state.cell)
+        if width > pieces[widest, _WIDTH]:
             widest = first
-    state.mass, state.heaviest, state.widest, state.needed = mass, heaviest, widest, needed
+    state.length = length
+    state.heaviest = heaviest
+    state.widest = widest
+    state.halvings = halvings
+    state.accurate = accurate
 
 
 @compiled
-def _offset(state: Any, move: int) -> int:
-    """Where a split asks, or the length of a division's teeth. It is 0 if the move has no meaning here."""
-    width, rounds, level = state.pieces[state.widest, 1], state.pieces[state.widest, 2], state.level
-    if not rounds:
+def _is_division(move: int) -> bool:
+    return move == Move.DIVIDE_INTO_L or move == Move.DIVIDE_INTO_FULL_TEETH
+
+
+@compiled
+def _offset(state: State, move: int) -> int:
+    """Where a move cuts a piece, or the length of a division's teeth. It is 0 if the move cannot cut here."""
+    width = state.pieces[state.widest, _WIDTH]
+    halvings = state.pieces[state.widest, _HALVINGS]
+    level = state.level
+    if not halvings:
         return 0
-    if move == _POWER:
-        return int(state.cell << (rounds - 1))
-    if move == _WIDEST or (move == _HALF and (state.count > 1 or width < 2 * level)):
+    if move == Move.SPLIT_AT_POWER:
+        return int(state.cell << (halvings - 1))
+    if move == Move.HALVE_WIDEST or (move == Move.SPLIT_IN_HALF and (state.count > 1 or width < 2 * level)):
         return int(width >> 1)
     if state.count > 1:
         return 0
-    tooth, part = state.cell << state.tooth_rounds, (width + level - 1) // level
-    if move == _HALF:  # An open split leaves multiples of L, which divide evenly.
+    full_tooth = state.cell << state.tooth_halvings
+    part = (width + level - 1) // level
+    if move == Move.SPLIT_IN_HALF:  # At a multiple of L, so that a later division is even.
         return int((part >> 1) * level)
-    if move in (_EQUAL, _FULL):
-        size = part if move == _EQUAL else tooth
-        return int(size if size < width else 0)
+    if _is_division(move):
+        tooth = part if move == Move.DIVIDE_INTO_L else full_tooth
+        return int(tooth if tooth < width else 0)
     regions = width // (level * state.window)
     if regions < 2:
         return 0
-    if move == _REGIONS:
+    if move == Move.SPLIT_INTO_REGIONS:
         return int(part // regions * (regions >> 1) * level)
-    return int(width - (regions - 1) * level * min(tooth, part // regions))
+    return int(width - (regions - 1) * level * min(full_tooth, part // regions))
 
 
 @compiled
-def _cost(state: Any, move: int, offset: int) -> int:
-    """The queries that a move asks, or −1 if it is not on offer."""
-    if move >= _PARITY:
-        return 0 if state.count > 1 else -1
+def _cost(state: State, move: int, offset: int) -> int:
+    """The queries that a move asks, or _NOT_OFFERED."""
+    if move >= Move.REVEAL_ODD_OR_EVEN:
+        return 0 if state.count > 1 else _NOT_OFFERED
     if not offset:
-        return -1
+        return _NOT_OFFERED
     cuts = 1
-    if move in (_EQUAL, _FULL):
-        cuts = (state.pieces[0, 1] - 1) // offset
-    elif move != _WIDEST:
-        cuts, longer = 0, max(offset, state.cell)
-        for slot in range(state.count):
-            cuts += state.pieces[slot, 1] > longer
-    return cuts if cuts <= state.left and state.count + cuts <= SLOTS else -1
+    if _is_division(move):
+        cuts = (state.pieces[0, _WIDTH] - 1) // offset
+    elif move != Move.HALVE_WIDEST:  # A split cuts each unfinished piece that is longer than its offset.
+        cuts = 0
+        longest_uncut = max(offset, state.cell)
+        for index in range(state.count):
+            cuts += state.pieces[index, _WIDTH] > longest_uncut
+    return cuts if cuts <= state.queries_left and state.count + cuts <= MOST_PIECES else _NOT_OFFERED
 
 
 @compiled
-def _move(state: Any, move: int) -> None:
-    """Make the move's cuts, and set a bit of `sides` for each piece that its reveal puts on the far side."""
-    offset, pieces, count = _offset(state, move), state.pieces, state.count
-    cost, sides = _cost(state, move, offset), 0
-    if cost < 0:
-        state.left, state.sides = state.left - 1, 0
+def _cut(state: State, move: int) -> None:
+    """The first half of a move: make its cuts, and note in `sides` the groups that it will reveal."""
+    pieces = state.pieces
+    count = state.count
+    offset = _offset(state, move)
+    cost = _cost(state, move, offset)
+    if cost == _NOT_OFFERED:
+        state.queries_left -= 1
+        state.sides = 0
         return
-    if move == _PARITY:
-        sides = 0xAAAAAAAA & ((1 << count) - 1)
-    elif move == _HALVES:
+    sides = 0
+    if move == Move.REVEAL_ODD_OR_EVEN:
+        sides = _ODD_PIECES & ((1 << count) - 1)
+    elif move == Move.REVEAL_FIRST_OR_LAST:
         sides = (1 << count) - (1 << (count >> 1))
-    elif move in (_EQUAL, _FULL):
-        low, width, rounds = pieces[0, 0], pieces[0, 1], pieces[0, 2]
-        for slot in range(cost + 1):
-            _put(state, slot, low + slot * offset, min(offset, width - slot * offset), rounds)
+    elif _is_division(move):
+        low, width, halvings = pieces[0, _LOW], pieces[0, _WIDTH], pieces[0, _HALVINGS]
+        for index in range(cost + 1):
+            _set_piece(state, index, low + index * offset, min(offset, width - index * offset), halvings)
     else:
-        slot, longer = count + cost, max(offset, state.cell)
-        for old in range(count - 1, -1, -1):
-            low, width, rounds = pieces[old, 0], pieces[old, 1], pieces[old, 2]
-            if old == state.widest if move == _WIDEST else width > longer:
-                slot -= 1
-                _put(state, slot, low + offset, width - offset, rounds)
-                sides |= int(move != _WIDEST) << slot
+        is_split = move != Move.HALVE_WIDEST
+        longest_uncut = max(offset, state.cell)
+        new = count + cost
+        for old in range(count - 1, -1, -1):  # From the right, so that no piece is overwritten unread.
+            low, width, halvings = pieces[old, _LOW], pieces[old, _WIDTH], pieces[old, _HALVINGS]
+            is_cut = width > longest_uncut if is_split else old == state.widest
+            if is_cut:
+                new -= 1
+                _set_piece(state, new, low + offset, width - offset, halvings)
+                sides |= int(is_split) << new
                 width = offset
-            slot -= 1
-            _put(state, slot, low, width, rounds)
-    state.count, state.sides = count + cost, sides
-    state.left, state.asked = state.left - cost, state.asked + cost
-    if not sides:
+            new -= 1
+            _set_piece(state, new, low, width, halvings)
+    state.count = count + cost
+    state.sides = sides
+    state.queries_left -= cost
+    state.asked += cost
+    if not sides:  # Otherwise the reveal measures the pieces that it keeps.
         _measure(state)
 
 
 @compiled
-def _keep(state: Any, slots: int) -> None:
-    """Rule out all but the pieces whose bits are set in `slots`."""
-    pieces, count = state.pieces, 0
-    for slot in range(state.count):
-        pieces[count, 0], pieces[count, 1], pieces[count, 2] = (
-            pieces[slot, 0],
-            pieces[slot, 1],
-            pieces[slot, 2],
-        )
-        count += slots >> slot & 1
+def _keep(state: State, kept: int) -> None:
+    """Rule out all but the pieces whose bits are set in `kept`."""
+    pieces = state.pieces
+    count = 0
+    for index in range(state.count):
+        for column in (_LOW, _WIDTH, _HALVINGS):
+            pieces[count, column] = pieces[index, column]
+        count += kept >> index & 1
     state.count = count
     _measure(state)
 
 
 @compiled
-def _holder(state: Any) -> int:
-    """The slot of the target's piece."""
-    slot = -1
-    for each in range(state.count):
-        slot += state.pieces[each, 0] <= state.target
-    return slot
+def _target_piece(state: State) -> int:
+    """The index of the piece that holds the target."""
+    found = -1
+    for index in range(state.count):
+        found += state.pieces[index, _LOW] <= state.target
+    return found
 
 
 @compiled
-def is_over(state: Any) -> bool:
-    return bool(state.left == 0 or state.needed == 0)
+def is_over(state: State) -> bool:
+    """Whether the queries are spent, or every piece is finished."""
+    return bool(state.queries_left == 0 or state.halvings == 0)
 
 
 @compiled
-def _earned(state: Any, penalty: float) -> float:
+def _earned(state: State, penalty: float) -> float:
     """The return so far. Before the end it counts the halvings that the queries left cannot pay for."""
-    short, excess = max(state.needed - state.left, 0), state.heaviest * state.level - state.mass
-    earned = -short / state.count
+    shortfall = max(state.halvings - state.queries_left, 0)
+    earned = -shortfall / state.count
+    excess = state.heaviest * state.level - state.length  # Positive if the leak is above 1/L.
     if excess > 0:
-        return float(earned - penalty * math.log2(1 + excess / state.mass))
-    return float(earned + (state.needed == 0))
+        return float(earned - penalty * math.log2(1 + excess / state.length))
+    return float(earned + (state.halvings == 0))
 
 
 @compiled
-def load(states: Any, pieces: Any, left: int) -> None:
-    """Put the first episode in a given state, for a strategy that plays outside the environment."""
+def load(states: States, ends: NDArray[np.int64], queries_left: int) -> None:
+    """Give the first episode the pieces with these ends, for a strategy that plays with no environment."""
     state = states[0]
-    state.count, state.left = len(pieces), left
-    for slot in range(len(pieces)):
-        _put(state, slot, pieces[slot, 0], pieces[slot, 1] - pieces[slot, 0], _most_rounds(state))
+    state.count = len(ends)
+    state.queries_left = queries_left
+    for index in range(len(ends)):
+        low, high = ends[index]
+        _set_piece(state, index, low, high - low, _most_halvings(state))
     _measure(state)
 
 
 @compiled
-def _most_rounds(state: Any) -> int:
-    rounds = state.tooth_rounds
-    while state.cell << rounds < state.units:
-        rounds += 1
-    return int(rounds)
-
-
-@compiled
-def restart(states: Any, index: Any, settings: Any, secrets: Floats) -> None:
+def restart(states: States, index: NDArray[np.intp], settings: NDArray[np.int64], secrets: Floats) -> None:
+    """Start the episodes in `index`. Each row of `settings` is a Setting, and a secret chooses among them."""
+    targets, choices = secrets[0], secrets[1]
     for at in range(len(index)):
-        state, row, target = states[index[at]], settings[int(secrets[1, at] * len(settings))], secrets[0, at]
-        state.units, state.cell, state.window, state.level = row[0], row[1], row[2], row[3]
-        state.tooth_rounds, state.budget = row[4], row[5]
-        state.left, state.asked, state.count, state.paid = state.budget, 0, 1, 0
-        point = int(target * state.units)  # The last point whose query, as a float, is at most the target.
+        state = states[index[at]]
+        setting = settings[int(choices[at] * len(settings))]
+        state.units, state.cell, state.window, state.level, state.tooth_halvings, state.queries_left = setting
+        state.asked = 0
+        state.paid = 0
+        # The target becomes the last point whose query, as a float, is at most the real target.
+        target = targets[at]
+        point = int(target * state.units)
         state.target = point + ((point + 1) / state.units <= target) - (point / state.units > target)
-        _put(state, 0, 0, state.units, _most_rounds(state))
+        state.count = 1
+        _set_piece(state, 0, 0, state.units, _most_halvings(state))
         _measure(state)
 
 
 @compiled
-def move_all(states: Any, moves: Any, over: Masks) -> None:
+def cut_all(states: States, moves: NDArray[np.int64], over: Masks) -> None:
+    """The first half of a step, which never looks at the targets."""
     for at in range(len(states)):
         if not over[at]:
-            _move(states[at], moves[at])
+            _cut(states[at], moves[at])
 
 
 @compiled
-def reveal_all(states: Any, penalty: float, over: Masks, rewards: Floats) -> None:
+def reveal_all(states: States, penalty: float, over: Masks, rewards: Floats) -> None:
+    """The second half of a step: keep the target's group of pieces, and fill in `rewards` and `over`."""
     for at in range(len(states)):
         if not over[at]:
             state = states[at]
             if state.sides:
-                _keep(state, state.sides if state.sides >> _holder(state) & 1 else ~state.sides)
+                _keep(state, state.sides if state.sides >> _target_piece(state) & 1 else ~state.sides)
             earned = _earned(state, penalty)
-            rewards[at], state.paid, over[at] = earned - state.paid, earned, is_over(state)
+            rewards[at] = earned - state.paid
+            state.paid = earned
+            over[at] = is_over(state)
 
 
 @compiled
-def _soft(value: float) -> float:
-    """From the whole line into (0, 1)."""
+def _squash(value: float) -> float:
+    """Map the real line into (0, 1), with 0 at 1/2."""
     return 0.5 + 0.5 * value / (abs(value) + 2)
 
 
 @compiled
-def _observe_region(state: Any, seen: Any) -> None:
-    """What matters while there is one piece: how many private regions it holds, and what they would cost."""
-    width, rounds, level, left = state.mass, state.needed, state.level, state.left
-    tooth, regions, depth = state.cell << state.tooth_rounds, width // (level * state.window), 0
+def _observe_lone_piece(state: State, seen: Observations) -> None:
+    """What matters while there is one piece: how many regions it holds, and what finishing it would cost."""
+    width = state.length
+    level = state.level
+    queries_left = state.queries_left
+    tooth = state.cell << state.tooth_halvings
+    tooth_cost = state.tooth_halvings + 1  # A cut to make a full tooth, and the halvings that finish it.
+    regions = width // (level * state.window)
+    depth = 0  # The halvings after which each side still holds a region.
     while regions >> (depth + 1):
         depth += 1
-    equal = level - 1 + level * _rounds(state, (width + level - 1) // level, rounds)
+
+    # The queries that would be left after finishing in each of three ways.
+    part = (width + level - 1) // level
+    spare_l_teeth = queries_left - (level - 1 + level * _halvings(state, part, state.halvings))
     teeth = (width - 1) // tooth
-    full = teeth * (state.tooth_rounds + 1) + _rounds(state, width - teeth * tooth, state.tooth_rounds)
-    spare = left - depth - (level * (state.tooth_rounds + 1) - 1)
-    seen[8], seen[9], seen[10] = regions > 0, regions > 1, depth / (depth + 2)
-    seen[11] = max(regions / (1 << depth) - 1, 0)
-    seen[12], seen[13] = left >= equal, _soft(left - equal)
-    seen[14], seen[15] = left >= full, _soft(left - full)
-    seen[16], seen[17] = _soft(spare), _soft(spare - state.tooth_rounds - 1)
-    seen[18], seen[19] = width <= level * tooth << depth, width <= level * tooth * regions
-    seen[20] = _soft(width / tooth - level * regions)
-    seen[21] = _soft(width / (tooth << depth) - level)
+    last_tooth = width - teeth * tooth
+    spare_full_teeth = queries_left - teeth * tooth_cost - _halvings(state, last_tooth, state.tooth_halvings)
+    spare_two_phase = queries_left - depth - (level * tooth_cost - 1)
+
+    seen[Field.HAS_REGION] = regions > 0
+    seen[Field.HAS_TWO_REGIONS] = regions > 1
+    seen[Field.DEPTH] = depth / (depth + 2)
+    seen[Field.EXTRA_REGIONS] = max(regions / (1 << depth) - 1, 0)
+    seen[Field.CAN_FINISH_L_TEETH] = spare_l_teeth >= 0
+    seen[Field.SPARE_L_TEETH] = _squash(spare_l_teeth)
+    seen[Field.CAN_FINISH_FULL_TEETH] = spare_full_teeth >= 0
+    seen[Field.SPARE_FULL_TEETH] = _squash(spare_full_teeth)
+    seen[Field.SPARE_TWO_PHASE] = _squash(spare_two_phase)
+    seen[Field.SPARE_EXTRA_TOOTH] = _squash(spare_two_phase - tooth_cost)
+    seen[Field.FITS_DEPTH] = width <= level * tooth << depth
+    seen[Field.FITS_REGIONS] = width <= level * tooth * regions
+    seen[Field.EXCESS_REGIONS] = _squash(width / tooth - level * regions)
+    seen[Field.EXCESS_DEPTH] = _squash(width / (tooth << depth) - level)
 
 
 @compiled
-def observe(states: Any, out: Observations) -> None:
-    for at in range(len(states)):
-        state, seen = states[at], out[at]
-        level, spare, mass = state.level, state.left - state.needed, state.mass
-        seen[0], seen[1] = level / MOST_LEVEL, state.count / (state.count + level)
-        seen[2], seen[3] = (
-            state.heaviest * level <= mass,
-            state.heaviest * level / (state.heaviest * level + mass),
-        )
-        seen[4] = state.pieces[state.widest, 1] * level <= mass
-        seen[5], seen[6], seen[7] = spare >= 0, _soft(spare), state.count == 1
-        if state.count == 1:
-            _observe_region(state, seen)
-
-
-@compiled
-def masks(states: Any, out: Masks) -> None:
-    for at in range(len(states)):
-        for move in range(len(MOVES)):
-            out[at, move] = _cost(states[at], move, _offset(states[at], move)) >= 0
-        out[at, _HALF] |= is_over(states[at])
-
-
-@compiled
-def info(states: Any, out: Floats) -> None:
+def observe(states: States, out: Observations) -> None:
+    """Write each episode's observation into its row of `out`, which must be zeros."""
     for at in range(len(states)):
         state = states[at]
+        seen = out[at]
+        level = state.level
+        length = state.length
+        spare = state.queries_left - state.halvings
+        seen[Field.LEVEL] = level / MOST_LEVEL
+        seen[Field.PIECES] = state.count / (state.count + level)
+        seen[Field.IS_PRIVATE] = state.heaviest * level <= length
+        seen[Field.LEAK] = state.heaviest * level / (state.heaviest * level + length)
+        seen[Field.WIDEST_IS_SMALL] = state.pieces[state.widest, _WIDTH] * level <= length
+        seen[Field.CAN_FINISH] = spare >= 0
+        seen[Field.SPARE] = _squash(spare)
+        seen[Field.IS_ONE_PIECE] = state.count == 1
+        if state.count == 1:
+            _observe_lone_piece(state, seen)
+
+
+@compiled
+def masks(states: States, out: Masks) -> None:
+    """Write the moves on offer. An episode that is over offers the first, so that its mask is not empty."""
+    for at in range(len(states)):
+        for move in range(len(MOVES)):
+            out[at, move] = _cost(states[at], move, _offset(states[at], move)) != _NOT_OFFERED
+        out[at, Move.SPLIT_IN_HALF] |= is_over(states[at])
+
+
+@compiled
+def info(states: States, out: Floats) -> None:
+    """Write a row for each of the `info_keys`."""
+    queries, accuracy, leak, estimate = out
+    for at in range(len(states)):
+        state = states[at]
+        # The estimate is the middle of all the pieces until the end, so that it tells the agent no secret.
         first, last = 0, state.count - 1
-        if is_over(state):  # Until then, nothing that the learner alone knows is shown.
-            first = last = _holder(state)
-        out[0, at], out[1, at], out[2, at] = (
-            state.asked,
-            state.found / state.mass,
-            state.heaviest / state.mass,
-        )
-        out[3, at] = (state.pieces[first, 0] + state.pieces[last, 0] + state.pieces[last, 1]) / (
-            2 * state.units
-        )
+        if is_over(state):
+            first = last = _target_piece(state)
+        low = state.pieces[first, _LOW]
+        high = state.pieces[last, _LOW] + state.pieces[last, _WIDTH]
+        queries[at] = state.asked
+        accuracy[at] = state.accurate / state.length
+        leak[at] = state.heaviest / state.length
+        estimate[at] = (low + high) / (2 * state.units)

@@ -1,4 +1,10 @@
-"""A policy for the public environment as a strategy that the audit can certify."""
+"""A policy for the public environment as a strategy that the audit can certify.
+
+The certificate asks a strategy what it would do next with some pieces, for every target in them. To answer,
+the pieces are loaded into an episode, and the policy moves until it cuts or the episode ends. Where a move
+reveals, the environment would follow the target's group. Here both groups are followed, and each becomes a
+branch.
+"""
 
 from collections.abc import Hashable, Iterator, Sequence
 from typing import cast
@@ -8,7 +14,7 @@ import numpy as np
 from privgym.envs.audited import Policy
 from privgym.envs.batch import read_choices
 from privgym.envs.public import rules as kernels
-from privgym.envs.public.episodes import PublicEpisodes, setting
+from privgym.envs.public.episodes import PublicEpisodes, setting_for
 from privgym.envs.public.rules import MOVES
 from privgym.search.coins import Coins
 from privgym.search.oracles import Ask
@@ -17,20 +23,32 @@ from privgym.search.public_strategy import Branch, Pieces, PublicStrategy
 
 
 class PublicAgent(PublicStrategy):
-    """A policy for the public game, which is a function of one observation and its mask.
+    """A policy for the public game, as a strategy.
 
-    Its memory is the queries left, and the sides of the reveal that its last move ended with.
+    Its memory is the queries left, and the `sides` of the reveal that its last move has yet to make.
+
+    Args:
+        name: its name in results.
+        problem: the problem that it plays.
+        queries: the most that it may ask.
+        policy: takes one observation and its mask, and returns a move. It must be deterministic.
+
+    Raises:
+        PrivgymError: if the public environment does not serve this problem, or so many queries.
     """
 
     query_cost = 40
 
     def __init__(self, name: str, problem: Problem, queries: int, policy: Policy) -> None:
         super().__init__(name, problem, "greedy, public moves")
-        row = setting(problem, queries)
-        self.units, self.first_memory, self.planned_queries = row[0], (queries, 0), queries
-        self._policy, self._settings = policy, np.array([row])
+        setting = setting_for(problem, queries)
+        self.units = setting.units
+        self.first_memory = (queries, 0)
+        self.planned_queries = queries
+        self._policy = policy
+        self._settings = np.array([setting])
         self._random = np.random.default_rng(0)  # It draws targets that are never used.
-        self._batch = self._new_episode()
+        self._scratch = self._new_episode()
 
     def _new_episode(self) -> PublicEpisodes:
         episode = PublicEpisodes(self._settings, 0, 1)
@@ -38,7 +56,7 @@ class PublicAgent(PublicStrategy):
         return episode
 
     def play(self, ask: Ask, coins: Coins) -> float:
-        """An episode of the game, which shows the policy what the environment would, and nothing more."""
+        """Play an episode, in which the policy sees what the environment would show it, and nothing more."""
         episode = self._new_episode()
         episode.oracle = ask
         while not episode.over[0]:
@@ -46,30 +64,39 @@ class PublicAgent(PublicStrategy):
         return episode.estimate()
 
     def branches(self, pieces: Pieces, memory: Hashable) -> Sequence[Branch]:
-        left, sides = cast(tuple[int, int], memory)
-        return list(self._reveal(pieces, tuple(range(len(pieces))), left, sides))
+        queries_left, sides = cast(tuple[int, int], memory)
+        return list(self._reveal(pieces, tuple(range(len(pieces))), queries_left, sides))
 
-    def _reveal(self, pieces: Pieces, group: tuple[int, ...], left: int, sides: int) -> Iterator[Branch]:
+    def _reveal(
+        self, pieces: Pieces, group: tuple[int, ...], queries_left: int, sides: int
+    ) -> Iterator[Branch]:
+        """The branches of both sides of a reveal. `group` has the indices of the pieces that it is among."""
         for side in (0, 1):
-            if part := tuple(index for at, index in enumerate(group) if sides >> at & 1 == side):
-                yield from self._act(pieces, part, left)
+            if kept := tuple(index for at, index in enumerate(group) if sides >> at & 1 == side):
+                yield from self._act(pieces, kept, queries_left)
 
-    def _act(self, pieces: Pieces, group: tuple[int, ...], left: int) -> Iterator[Branch]:
-        batch, state, sides, cut = self._batch, self._batch.states[0], 0, False
-        kernels.load(batch.states, np.array([pieces[index] for index in group]), left)
-        while not (sides or cut):  # A move that is not on offer only costs a query.
+    def _act(self, pieces: Pieces, group: tuple[int, ...], queries_left: int) -> Iterator[Branch]:
+        """The branches that the policy makes when only the pieces in `group` are left."""
+        episode = self._scratch
+        state = episode.states[0]
+        kernels.load(episode.states, np.array([pieces[index] for index in group]), queries_left)
+        sides = 0
+        has_cut = False
+        while not (sides or has_cut):  # A move that is not on offer does neither, and only costs a query.
             if kernels.is_over(state):
                 yield Branch(group)
                 return
-            action = np.asarray(self._policy(batch.observe()[0], batch.masks()[0]))
-            kernels.move_all(batch.states, read_choices(action, 1, len(MOVES)), batch.over)
-            left, sides, cut = int(state["left"]), int(state["sides"]), state["count"] > len(group)
-        if cut:
-            points = [low for low, _ in batch.pieces()]
+            action = np.asarray(self._policy(episode.observe()[0], episode.masks()[0]))
+            kernels.cut_all(episode.states, read_choices(action, 1, len(MOVES)), episode.over)
+            queries_left = int(state["queries_left"])
+            sides = int(state["sides"])
+            has_cut = state["count"] > len(group)
+        if has_cut:
+            points = [low for low, _ in episode.pieces()]
             ends = [(index, *pieces[index]) for index in group]
             cuts = tuple(
                 (index, point - low) for index, low, high in ends for point in points if low < point < high
             )
-            yield Branch(group, cuts, (left, sides))
+            yield Branch(group, cuts, memory=(queries_left, sides))
         else:
-            yield from self._reveal(pieces, group, left, sides)
+            yield from self._reveal(pieces, group, queries_left, sides)
