@@ -1,4 +1,13 @@
-"""The hindsight oracle of budget allocation, which no allocator can beat in any scenario."""
+"""The hindsight oracle of budget allocation: the most that any allocator could earn in a scenario.
+
+A scenario fixes every question and every release. What a sequence of purchases does for one question does not
+depend on what was bought for the others. So the oracle first tries every such sequence, a path, on each
+question, and keeps those that answer it.
+
+What remains is a knapsack with two resources: take at most one path for each question, within both budgets.
+Values and compute are small whole numbers, so a dynamic program over the questions solves it exactly. Its
+table holds the least privacy that earns each total value with each amount of compute.
+"""
 
 from itertools import groupby
 
@@ -8,46 +17,55 @@ from privgym.core.numbers import Floats
 from privgym.envs.budget.questions import BATCH_BLOCKS
 from privgym.envs.budget.rules import MOST_BATCHES, OFFERS, VALUES, Allocations, Market
 
+_QUESTION, _VALUE, _PRIVACY, _COMPUTE = range(4)  # The columns of a path.
+
 
 def winning_paths(market: Market, scenario: float) -> tuple[Floats, Floats]:
-    """The budgets, and the question, value, privacy and compute of each way to answer that none betters."""
-    questions, paths = np.arange(market.questions), []
-    batch = Allocations.of(market, np.full(market.questions, scenario), questions)
-    start = batch.situation()
+    """The ways to answer each question of a scenario, without those that another beats on both costs.
+
+    Returns:
+        The two budgets, and a row for each path: its question, value, privacy and compute. The rows are in
+        the order of the questions. Privacy is in units, and compute in blocks.
+    """
+    questions = np.arange(market.questions)
+    episodes = Allocations.of(market, np.full(market.questions, scenario), questions)
+    start = episodes.situation()
     budgets = np.array([start.privacy[0], start.compute[0]])
+    paths = []
     for _ in range(MOST_BATCHES):
+        # Continue each path whose question is still open with every offer.
         parents, offers = np.divmod(np.arange(len(questions) * len(OFFERS)), len(OFFERS))
-        batch, questions = batch.copies(parents), questions[parents]
-        values = batch.step(offers + 1)
-        now = batch.situation()
+        episodes = episodes.copies(parents)
+        questions = questions[parents]
+        values = episodes.step(offers + 1)
+        now = episodes.situation()
         spent = budgets[:, None] - [now.privacy, now.compute]
         paths += np.vstack([questions, spent, values]).T[values > 0].tolist()
-        unsettled = np.flatnonzero((now.batches > 0) & ~batch.over)
-        if not len(unsettled):
+        still_open = np.flatnonzero((now.batches > 0) & ~episodes.over)
+        if not len(still_open):
             break
-        batch, questions = batch.copies(unsettled), questions[unsettled]
+        episodes = episodes.copies(still_open)
+        questions = questions[still_open]
     kept: list[list[float]] = []
-    for question, privacy, compute, value in sorted(paths):
-        if not kept or kept[-1][0] != question or compute < kept[-1][3]:
+    for question, privacy, compute, value in sorted(paths):  # More privacy must buy less compute.
+        if not kept or kept[-1][_QUESTION] != question or compute < kept[-1][_COMPUTE]:
             kept.append([question, value, privacy, compute])
     return budgets, np.array(kept).reshape(-1, 4)
 
 
 def oracle_value(market: Market, scenario: float) -> float:
-    """The most that can be earned by one who knows every question and every release.
-
-    It is a knapsack with two resources, solved in whole numbers: `least` holds the least privacy that earns
-    each total value with each amount of compute.
-    """
-    (privacy, compute), paths = winning_paths(market, scenario)
-    paths[:, 3] /= BATCH_BLOCKS[0]
-    room = int(min(compute / BATCH_BLOCKS[0], paths[:, 3].sum())) + 1
-    least = np.zeros((1, room))
-    for _, group in groupby(paths.astype(np.int64).tolist(), key=lambda path: path[0]):
-        ways = [path for path in group if path[3] < room]
-        before, least = least, np.vstack([least, np.full((int(max(VALUES)), room), np.inf)])
-        for _, value, cost, blocks in ways:
-            after = least[value : value + len(before), blocks:]
-            np.minimum(after, before[:, : room - blocks] + cost, out=after)
-        least = least[: np.flatnonzero(least[:, -1] <= privacy)[-1] + 1]
-    return float(len(least) - 1)
+    """The most that can be earned in a scenario by an allocator that knows every question and release."""
+    (privacy_budget, compute_budget), paths = winning_paths(market, scenario)
+    paths[:, _COMPUTE] /= BATCH_BLOCKS[0]  # Every batch is a multiple of the smallest.
+    columns = int(min(compute_budget / BATCH_BLOCKS[0], paths[:, _COMPUTE].sum())) + 1
+    least_privacy = np.zeros((1, columns))  # By the total value, then by the most compute that it may take.
+    for _, question_paths in groupby(paths.astype(np.int64).tolist(), key=lambda path: path[_QUESTION]):
+        before = least_privacy
+        least_privacy = np.vstack([before, np.full((int(max(VALUES)), columns), np.inf)])
+        for _, value, privacy, compute in question_paths:
+            if compute < columns:
+                after = least_privacy[value : value + len(before), compute:]
+                np.minimum(after, before[:, : columns - compute] + privacy, out=after)
+        best_value = np.flatnonzero(least_privacy[:, -1] <= privacy_budget)[-1]
+        least_privacy = least_privacy[: best_value + 1]
+    return float(len(least_privacy) - 1)

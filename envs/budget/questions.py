@@ -1,4 +1,10 @@
-"""Where the budget environment's questions come from, and the pools that stand in for their batches."""
+"""Where the budget environment's questions come from.
+
+A source is a kind of question: a distribution of values in [0, 1], which is generated or taken from a column
+of a public table. Sampling thousands of its blocks at every step would be slow. But whether a question is
+answered depends only on each batch's sum of squares. So each source gets a pool of 1,024 such sums for each
+size of batch, drawn once, and the environment picks from those.
+"""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -19,7 +25,7 @@ CENTRES = 10
 
 GENERATED_ROWS = 336_776
 _GENERATED_SOURCES = 48
-_POOL = 1024
+_POOL_SIZE = 1024
 
 
 class Source(NamedTuple):
@@ -30,52 +36,65 @@ class Source(NamedTuple):
 
     @property
     def centre(self) -> float:
+        """Its mean, to the nearest tenth."""
         return round(float(self.values.mean()) * CENTRES) / CENTRES
 
     def batches(self, blocks: int, count: int, random: np.random.Generator) -> Floats:
-        """The sums of squares around the centre of `count` real batches."""
+        """Sample `count` batches of so many blocks, and return their sums of squares around the centre."""
         drawn = self.values[random.integers(len(self.values), size=(self.draws, count, blocks))].mean(axis=0)
         squares: Floats = ((drawn - self.centre) ** 2).sum(axis=1)
         return squares
 
 
 class Pools(NamedTuple):
-    """Batches that were drawn beforehand. Only their squares decide when a question is answered."""
+    """The sums of squares of batches that were drawn beforehand, for each source."""
 
     rows: int
+    """Those of the table, which decide what sampling costs in privacy."""
     centres: Floats
     squares: Floats
     """Shaped (source, batch size, pool), and sorted, so that one uniform number picks alike at each size."""
 
     @classmethod
     def of(cls, sources: Sequence[Source], rows: int) -> "Pools":
-        """A larger batch is a sum of small ones, which are drawn from the pool."""
-        random, least = stream("pools", 0), BATCH_BLOCKS[0]
-        small = np.array([source.batches(least, _POOL, random) for source in sources])
-        picks = [
-            [random.permutation(_POOL) for _ in range(blocks // least)] for blocks in BATCH_BLOCKS
-        ]  # fmt: skip
-        squares = np.sort(np.stack([small[:, pick].sum(axis=1) for pick in picks], axis=1))
+        """Sample the smallest batches. Each larger one is a sum of those, picked at random."""
+        random = stream("pools", 0)
+        smallest = BATCH_BLOCKS[0]
+        small = np.array([source.batches(smallest, _POOL_SIZE, random) for source in sources])
+        by_size = []
+        for blocks in BATCH_BLOCKS:
+            picks = [random.permutation(_POOL_SIZE) for _ in range(blocks // smallest)]
+            by_size.append(small[:, picks].sum(axis=1))
+        squares = np.sort(np.stack(by_size, axis=1))
         return cls(rows, np.array([source.centre for source in sources]), np.ascontiguousarray(squares))
 
 
 def generated_sources() -> list[Source]:
     """Beta distributions, with standard deviations spread evenly in the logarithm from 0.03 to 0.3."""
-    random, sources = stream("sources", 0), []
+    random = stream("sources", 0)
+    sources = []
     for deviation in np.geomspace(0.03, 0.3, _GENERATED_SOURCES):
         mean = random.uniform(0.35, 0.65)
-        size = mean * (1 - mean) / deviation**2 - 1
-        sources.append(Source(random.beta(mean * size, (1 - mean) * size, 4096), 1))
+        concentration = mean * (1 - mean) / deviation**2 - 1
+        sources.append(Source(random.beta(mean * concentration, (1 - mean) * concentration, 4096), draws=1))
     return sources
 
 
 @cache
 def generated_pools() -> Pools:
+    """The pools of the environment's default questions."""
     return Pools.of(generated_sources(), GENERATED_ROWS)
 
 
 def table_sources(columns: Iterable[Floats]) -> list[Source]:
-    """For each column that varies, its mean within its outer percentiles and its share above its median."""
+    """Two sources for each column that varies.
+
+    One asks for its mean, clipped to its 1st and 99th percentiles. The other asks for its share above its
+    median.
+
+    Raises:
+        PrivgymError: if no column varies.
+    """
     sources = []
     for column in columns:
         filled = column[np.isfinite(column)]
@@ -89,7 +108,11 @@ def table_sources(columns: Iterable[Floats]) -> list[Source]:
 
 
 def table_pools(table: str | os.PathLike[str]) -> Pools:
-    """The pools of "flights", or of a public CSV or Parquet file."""
+    """The pools of "flights", or of a public CSV or Parquet file.
+
+    Raises:
+        PrivgymError: if the table cannot be read, or has no column of numbers that vary.
+    """
     from privgym.core.tables import reading as tables
 
     with tables.flights_file() if table == "flights" else nullcontext(table) as path:
