@@ -15,36 +15,48 @@ Policy = Callable[[Observations, Masks], Any]
 class AuditedEnv(BatchEnv[B]):
     """An environment of private search, whose policies are judged by the audit.
 
-    Its batch must put each query to its `oracle` where it has one, and its last `info` must have the
-    `estimate`. Any policy can then be audited by playing it. `as_strategy` and `observes_bracket` are
-    quicker ways.
+    A subclass sets `problem` and `queries`. Its batch must put each query to its `oracle` when that is set,
+    and the `info` of its last step must have the `estimate`. The audit can then turn any policy into a
+    strategy by playing episodes with it. `as_strategy` and `observes_bracket` are optional, quicker ways.
     """
 
     judge = "privgym.benchmarking.judges:SearchJudge"
     group = "search, discrete actions"
 
     observes_bracket: ClassVar[bool] = False
-    """Whether its `rules` give the observation from the transcript and the bracket alone. If so, a network's
-    tree can be walked in batches, and the exact adversary can read it."""
+    """Whether its `rules` give the observation from the queries so far and the bracket, the interval that the
+    responses leave. If so, the audit and the exact adversary can ask a network about many states at once."""
 
     problem: Problem
     queries: int
     """The most that an episode asks."""
 
     def as_strategy(self, name: str, policy: Policy) -> Strategy | None:
-        """A policy that has no memory, in a form that the audit can ask about any state, if there is one."""
+        """Turn a policy into a strategy that the audit can ask about any state, without playing episodes.
+
+        Args:
+            name: the strategy's name.
+            policy: a deterministic policy that has no memory.
+
+        Returns:
+            The strategy, or None if this environment has no such form.
+        """
         return None
 
     def describe(self, mask: str | None) -> str:
-        """What results should say of a policy's moves. `mask` replaces the name of the environment's own."""
+        """A few words on the actions that a policy has here, for the description of its strategy.
+
+        Args:
+            mask: the name of the mask that the policy plays with, or None for the environment's own.
+        """
         return self.name
 
     def check_auditable(self) -> None:
-        """Fail if a policy for this environment is no strategy for one problem."""
+        """Raise PrivgymError if a policy here would not be a strategy for one single problem."""
 
     def check_trainable(self) -> None:
-        """Fail if `privgym train` would take too long over an episode."""
+        """Raise PrivgymError if the episodes are too long for `privgym train`."""
 
     def run_arguments(self) -> dict[str, Any]:
-        """What a run folder records of its arguments, so that a later change of a default leaves it alone."""
+        """The arguments that a run folder records, so that a later change of a default cannot alter it."""
         return self.problem.to_json()

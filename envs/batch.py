@@ -1,4 +1,15 @@
-"""A batch of episodes of any game: what the single, vector and Stable-Baselines3 environments adapt."""
+"""A batch of episodes, in which each game's rules are written once.
+
+Every kind of environment is a thin adapter over a batch, so they all play the same game:
+
+                +-- BatchEnv          gym.make: a batch of one episode
+    Batch <-----+-- NativeVectorEnv   gym.make_vec
+                +-- NativeVecEnv      Stable-Baselines3, in privgym.agents
+
+A batch draws random numbers only when an episode starts. Those few numbers, its secrets, decide everything
+that is random in it. So `reset` can fix an episode through its options, and equal secrets and actions give
+equal episodes in every adapter.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -13,12 +24,17 @@ from privgym.core.numbers import Actions, Floats, Masks, Observations
 from privgym.search.oracles import Ask
 
 Options = dict[str, Any] | list[dict[str, Any]] | None
+"""The options of `reset`: one dictionary for all the episodes, or a list with one for each."""
 
 
 class Batch(ABC):
-    """Episodes that are played side by side. Every array that a method returns is a fresh one."""
+    """Episodes that are played side by side. Every array that a method returns is a fresh one.
+
+    A subclass sets `over` and `info_keys`, and implements `_restart`, `step`, `observe`, `masks` and `info`.
+    """
 
     over: Masks
+    """Whether each episode has ended, or has yet to start."""
 
     secrets: tuple[str, ...] = ("target",)
     """The names of the uniform numbers in [0, 1) that decide an episode, and that `reset` can fix."""
@@ -27,49 +43,68 @@ class Batch(ABC):
     """The keys of `info`."""
 
     latest_secrets: Floats
-    """Those of the episodes that started last, with a row for each name."""
+    """The secrets of the episodes that started last, with a row for each name."""
 
     oracle: Ask | None = None
-    """Answers the queries of a lone search, in place of its target."""
+    """In a batch of one search, a user's function that answers the queries in place of the target."""
 
     def restart(self, which: Masks, random: np.random.Generator, options: Options = None) -> None:
-        """Start the chosen episodes afresh, with secrets from `random` unless the options fix them.
+        """Start some of the episodes afresh.
 
-        The options are those of `reset`: one dictionary for all the episodes, or a list with one for each.
+        Args:
+            which: whether to restart each episode.
+            random: the source of their secrets. It is drawn from even for those that the options fix.
+            options: a key that names a secret fixes it, with one number or one for each restarted episode.
+                Other keys are ignored.
+
+        Raises:
+            PrivgymError: if a fixed secret is not in [0, 1), or has the wrong shape.
         """
         index = which.nonzero()[0]
         secrets = random.random((len(self.secrets), len(index)))
         if isinstance(options, list):
-            for at, own in enumerate(options):
-                self._fix(secrets[:, at : at + 1], own)
+            for at, episode_options in enumerate(options):
+                self._fix(secrets[:, at : at + 1], episode_options)
         elif options:
             self._fix(secrets, options)
         self.latest_secrets = secrets
         self._restart(index, secrets)
 
     def _fix(self, secrets: Floats, options: Mapping[str, Any]) -> None:
+        """Overwrite the secrets that the options name."""
         for row, name in enumerate(self.secrets):
             if name in options:
                 secrets[row] = _read_secret(name, options[name], secrets.shape[1])
 
     @abstractmethod
-    def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None: ...
+    def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None:
+        """Start the episodes in `index`, each with its column of `secrets`, and clear their `over`."""
 
     @abstractmethod
     def step(self, actions: Actions) -> Floats:
-        """Take one action in each episode that is not over, and return the rewards."""
+        """Take one action in each episode that is not over, and update `over`.
+
+        Args:
+            actions: one for every episode, even those that are over.
+
+        Returns:
+            The reward of each episode, which is 0 for one that was already over.
+
+        Raises:
+            PrivgymError: if an action is invalid.
+        """
 
     @abstractmethod
     def observe(self) -> Observations:
-        """What each agent sees, with entries in [0, 1]."""
+        """The observations, with a row for each episode and entries in [0, 1]."""
 
     @abstractmethod
     def masks(self) -> Masks | None:
-        """The actions on offer, where there are masks."""
+        """The actions on offer, with a row for each episode, or None if the game has no masks."""
 
     @abstractmethod
     def info(self) -> Floats:
-        """A row for each of `info_keys`, and a column for each episode."""
+        """The values of `info`, with a row for each of `info_keys` and a column for each episode."""
 
 
 def _read_secret(name: str, value: Any, count: int) -> Floats:
@@ -81,6 +116,7 @@ def _read_secret(name: str, value: Any, count: int) -> Floats:
 
 
 def _one_each(actions: Actions, count: int) -> Actions:
+    """The actions as a flat array, once it is checked that there is one for each of `count` episodes."""
     if actions.shape not in ((count,), (count, 1)) and not actions.size == count == 1:
         raise PrivgymError(f"expected one number for each episode ({count}), not the shape {actions.shape}")
     return actions.ravel()
@@ -95,7 +131,19 @@ def _all_below(actions: NDArray[np.int64], choices: int) -> bool:
 
 
 def read_choices(actions: Actions, count: int, choices: int) -> NDArray[np.int64]:
-    """Check one discrete action for each episode, before a kernel indexes with it."""
+    """Check discrete actions, before a kernel indexes with them.
+
+    Args:
+        actions: what the user gave.
+        count: the number of episodes.
+        choices: the size of the action space.
+
+    Returns:
+        A flat array with one action for each episode.
+
+    Raises:
+        PrivgymError: if there are not `count` whole numbers from 0 to `choices` − 1.
+    """
     flat = _one_each(actions, count)
     if flat.dtype.kind in "iu" and _all_below(whole := flat.astype(np.int64, copy=False), choices):
         return whole
@@ -103,7 +151,11 @@ def read_choices(actions: Actions, count: int, choices: int) -> NDArray[np.int64
 
 
 def read_reals(actions: Actions, count: int) -> Floats:
-    """One real action for each episode."""
+    """A flat array of floats, with one action for each of `count` episodes. NaN is let through.
+
+    Raises:
+        PrivgymError: if the actions are not `count` numbers.
+    """
     if actions.dtype.kind not in "iuf":
         raise PrivgymError(f"an action is a finite number from -1 to 1, not {actions}")
     return _one_each(actions, count).astype(np.float64)

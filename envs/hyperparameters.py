@@ -30,7 +30,15 @@ AUDITING_TRAINER = "privgym.agents.training.search_trainer:SearchTrainer"
 
 
 def training_table(kind: type[BatchEnv[Any]], variant: str | None = None) -> dict[str, Any]:
-    """The file of an environment's class, with the defaults filled in and a variant's changes made."""
+    """Read an environment's `training` file.
+
+    Args:
+        kind: the environment's class.
+        variant: the variant whose changes to make. One that the file lacks changes nothing.
+
+    Returns:
+        Every key that this module's docstring lists, with a default where the file has none.
+    """
     table: dict[str, Any] = {
         "trainer": AUDITING_TRAINER,
         "steps": 1_000_000,
@@ -45,7 +53,7 @@ def training_table(kind: type[BatchEnv[Any]], variant: str | None = None) -> dic
 
 
 def algorithms_for(env: BatchEnv[Any]) -> list[str]:
-    """The algorithms that fit an environment's actions."""
+    """The names of the algorithms that fit an environment's action space, and its masks or lack of them."""
     return [
         name
         for name, row in ALGORITHMS.items()
@@ -55,11 +63,19 @@ def algorithms_for(env: BatchEnv[Any]) -> list[str]:
 
 
 def default_algorithm(env: BatchEnv[Any]) -> str:
-    """That of `privgym train`, and of a run whose hyperparameters name none."""
+    """The algorithm of `privgym train`, and of any run whose hyperparameters name none."""
     return "MaskablePPO" if hasattr(env, "action_masks") else "PPO"
 
 
 def stock_hyperparameters(kind: type[BatchEnv[Any]], algorithm: str) -> Hyperparameters:
-    """An algorithm's name and its hyperparameters for this environment, as the benchmark uses them."""
+    """The hyperparameters that the benchmark and `--algorithm` use.
+
+    Args:
+        kind: the environment's class.
+        algorithm: a name in `ALGORITHMS`.
+
+    Returns:
+        That name under "algorithm", and its usual hyperparameters with the environment's changes to them.
+    """
     changes = training_table(kind)["stock"].get(algorithm, {})
     return {"algorithm": algorithm, **ALGORITHMS[algorithm]["hyperparameters"], **changes}

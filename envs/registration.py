@@ -50,7 +50,11 @@ for _kind in (DiscreteSearch, ContinuousSearch, PublicSearch, NoisySearch, Multi
 
 
 def env_id_of(env: str) -> str:
-    """The Gymnasium id of a registered environment."""
+    """The Gymnasium id of an environment, by any of its names. A "file.py:" before the name is ignored.
+
+    Raises:
+        PrivgymError: if it is not registered.
+    """
     name = env.rpartition(":")[2]
     if (env_id := IDS.get(name, name)) not in gym.registry:
         raise PrivgymError(
@@ -61,7 +65,18 @@ def env_id_of(env: str) -> str:
 
 
 def load_env(env: str, folder: Path = Path()) -> str:
-    """The same, after running the file or the module that is named before it. A path starts from `folder`."""
+    """Find an environment, and run its file or module first if it is not registered yet.
+
+    Args:
+        env: its short name or id, which may follow "file.py:" or "module:".
+        folder: where a relative path starts.
+
+    Returns:
+        Its Gymnasium id.
+
+    Raises:
+        PrivgymError: if the file or the module fails to run, or the environment is still not registered.
+    """
     source, _, name = env.rpartition(":")
     if source and IDS.get(name, name) not in gym.registry:
         run_source(str(folder / Path(source).expanduser()) if source.endswith(".py") else source)
@@ -69,7 +84,11 @@ def load_env(env: str, folder: Path = Path()) -> str:
 
 
 def env_class(env: str) -> type[BatchEnv[Any]]:
-    """The class of a registered environment, which describes it."""
+    """The class of a registered environment, by any of its names.
+
+    Raises:
+        PrivgymError: if it is not registered, or is not a `BatchEnv`.
+    """
     entry_point = gym.spec(env_id_of(env)).entry_point
     kind = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
     if not (isinstance(kind, type) and issubclass(kind, BatchEnv)):
@@ -78,20 +97,35 @@ def env_class(env: str) -> type[BatchEnv[Any]]:
 
 
 def make_bare(env: str, **arguments: Any) -> BatchEnv[Any]:
-    """A registered environment without wrappers."""
-    env_class(env)
+    """Make a registered environment, without the wrappers that `gym.make` adds.
+
+    Args:
+        env: its short name or id.
+        **arguments: its arguments.
+
+    Returns:
+        The unwrapped environment.
+
+    Raises:
+        PrivgymError: if it is not a registered `BatchEnv`, or it refuses the value of an argument.
+    """
+    env_class(env)  # For its checks.
     made: Any = gym.make(env_id_of(env), **arguments).unwrapped
     return made  # type: ignore[no-any-return]
 
 
 def make_search(env: str, **arguments: Any) -> SearchEnv:
-    """The same, for an environment that has an adversary."""
+    """`make_bare`, for an environment that has an adversary.
+
+    Raises:
+        PrivgymError: as `make_bare` does, or if the environment is not a `SearchEnv`.
+    """
     if not isinstance(made := make_bare(env, **arguments), SearchEnv):
         raise PrivgymError(f"the environment {env!r} has no adversary: choose {takers('adversary', 'or')}")
     return made
 
 
 def takers(argument: str, conjunction: str) -> str:
-    """The names of the environments that take an argument, in words."""
+    """The environments that take an argument, listed for a message, such as "discrete, noisy or multi"."""
     *others, last = [name for name in IDS if argument in env_class(name).parameters()] or ["other"]
     return f"{', '.join(others)} {conjunction} {last}" if others else last

@@ -11,21 +11,24 @@ if TYPE_CHECKING:
 
 
 def add_legend(figure: "Figure", **placement: Any) -> None:
-    """A legend in which users' names stay text, and are never read as mathematics."""
+    """Add a legend whose labels are never read as mathematics, since users' names may contain a $."""
     for text in figure.legend(frameon=False, **placement).get_texts():
         text.set_parse_math(False)
 
 
-class View(ABC):
+class Rendering(ABC):
     """An episode so far, in each render mode."""
 
     @abstractmethod
-    def text(self) -> str: ...
+    def text(self) -> str:
+        """The "ansi" mode."""
 
     @abstractmethod
-    def figure(self, title: str = "") -> "Figure": ...
+    def figure(self, title: str = "") -> "Figure":
+        """A Matplotlib figure, with `title` above its own heading."""
 
     def pixels(self) -> NDArray[np.uint8]:
+        """The "rgb_array" mode: the figure, shaped (height, width, 3)."""
         from matplotlib.backends.backend_agg import FigureCanvasAgg
 
         pixels, (width, height) = FigureCanvasAgg(self.figure()).print_to_buffer()  # type: ignore[no-untyped-call]

@@ -12,7 +12,7 @@ from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Actions, Masks, Observations
 from privgym.core.streams import stream
 from privgym.envs.batch import Batch
-from privgym.envs.rendering import View
+from privgym.envs.rendering import Rendering
 from privgym.search.oracles import check_oracle
 
 B = TypeVar("B", bound=Batch)
@@ -24,7 +24,7 @@ SETTINGS = frozenset(
 """The attributes of an environment that no episode changes."""
 
 GENERAL = "general"
-"""The variant of training that is for many problems at once."""
+"""The training variant in which one agent learns many problems at once."""
 
 
 class BatchEnv(gym.Env[Observations, Any], Generic[B]):
@@ -32,6 +32,15 @@ class BatchEnv(gym.Env[Observations, Any], Generic[B]):
 
     Its class describes it to `from_policy`, `train`, `compare` and the benchmark, none of which knows any
     environment by name. A subclass inherits that description. CONTRIBUTING.md has an example.
+
+    A subclass implements `batch`, and sets `action_space`. It calls this constructor once `batch` can run.
+
+    Args:
+        observation_size: the length of an observation, whose entries are in [0, 1].
+        render_mode: None, "ansi" or "rgb_array".
+
+    Raises:
+        PrivgymError: if the render mode is unknown.
     """
 
     name: ClassVar[str]
@@ -53,26 +62,37 @@ class BatchEnv(gym.Env[Observations, Any], Generic[B]):
         self.episode = self.batch(1)
         self._all = np.ones(1, np.bool_)
         self.episode.restart(self._all, self.np_random)
-        self._begin()
+        self._on_reset()
 
     @abstractmethod
     def batch(self, count: int) -> B:
         """`count` episodes under this environment's rules, yet to be started."""
 
-    def scene(self) -> View:
-        """The episode so far, for people."""
+    def scene(self) -> Rendering:
+        """The episode so far, ready to render. By default it raises PrivgymError."""
         raise PrivgymError(f"the {self.name} environment does not render")
 
     @classmethod
     def plan_training(
         cls, arguments: dict[str, Any], adversary: str | None
     ) -> tuple[dict[str, Any], str | None]:
-        """The arguments and the adversary of a training run, from those that the user chose."""
+        """Fill in the defaults of a training run.
+
+        Args:
+            arguments: the environment's arguments that the user chose.
+            adversary: the name of the adversary that the user chose, if any.
+
+        Returns:
+            The arguments and the adversary to train with.
+
+        Raises:
+            PrivgymError: in a subclass, if it cannot train against that adversary.
+        """
         return arguments, adversary
 
     @classmethod
     def training_variant(cls, arguments: dict[str, Any], adversary: str | None) -> str | None:
-        """The variant in its `training` file that applies to a run, if any."""
+        """The variant in its `training` file that applies to a run with these arguments, or None."""
         return None
 
     @classmethod
@@ -81,50 +101,74 @@ class BatchEnv(gym.Env[Observations, Any], Generic[B]):
         names: set[str] = set()
         for kind in cls.__mro__:
             if "__init__" in vars(kind):
-                own = inspect.signature(vars(kind)["__init__"]).parameters
-                names |= set(own)
-                if not any(each.kind is each.VAR_KEYWORD for each in own.values()):
+                parameters = inspect.signature(vars(kind)["__init__"]).parameters
+                names |= set(parameters)
+                if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
                     break
         return names
 
     @classmethod
-    def _is_foreign(cls, method: str) -> bool:
+    def _is_overridden(cls, method: str) -> bool:
+        """Whether the class gets this method from outside privgym."""
         return not getattr(getattr(cls, method, None), "__module__", "privgym.").startswith("privgym.")
 
     @classmethod
     def has_own_arguments(cls) -> bool:
-        """Whether a class from outside privgym takes the arguments."""
-        return cls._is_foreign("__init__")
+        """Whether its constructor comes from outside privgym, and so may take other arguments."""
+        return cls._is_overridden("__init__")
 
     @classmethod
     def is_batched(cls) -> bool:
-        """Whether its batch holds all its rules: no subclass resets, steps or masks in its own way."""
-        return not any(map(cls._is_foreign, ("reset", "step", "action_masks")))
+        """Whether a batch can stand for copies of it: no user's subclass overrides reset, step or masks."""
+        return not any(map(cls._is_overridden, ("reset", "step", "action_masks")))
 
     @classmethod
     def is_described(cls) -> bool:
-        """Whether the shortcuts in its description hold: no subclass has changed the rules under them."""
-        return cls.is_batched() and (cls._is_foreign("as_strategy") or not cls._is_foreign("batch"))
+        """Whether `as_strategy` and `observes_bracket` can be trusted.
 
-    def _begin(self) -> None:
-        """Take note of a new episode."""
+        They cannot if it is not batched, or if a user's subclass overrides `batch` but not `as_strategy`.
+        """
+        return cls.is_batched() and (cls._is_overridden("as_strategy") or not cls._is_overridden("batch"))
+
+    def _on_reset(self) -> None:
+        """Called whenever an episode starts."""
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observations, dict[str, Any]]:
+        """Start an episode.
+
+        Args:
+            seed: restarts the stream that the episodes are drawn from.
+            options: "oracle" is a function that answers a search's queries. A key that names one of the
+                batch's `secrets`, such as "target", fixes it. Other keys are ignored.
+
+        Returns:
+            The first observation, and `info`.
+
+        Raises:
+            PrivgymError: if the oracle is not a function, or a secret is not a number in [0, 1).
+        """
         super().reset(seed=seed)
-        if (
-            seed is not None
-        ):  # Gymnasium's generator is default_rng(seed), which an agent seeded alike has too.
+        if seed is not None:
+            # Gymnasium's generator is default_rng(seed). An agent with the same seed could read its targets.
             self._np_random = stream("targets", seed)
         if (oracle := options.get("oracle") if options else None) is not None:
             check_oracle(oracle)
         self.episode.restart(self._all, self.np_random, options)
         self.episode.oracle = oracle
-        self._begin()
+        self._on_reset()
         return self.episode.observe()[0], self._info()
 
     def step(self, action: Any) -> tuple[Observations, float, bool, bool, dict[str, Any]]:
+        """Take an action.
+
+        Returns:
+            Gymnasium's observation, reward, terminated, truncated and `info`. It never truncates.
+
+        Raises:
+            PrivgymError: if the episode is over, the action is invalid, or the oracle fails.
+        """
         episode = self.episode
         if episode.over.item():
             raise PrivgymError("the episode is over: call reset() before step()")
@@ -135,6 +179,7 @@ class BatchEnv(gym.Env[Observations, Any], Generic[B]):
         return dict(zip(self.episode.info_keys, self.episode.info().ravel().tolist()))  # noqa: B905
 
     def render(self) -> Any:
+        """The episode so far as text or as an RGB array, or None if there is no render mode."""
         if self.render_mode is None:
             return None
         return self.scene().text() if self.render_mode == "ansi" else self.scene().pixels()
@@ -154,10 +199,11 @@ class MaskedEnv(BatchEnv[B]):
 class ReplayedEnv(MaskedEnv[B]):
     """An environment whose batch keeps no history. It renders by playing its actions again."""
 
-    def _begin(self) -> None:
+    def _on_reset(self) -> None:
         self.actions: list[Actions] = []
 
     def step(self, action: Any) -> tuple[Observations, float, bool, bool, dict[str, Any]]:
-        result = super().step(action := np.array(action))
+        action = np.array(action)  # A copy, since the caller may reuse its own.
+        result = super().step(action)
         self.actions.append(action)
         return result

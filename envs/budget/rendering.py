@@ -7,17 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from privgym.envs.budget.rules import OFFERS, VALUES, Allocations, Market
-from privgym.envs.rendering import View, add_legend
+from privgym.envs.rendering import Rendering, add_legend
 from privgym.mining.intervals import UNIT
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MARKS = {
-    "answered": ("o", "#009e73"),
-    "paid for, not answered": ("X", "#d55e00"),
-    "dropped": (".", "#999999"),
-}
+_ANSWERED, _LOST, _DROPPED = "answered", "paid for, not answered", "dropped"
+_MARKERS = {_ANSWERED: ("o", "#009e73"), _LOST: ("X", "#d55e00"), _DROPPED: (".", "#999999")}
 
 
 class Decision(NamedTuple):
@@ -25,37 +22,49 @@ class Decision(NamedTuple):
 
     value: float
     bought: tuple[tuple[int, float], ...]
+    """The blocks and the release privacy of each batch."""
     outcome: str
     privacy: float
     compute: float
 
 
 @dataclass(frozen=True)
-class Decisions(View):
+class Decisions(Rendering):
+    """An episode of so many `questions`, as far as they have been decided."""
+
     questions: int
     budgets: tuple[float, float]
+    """The privacy and the compute that it started with."""
     decisions: tuple[Decision, ...]
 
     @classmethod
     def played(cls, market: Market, scenario: float, choose: Callable[[Allocations], Any]) -> "Decisions":
-        """The episode up to its end, or until `choose` gives None."""
-        batch = Allocations.of(market, np.array([scenario]))
-        first = before = batch.situation()
-        decisions, bought = [], []
-        while not batch.over[0] and (action := choose(batch)) is not None:
-            earned, after = batch.step(action)[0], batch.situation()
+        """Play an episode, and record its decisions.
+
+        Args:
+            market: the environment's settings.
+            scenario: the number in [0, 1) that fixes the episode.
+            choose: takes the episode, and returns its next action as an array, or None to stop early.
+        """
+        episode = Allocations.of(market, np.array([scenario]))
+        start = before = episode.situation()
+        decisions = []
+        bought = []
+        while not episode.over[0] and (action := choose(episode)) is not None:
+            earned = episode.step(action)[0]
+            after = episode.situation()
             if after.compute < before.compute:
                 bought.append(OFFERS[action.item() - 1])
-            if batch.over[0] or not after.batches[0]:
-                outcome = list(_MARKS)[0 if earned else 1 if bought else 2]
-                left = after.privacy[0] * UNIT, after.compute[0]
-                decisions.append(Decision(before.value[0], tuple(bought), outcome, *left))
+            if episode.over[0] or not after.batches[0]:  # The question is decided.
+                outcome = _ANSWERED if earned else _LOST if bought else _DROPPED
+                budgets = after.privacy[0] * UNIT, after.compute[0]
+                decisions.append(Decision(before.value[0], tuple(bought), outcome, *budgets))
                 bought = []
             before = after
-        return cls(market.questions, (first.privacy[0] * UNIT, first.compute[0]), tuple(decisions))
+        return cls(market.questions, (start.privacy[0] * UNIT, start.compute[0]), tuple(decisions))
 
     def _summary(self) -> str:
-        earned = sum(each.value for each in self.decisions if each.outcome == "answered")
+        earned = sum(each.value for each in self.decisions if each.outcome == _ANSWERED)
         privacy, compute = self.budgets
         return f"earned {earned:g}, with budgets of {privacy:.3g} privacy and {compute:,.0f} blocks"
 
@@ -80,7 +89,7 @@ class Decisions(View):
             (left / left[0]).T, ("privacy", "compute"), ("#0072b2", "#e69f00"), strict=True
         ):
             top.step(np.arange(len(left)), column, where="post", color=colour, label=f"{name} left")
-        for outcome, (marker, colour) in _MARKS.items():
+        for outcome, (marker, colour) in _MARKERS.items():
             points = [
                 (at, each.value) for at, each in enumerate(self.decisions, 1) if each.outcome == outcome
             ]

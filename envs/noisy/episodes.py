@@ -1,6 +1,8 @@
-"""Private search with noisy responses, on a grid.
+"""Private search with noisy responses, on a grid, as the learner itself sees it.
 
-A posterior is kept as the number of responses that speak against each cell.
+Each response is wrong with probability p, so none rules a cell out. It only multiplies the weight of the
+cells on its other side by p/(1 − p). The posterior is therefore kept as whole numbers, the misses: how many
+more responses speak against each cell than against the likeliest.
 """
 
 import math
@@ -18,9 +20,12 @@ from privgym.search.grid_posterior import Counts, count_against, odds_table, wei
 from privgym.search.oracles import Ask, consult
 from privgym.search.problem import Problem
 
+ESTIMATE, ACCURACY = 0, 1
+"""The rows that `weigh` writes: the middle of the likeliest cell, and that cell's posterior mass."""
+
 
 class NoisyRules(GridRules):
-    """The grid's actions. What the learner sees depends on every response, so only its episodes know it."""
+    """The grid's actions alone. The observation depends on every response, so the episodes make it."""
 
     def __init__(self, problem: Problem, queries: int, observation_size: int) -> None:
         super().__init__(problem, queries, "all")
@@ -33,23 +38,26 @@ class NoisyRules(GridRules):
 
 
 @compiled
-def _flip(truths: Masks, secrets: Floats, step: int, noise: float) -> None:
-    for at in range(len(truths)):
-        truths[at] ^= keyed_uniform(secrets[at], step, 0) < noise
+def _add_noise(responses: Masks, keys: Floats, step: int, noise: float) -> None:
+    """Flip each response with probability `noise`, by a draw that its episode's key and the step decide."""
+    for at in range(len(responses)):
+        responses[at] ^= keyed_uniform(keys[at], step, 0) < noise
 
 
 @compiled
 def _observe_own(
-    misses: Counts, asks: Counts, odds: Floats, top: Floats, spent: float, out: Observations
+    misses: Counts, times_asked: Counts, odds: Floats, top_mass: Floats, spent: float, out: Observations
 ) -> None:
+    """Write the own view. `top_mass` is the likeliest cell's, and `spent` the share of the queries asked."""
     cells = misses.shape[1]
     for at in range(len(misses)):
         posterior, asked = out[at, :cells], out[at, cells:]
         for cell in range(cells):
-            posterior[cell] = odds[np.uint16(misses[at, cell])] * top[at]
+            posterior[cell] = odds[np.uint16(misses[at, cell])] * top_mass[at]
         for cell in range(cells):
-            asked[cell] = np.float32(asks[at, cell]) / (np.float32(asks[at, cell]) + np.float32(4))
-        asked[cells] = spent
+            times = np.float32(times_asked[at, cell])
+            asked[cell] = times / (times + np.float32(4))
+        out[at, 2 * cells] = spent
 
 
 class NoisyEpisodes(Episodes):
@@ -61,18 +69,20 @@ class NoisyEpisodes(Episodes):
     def __init__(self, game: Game, count: int) -> None:
         super().__init__(game, count)
         self._problem = game.rules.problem
-        self._cells, self._odds = math.ceil(1 / self._problem.epsilon), odds_table(self._problem.noise)
-        self._noise, self._everyone = float(self._problem.noise), np.ones(count, np.bool_)
+        self._cells = math.ceil(1 / self._problem.epsilon)
+        self._odds = odds_table(self._problem.noise)
+        self._noise = float(self._problem.noise)
+        self._all = np.ones(count, np.bool_)
 
     def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None:
         super()._restart(index, secrets)
-        self._misses, self._asks = np.zeros((2, len(index), self._cells), np.int16)
+        self._misses, self._times_asked = np.zeros((2, len(index), self._cells), np.int16)
         self._belief = np.empty((2, len(index)))
         weigh(self._misses, self._odds, self._belief)
 
     def _respond(self, queries: Floats) -> Masks:
         responses = super()._respond(queries)
-        _flip(responses, self._luck, len(self.responses), self._noise)
+        _add_noise(responses, self._keys, len(self.responses), self._noise)
         return responses
 
     def _consult(self, oracle: Ask, queries: Floats) -> Masks:
@@ -83,18 +93,18 @@ class NoisyEpisodes(Episodes):
         if shown.shape[1] == self.game.rules.queries:
             low = np.floor(self.targets * self._cells) / self._cells
             self.success = self.game.adversary.success(shown, low, low + 1 / self._cells, self._problem)
-        self._asks[np.arange(len(points)), points] += 1
-        count_against(self._misses, points, responses, self._everyone)
+        self._times_asked[np.arange(len(points)), points] += 1
+        count_against(self._misses, points, responses, self._all)
         weigh(self._misses, self._odds, self._belief)
 
     def _earned(self) -> Floats:
-        earned: Floats = self._belief[1] - self._penalty * self.success
+        earned: Floats = self._belief[ACCURACY] - self._penalty * self.success
         return earned
 
     def observe(self) -> Observations:
         observations = np.empty((len(self.over), 2 * self._cells + 1), np.float32)
         spent = len(self.responses) / self.game.rules.queries
-        _observe_own(self._misses, self._asks, self._odds, self._belief[1], spent, observations)
+        _observe_own(self._misses, self._times_asked, self._odds, self._belief[ACCURACY], spent, observations)
         return observations
 
     def info(self) -> Floats:

@@ -1,4 +1,8 @@
-"""Private search on a grid in several dimensions: the grid's rules, once for each axis."""
+"""Private search on a grid in several dimensions: the grid's rules, once for each axis.
+
+A query is coded as one number, its axis plus its point, so 1.25 asks 0.25 on axis 1. A bracket is a box, and
+`low` and `high` have a column for each axis.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,11 +20,12 @@ from privgym.search.problem import Problem
 
 
 class BoxRules(GridRules):
-    """Action a asks (a mod N)/N on the axis ⌊a/N⌋. A bracket has a column for each axis."""
+    """Action a asks (a mod N)/N on the axis ⌊a/N⌋."""
 
     def __init__(self, problem: Problem, queries: int, mask: str = "midpoints") -> None:
         super().__init__(problem, queries, mask)
-        self.dimensions, self._axis = problem.dimensions, GridRules(problem.basic, queries, mask)
+        self.dimensions = problem.dimensions
+        self._one_axis = GridRules(problem.basic, queries, mask)
         self.observation_size *= self.dimensions
         self.choices = self.dimensions * self.cells
         self.description = f"grid of {self.cells} cells on each of {self.dimensions} axes"
@@ -34,32 +39,34 @@ class BoxRules(GridRules):
         return (np.arange(len(queries)), axes), queries - axes
 
     def narrow(self, low: Floats, high: Floats, queries: Floats, responses: Masks) -> tuple[Floats, Floats]:
-        (where, points), low, high = self.locate(queries), low.copy(), high.copy()
-        low[where], high[where] = self._axis.narrow(low[where], high[where], points, responses)
+        where, points = self.locate(queries)
+        low, high = low.copy(), high.copy()
+        low[where], high[where] = self._one_axis.narrow(low[where], high[where], points, responses)
         return low, high
 
     def observe(self, transcripts: Floats, low: Floats, high: Floats) -> Observations:
-        observations = np.empty((len(transcripts), self.dimensions, self._axis.observation_size), np.float32)
-        for axis, own in enumerate(each_axis(transcripts, self.dimensions)):
-            self._axis.fill(own, low[:, axis], high[:, axis], observations[:, axis])
+        observations = np.empty(
+            (len(transcripts), self.dimensions, self._one_axis.observation_size), np.float32
+        )
+        for axis, queries in enumerate(each_axis(transcripts, self.dimensions)):
+            self._one_axis.fill(queries, low[:, axis], high[:, axis], observations[:, axis])
         return observations.reshape(len(transcripts), -1)
 
     def masks(self, transcripts: Floats) -> Masks:
-        masks = np.hstack([self._axis.masks(own) for own in each_axis(transcripts, self.dimensions)])
-        if self.mask != "all":  # There is one pass, once every axis is finished.
-            masks[:, :: self.cells] &= masks[:, :: self.cells].all(axis=1, keepdims=True) & (
-                np.arange(self.dimensions) == 0
-            )
+        masks = np.hstack([self._one_axis.masks(each) for each in each_axis(transcripts, self.dimensions)])
+        if self.mask != "all":  # Only the first axis offers its pass, and only once every axis is finished.
+            passes = masks[:, :: self.cells]
+            passes &= passes.all(axis=1, keepdims=True) & (np.arange(self.dimensions) == 0)
         return masks
 
     def to_actions(self, queries: Floats) -> Actions:
         (_, axes), points = self.locate(queries)
-        actions: Actions = axes * self.cells + self._axis.to_actions(points)
+        actions: Actions = axes * self.cells + self._one_axis.to_actions(points)
         return actions
 
 
 class BoxEpisodes(Episodes):
-    """The return counts the bits of all the axes."""
+    """Searches in several dimensions. The return counts the bits learned on all the axes."""
 
     def __init__(self, game: Game, count: int) -> None:
         super().__init__(game, count)
@@ -68,6 +75,7 @@ class BoxEpisodes(Episodes):
         self.info_keys = (*(f"estimate_{axis}" for axis in axes), "accuracy", "adversary_success")
 
     def _fix(self, secrets: Floats, options: Mapping[str, Any]) -> None:
+        """Take the option "target" too, with a number for each axis."""
         if "target" in options:
             if np.shape(options["target"])[-1:] != (len(self.secrets),):
                 raise PrivgymError(f"the target must have a number for each axis, not {options['target']!r}")

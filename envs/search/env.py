@@ -1,4 +1,4 @@
-"""Private search as Gymnasium environments: thin adapters over the rules in privgym.core."""
+"""Private search against an adversary, as Gymnasium environments over rules.py and episodes.py."""
 
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from privgym.baselines.search.models import two_phase_queries
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Number, read_fraction
 from privgym.envs.audited import AuditedEnv
-from privgym.envs.rendering import View
+from privgym.envs.rendering import Rendering
 from privgym.envs.search.boxes import BoxEpisodes, BoxRules
 from privgym.envs.search.episodes import Episodes, Game
 from privgym.envs.search.plane import Plane
@@ -27,30 +27,38 @@ _SMALL_GRID = 1 / 64  # Down to this ε, bolder hyperparameters are faster. Belo
 
 
 class SearchEnv(AuditedEnv[Episodes]):
-    """What the search environments share.
+    """What the search environments that have an adversary share.
 
     ## Description
     A target is uniform on [0, 1). Each step asks whether it is at least a query, and an adversary sees the
-    queries. The estimate is the midpoint of the bracket that the responses leave.
+    queries. The estimate is the midpoint of the bracket, the interval that the responses leave.
 
     ## Rewards
     The return is the bits learned, up to log(1/ε), minus `penalty` times the adversary's chance of success.
-    The default penalty is L: a much larger one would pay for giving up accuracy to push the leak below 1/L.
-    Under partial watching, where a query moves the leak less, it is 2L.
-    With `shaped` it is paid as differences from step to step, and otherwise on the last step.
 
     ## End
     The episode terminates after `queries` steps, and is never truncated.
 
-    ## Arguments
-    `epsilon`, `delta`, `level`: the problem. `queries`: by default, as many as two-phase needs.
-    `adversary`: a name, an object, a function or "module:function". `penalty`, `shaped`: see Rewards.
-    `watched`: the chance that the adversary sees each query.
-    `reset(options={"target": x})` fixes the target, and `options={"oracle": f}` takes the responses from f.
+    ## Reset options
+    "target" fixes the target, and "oracle" is a function that answers the queries in its place.
+
+    Args:
+        rules: the problem, the episode's length, the actions and the observations.
+        adversary: a scripted adversary's name, an `Adversary`, a function of the queries, or such a
+            function's "module:function".
+        penalty: the cost of the adversary's success. None means L, since a much larger one would pay for
+            giving up accuracy to push the leak below 1/L. Under partial watching, where a query moves the
+            leak less, it means 2L.
+        shaped: whether the return is paid as differences from step to step, or all on the last step.
+        render_mode: None, "ansi" or "rgb_array".
+
+    Raises:
+        PrivgymError: if an argument is invalid.
     """
 
     observes_bracket = True
     actions_are_queries = True
+    """Whether each action names a point to ask, which `privgym.play` needs."""
 
     def __init__(
         self, rules: Rules, adversary: object, penalty: float | None, shaped: bool, render_mode: str | None
@@ -58,8 +66,9 @@ class SearchEnv(AuditedEnv[Episodes]):
         self.rules = rules
         self.problem = rules.problem
         self.queries = rules.queries
-        usual = self.problem.level * (1 if self.problem.watched == 1 else 2)
-        self.game = Game(rules, load_adversary(adversary), usual if penalty is None else penalty, shaped)
+        if penalty is None:
+            penalty = self.problem.level * (1 if self.problem.watched == 1 else 2)
+        self.game = Game(rules, load_adversary(adversary), penalty, shaped)
         super().__init__(rules.observation_size, render_mode)
 
     def batch(self, count: int) -> Episodes:
@@ -69,7 +78,7 @@ class SearchEnv(AuditedEnv[Episodes]):
     def plan_training(
         cls, arguments: dict[str, Any], adversary: str | None
     ) -> tuple[dict[str, Any], str | None]:
-        """By default against the exact adversary, or a learned one where that could not read the policy."""
+        """By default, train against the exact adversary, or a learned one if that cannot read the policy."""
         default = "exact" if cls.is_described() else "learned-policy"
         return arguments, adversary or (default if "adversary" in cls.parameters() else None)
 
@@ -92,29 +101,26 @@ class SearchEnv(AuditedEnv[Episodes]):
 
     @property
     def last_episode(self) -> PastEpisode | None:
-        """The queries and the target of the latest episode that ended."""
+        """The queries and the target of the latest episode that ended, or None if there is none to show."""
         return self.episode.last_episode(0)
 
-    def scene(self) -> View:
-        episode, adversary, problem = self.episode, self.game.adversary, self.problem
-        queries, responses = (
-            episode.transcripts[0].tolist(),
-            tuple(bool(each[0]) for each in episode.responses),
-        )
+    def scene(self) -> Rendering:
+        episode = self.episode
+        adversary = self.game.adversary
+        problem = self.problem
+        queries = tuple(episode.transcripts[0].tolist())
+        responses = tuple(bool(each[0]) for each in episode.responses)
         target = None if episode.oracle else episode.targets[0].tolist()
         if problem.dimensions > 1:
             axes = tuple(map(int, queries))
             run = Run(tuple(query % 1 for query in queries), responses, (0.5,) * problem.dimensions, axes)
-            return Plane(
-                problem, run, target, adversary if adversary.name != "exact" else load_adversary(STRONGEST)
-            )
-        guess = (
-            adversary.guess(episode.shown, problem) if responses and "leak" not in episode.info_keys else None
-        )
+            if adversary.name == "exact":  # The picture needs one that guesses each axis by itself.
+                adversary = load_adversary(STRONGEST)
+            return Plane(problem, run, target, adversary)
+        has_adversary = "leak" not in episode.info_keys  # The public view of a noisy search has none.
+        guess = adversary.guess(episode.shown, problem) if responses and has_adversary else None
         missed = tuple((episode.shown[0] == HIDDEN).tolist())
-        return Scene(
-            problem, self.rules.queries, tuple(queries), responses, target, adversary.name, guess, missed
-        )
+        return Scene(problem, self.rules.queries, queries, responses, target, adversary.name, guess, missed)
 
 
 def default_queries(problem: Problem, queries: int | None) -> int:
@@ -126,14 +132,37 @@ class DiscreteSearch(SearchEnv, MaskedEnv[Episodes]):
     """Private search on a grid of N = ⌈1/ε⌉ cells. SearchEnv has the description, rewards and end.
 
     ## Actions
-    Discrete(N): action a asks a/N. `action_masks()` offers the midpoints of the gaps between earlier
-    queries, or all points. An action outside the mask is asked like any other.
+    Discrete(N). `action_masks()` gives those on offer, but an action outside the mask is asked all the same.
+
+    | action     | asks                                          |
+    |------------|-----------------------------------------------|
+    | 0          | 0, which learns nothing and serves as a pass  |
+    | 1 to N − 1 | whether the target is at least the action / N |
 
     ## Observations
-    Zeros and ones: the points asked, the bracket's cells, those cells modulo δ, and the step.
+    Zeros and ones, in four sections. P is δN, rounded to a whole number.
 
-    ## Arguments
-    SearchEnv's, and `mask`: "midpoints" or "all".
+    | entries     | 1 for                                  |
+    |-------------|----------------------------------------|
+    | N           | each point that has been asked         |
+    | N           | each cell of the bracket               |
+    | P           | each cell of the bracket, modulo P     |
+    | queries + 1 | the number of queries that were asked  |
+
+    Args:
+        epsilon: the estimate must be within ε/2 of the target. It is at least 1/1024.
+        delta: the adversary succeeds if it is within δ/2.
+        level: L. A strategy is private if its leak is at most 1/L.
+        queries: the episode's length. By default, as many as two-phase needs.
+        adversary: as in `SearchEnv`.
+        mask: "midpoints" offers the middles of the gaps between earlier queries, and "all" every point.
+        penalty: as in `SearchEnv`.
+        shaped: as in `SearchEnv`.
+        watched: the chance that the adversary sees each query.
+        render_mode: None, "ansi" or "rgb_array".
+
+    Raises:
+        PrivgymError: if an argument is invalid.
     """
 
     name = "discrete"
@@ -166,15 +195,43 @@ class ContinuousSearch(SearchEnv):
     """Private search with real queries. SearchEnv has the description, rewards and end.
 
     ## Actions
-    Box(−1, 1): action a asks (a + 1)/2, rounded to the resolution. Actions beyond the box are clipped.
+    Box(−1, 1, (1,)).
+
+    | action a       | asks                                 |
+    |----------------|--------------------------------------|
+    | from −1 to 1   | (a + 1)/2, rounded to the resolution |
+    | beyond the box | the same, once a is clipped          |
 
     ## Observations
-    The queries so far; the last query; the bracket's ends and midpoint; its left end and midpoint modulo δ;
-    the share of the bits learned; the share of the queries spent.
+    Box(0, 1, (n + 8,)), where n is `queries`.
 
-    ## Arguments
-    SearchEnv's, and `resolution`: a public step of at most ε, or None for unrounded queries as in the paper.
-    The default is the coarsest step that fits Replicated Bisection.
+    | index      | `RealField`   | value                                           |
+    |------------|---------------|-------------------------------------------------|
+    | 0 to n − 1 |               | the queries so far, in order, and then zeros    |
+    | n          | LAST_QUERY    | the latest query, or 0                          |
+    | n + 1      | LOW           | the bracket's left end                          |
+    | n + 2      | HIGH          | its right end                                   |
+    | n + 3      | MIDDLE        | its midpoint                                    |
+    | n + 4      | LOW_PHASE     | its left end modulo δ, as a share of δ          |
+    | n + 5      | MIDDLE_PHASE  | the same for its midpoint                       |
+    | n + 6      | BITS_LEARNED  | the share of the log(1/ε) bits that are learned |
+    | n + 7      | QUERIES_SPENT | the share of the queries that are spent         |
+
+    Args:
+        epsilon: the estimate must be within ε/2 of the target.
+        delta: the adversary succeeds if it is within δ/2.
+        level: L. A strategy is private if its leak is at most 1/L.
+        queries: the episode's length. By default, as many as two-phase needs.
+        adversary: as in `SearchEnv`.
+        resolution: a public step of at most ε, or None for unrounded queries as in the paper. The default is
+            the coarsest step that fits Replicated Bisection and two-phase.
+        penalty: as in `SearchEnv`.
+        shaped: as in `SearchEnv`.
+        watched: the chance that the adversary sees each query.
+        render_mode: None, "ansi" or "rgb_array".
+
+    Raises:
+        PrivgymError: if an argument is invalid.
     """
 
     name = "continuous"
@@ -207,17 +264,34 @@ class ContinuousSearch(SearchEnv):
 class MultiSearch(SearchEnv, MaskedEnv[Episodes]):
     """Private search in several dimensions, on a grid of N = ⌈1/ε⌉ cells along each axis.
 
-    SearchEnv has the description, rewards and end. The bits of all the axes count.
+    SearchEnv has the description, rewards and end. The bits learned on all d axes count. A target has a
+    number for each axis, and an oracle takes a query and an axis.
 
     ## Actions
-    Discrete(d·N): action a asks (a mod N)/N on the axis ⌊a/N⌋. The masks are DiscreteSearch's, for each axis.
+    Discrete(d·N). The masks are DiscreteSearch's for each axis, with one pass once every axis is finished.
+
+    | action a | asks                        |
+    |----------|-----------------------------|
+    | any      | (a mod N)/N, on axis ⌊a/N⌋  |
 
     ## Observations
-    DiscreteSearch's, for each axis in turn.
+    DiscreteSearch's, for each axis in turn. A query on another axis counts there as a pass.
 
-    ## Arguments
-    DiscreteSearch's, and `dimensions`, from 1 to 4. A target has a number for each axis, and an oracle takes
-    a query and an axis.
+    Args:
+        epsilon: the estimate must be within ε/2 of the target. It is at least 1/1024.
+        delta: the adversary succeeds if it is within δ/2.
+        level: L. A strategy is private if its leak is at most 1/L.
+        dimensions: d, from 1 to 4. The estimate and the guess must be close on every axis.
+        queries: the episode's length. By default, as many as two-phase needs.
+        adversary: as in `SearchEnv`.
+        mask: "midpoints" offers the middles of the gaps between earlier queries, and "all" every point.
+        penalty: as in `SearchEnv`.
+        shaped: as in `SearchEnv`.
+        watched: must be 1 in more than one dimension.
+        render_mode: None, "ansi" or "rgb_array".
+
+    Raises:
+        PrivgymError: if an argument is invalid.
     """
 
     name = "multi"
@@ -239,9 +313,8 @@ class MultiSearch(SearchEnv, MaskedEnv[Episodes]):
         render_mode: str | None = None,
     ) -> None:
         problem = Problem(epsilon, delta, level, watched=watched, dimensions=dimensions)
-        rules = (BoxRules if problem.dimensions > 1 else GridRules)(
-            problem, default_queries(problem, queries), mask
-        )
+        kind = BoxRules if problem.dimensions > 1 else GridRules
+        rules = kind(problem, default_queries(problem, queries), mask)
         super().__init__(rules, adversary, penalty, shaped, render_mode)
         self.action_space = gym.spaces.Discrete(rules.choices)
 

@@ -1,4 +1,11 @@
-"""The rewards of private search, for a batch of episodes that move in step."""
+"""The episodes and rewards of private search against an adversary.
+
+All the episodes of a batch have the same length, so they start and end together. Each step turns the actions
+into queries, gets the responses, narrows the learner's brackets, and asks the adversary for its chance of
+success. The reward is the change in the return so far, which `Game` defines.
+
+The noisy search and the search in several dimensions are subclasses, which override those stages.
+"""
 
 import math
 from dataclasses import dataclass
@@ -18,6 +25,7 @@ from privgym.search.oracles import Ask, consult
 
 
 def read_penalty(penalty: float) -> float:
+    """The penalty as a float. It raises PrivgymError unless that is finite and at least 0."""
     if not is_finite(penalty) or penalty < 0:
         raise PrivgymError(f"penalty must be a finite number, at least 0, not {penalty!r}")
     return float(penalty)
@@ -25,10 +33,16 @@ def read_penalty(penalty: float) -> float:
 
 @dataclass(frozen=True)
 class Game:
-    """The return is the bits learned, up to log(1/ε), minus `penalty` times the adversary's success.
+    """What a search's episodes share: its rules, its adversary and its rewards.
+
+    The return is the bits learned, up to log(1/ε), minus `penalty` times the adversary's success. If `shaped`
+    it is paid as differences from step to step, and otherwise on the last step.
 
     The success is averaged over the learner's bracket. That leaves its mean as it is, and keeps the reward
     from telling the learner more about the target than the responses did.
+
+    Raises:
+        PrivgymError: if the adversary is for another problem, or `penalty` or `shaped` is invalid.
     """
 
     rules: Rules
@@ -44,56 +58,71 @@ class Game:
 
 
 @compiled
-def _earn(low: Floats, high: Floats, success: Floats, epsilon: float, penalty: float, out: Floats) -> None:
+def _returns(low: Floats, high: Floats, success: Floats, epsilon: float, penalty: float, out: Floats) -> None:
     for at in range(len(out)):
         out[at] = -math.log2(max(high[at] - low[at], epsilon)) - penalty * success[at]
 
 
 @shared
 def hit_chance(width: Any, epsilon: float) -> Any:
-    """The chance that the middle of a bracket is within ε/2 of the target."""
+    """The chance that the middle of a bracket is within ε/2 of the target: ε/width, up to 1.
+
+    A bracket that is wider than ε only by rounding gets exactly 1.
+    """
     return np.minimum(np.maximum(epsilon / width, 1.0 * (width <= epsilon + 2 * SLACK)), 1.0)
 
 
 @compiled
-def _describe(low: Floats, high: Floats, success: Floats, epsilon: float, out: Floats) -> None:
+def _info(low: Floats, high: Floats, success: Floats, epsilon: float, out: Floats) -> None:
+    lows, highs, estimates, accuracies, successes = out[0], out[1], out[2], out[3], out[4]
     for at in range(len(low)):
-        out[0, at], out[1, at], out[2, at] = low[at], high[at], (low[at] + high[at]) / 2
-        out[3, at], out[4, at] = hit_chance(high[at] - low[at], epsilon), success[at]
+        lows[at] = low[at]
+        highs[at] = high[at]
+        estimates[at] = (low[at] + high[at]) / 2
+        accuracies[at] = hit_chance(high[at] - low[at], epsilon)
+        successes[at] = success[at]
 
 
 @compiled
-def _hide(queries: Floats, secrets: Floats, step: int, watched: float, out: Floats) -> None:
+def _hide_missed(queries: Floats, keys: Floats, step: int, watched: float, out: Floats) -> None:
+    """Show each query with probability `watched`, by a draw that its episode's key and the step decide."""
     for at in range(len(out)):
-        out[at] = queries[at] if keyed_uniform(secrets[at], step, 0) < watched else HIDDEN
+        out[at] = queries[at] if keyed_uniform(keys[at], step, 0) < watched else HIDDEN
 
 
 class Episodes(Batch):
-    """Searches that move in step. Whatever they show follows from the responses, never from the targets."""
+    """Searches that start and end together. What they show follows from the responses, never the targets."""
 
     info_keys: tuple[str, ...] = ("low", "high", "estimate", "accuracy", "adversary_success")
 
     def __init__(self, game: Game, count: int) -> None:
-        self.game, self.over = game, np.ones(count, np.bool_)
-        self._epsilon, self._penalty = float(game.rules.problem.epsilon), float(game.penalty)
-        self._ended: tuple[Floats, Floats] | None = None
+        self.game = game
+        self.over = np.ones(count, np.bool_)
+        self._epsilon = float(game.rules.problem.epsilon)
+        self._penalty = float(game.penalty)
+        self._ended: tuple[Floats, Floats] | None = None  # The transcripts and targets that ended last.
         self._watched = float(game.rules.problem.watched)
+        # An adversary that catches up is shown every query, and `_learn` averages over what it missed.
         self._hides = self._watched < 1 and not game.adversary.catches_up
         if self._hides:
             self.secrets = ("target", "watching")
 
     def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None:
-        count, rules = len(self.over), self.game.rules
-        self.targets, self._luck = secrets[0], secrets[-1]
+        count = len(self.over)
+        rules = self.game.rules
+        self.targets = secrets[0]
+        self._keys = secrets[-1]  # They decide which queries are missed, or which responses are wrong.
         self._asked = np.empty((rules.queries, count))  # A step is a row, so that kernels sweep along it.
         self._shown = np.empty_like(self._asked) if self._hides else self._asked
         self.responses: list[Masks] = []
-        (self.low, self.high), self._paid = rules.start(count), np.zeros(count)
+        self.low, self.high = rules.start(count)
+        self._paid = np.zeros(count)
         self.success: Floats = np.full(count, rules.problem.window**rules.problem.dimensions)
         self.over[:] = False
 
     @property
     def transcripts(self) -> Floats:
+        """The queries so far, with a row for each episode."""
         return self._asked[: len(self.responses)].T
 
     @property
@@ -102,13 +131,15 @@ class Episodes(Batch):
         return self._shown[: len(self.responses)].T
 
     def step(self, actions: Actions) -> Floats:
-        queries, step, length = self._read(actions), len(self.responses), self.game.rules.queries
+        queries = self._to_queries(actions)
+        step = len(self.responses)
+        length = self.game.rules.queries
         if step == length:
             return np.zeros(len(queries))
         responses = self._consult(self.oracle, queries) if self.oracle else self._respond(queries)
         self._asked[step] = queries
         if self._hides:
-            _hide(queries, self._luck, step, self._watched, self._shown[step])
+            _hide_missed(queries, self._keys, step, self._watched, self._shown[step])
         self._learn(self._shown[: step + 1].T, queries, responses)
         self.responses.append(responses)
         if step + 1 == length:
@@ -116,10 +147,11 @@ class Episodes(Batch):
             self._ended = None if self.oracle else (self.transcripts, self.targets)
         elif not self.game.shaped:
             return np.zeros(len(queries))
-        paid, self._paid = self._paid, self._earned()
-        return self._paid - paid
+        paid_before = self._paid
+        self._paid = self._earned()
+        return self._paid - paid_before
 
-    def _read(self, actions: Actions) -> Floats:
+    def _to_queries(self, actions: Actions) -> Floats:
         return self.game.rules.to_queries(actions, len(self.over))
 
     def _respond(self, queries: Floats) -> Masks:
@@ -133,16 +165,19 @@ class Episodes(Batch):
         success = self.game.adversary.success(shown, low, high, rules.problem)
         if self._watched < 1 and not self._hides:  # It is up to date only if it saw this query.
             success = self._watched * success + (1 - self._watched) * self.success
-        self.low, self.high, self.success = low, high, success
+        self.low, self.high = low, high
+        self.success = success
 
     def _earned(self) -> Floats:
         """The return so far."""
         earned = np.empty(len(self.over))
-        _earn(self.low, self.high, self.success, self._epsilon, self._penalty, earned)
+        _returns(self.low, self.high, self.success, self._epsilon, self._penalty, earned)
         return earned
 
     def _consult(self, oracle: Ask, queries: Floats) -> Masks:
-        response = consult(oracle, query := float(queries[0]))
+        """The oracle's response to the only episode's query, which must fit its earlier responses."""
+        query = float(queries[0])
+        response = consult(oracle, query)
         if not (query < self.high[0] if response else query > self.low[0]):
             raise PrivgymError(f"the oracle's response {response} to {query} fits no target in [0, 1)")
         return np.array([response])
@@ -154,12 +189,15 @@ class Episodes(Batch):
         return self.game.rules.masks(self.transcripts)
 
     def info(self) -> Floats:
-        figures = np.empty((len(self.info_keys), len(self.over)))
-        _describe(self.low, self.high, self.success, self._epsilon, figures)
-        return figures
+        values = np.empty((len(self.info_keys), len(self.over)))
+        _info(self.low, self.high, self.success, self._epsilon, values)
+        return values
 
     def last_episode(self, index: int) -> PastEpisode | None:
-        """The latest episode that ended in one of the copies, with its target revealed."""
+        """The queries and the target of the latest episode that ended at this index of the batch.
+
+        It is None if none has ended, or if an oracle answered that one.
+        """
         if self._ended is None:
             return None
         transcripts, targets = self._ended

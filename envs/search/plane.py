@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from privgym.envs.rendering import View, add_legend
+from privgym.envs.rendering import Rendering, add_legend
 from privgym.search.adversary import Adversary, each_axis, on_one_line
 from privgym.search.problem import Problem
 from privgym.search.strategy import Run
@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Plane(View):
+class Plane(Rendering):
+    """A search in several dimensions, so far. The `target` is None if an oracle answered."""
+
     problem: Problem
     run: Run
     target: tuple[float, ...] | None
@@ -28,10 +30,10 @@ class Plane(View):
         return [self.adversary.guess(each, self.problem).likeliest()[0][0] for each in transcripts]
 
     def text(self) -> str:
-        run, lines = self.run, [f"{self.problem}; {len(self.run.queries)} queries"]
-        for step, (query, above, axis) in enumerate(
-            zip(run.queries, run.responses, run.axes, strict=True), 1
-        ):
+        run = self.run
+        lines = [f"{self.problem}; {len(run.queries)} queries"]
+        steps = zip(run.queries, run.responses, run.axes, strict=True)
+        for step, (query, above, axis) in enumerate(steps, 1):
             lines.append(f"{step:6} X{axis} {'≥' if above else '<'} {query:.6g}")
         boxes = {
             "box": zip(*run.bracket, strict=True),
@@ -50,10 +52,13 @@ class Plane(View):
         from matplotlib.patches import Rectangle
 
         figure = Figure(figsize=(8, 5.6), dpi=100, layout="constrained")
-        axes, run, (low, high), width = figure.subplots(), self.run, self.run.bracket, self.problem.window
-        queries, asked = np.array(run.queries), np.array(run.axes)
-        axes.vlines(queries[asked == 0], 0, 1, color="#1b2a41", lw=0.7, label="queries")
-        axes.hlines(queries[asked == 1], 0, 1, color="#1b2a41", lw=0.7)
+        axes = figure.subplots()
+        low, high = self.run.bracket
+        width = self.problem.window
+        queries = np.array(self.run.queries)
+        query_axes = np.array(self.run.axes)
+        axes.vlines(queries[query_axes == 0], 0, 1, color="#1b2a41", lw=0.7, label="queries")
+        axes.hlines(queries[query_axes == 1], 0, 1, color="#1b2a41", lw=0.7)
         x, y, *_ = self._guess()
         label = f"guess of the\n{self.adversary.name}\nadversary"
         axes.add_patch(Rectangle((x, y), width, width, color="#e69f00", alpha=0.5, lw=0, label=label))

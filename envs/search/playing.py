@@ -23,7 +23,21 @@ class Playthrough:
 def play(
     strategy: Strategy, env: gym.Env[Any, Any], seed: int | None = None, target: Point | None = None
 ) -> Playthrough:
-    """Reset `env` and play one episode. A strategy that finishes early repeats its last query."""
+    """Reset `env` and play one episode. A strategy that finishes early repeats its last query.
+
+    Args:
+        strategy: a strategy for the environment's problem.
+        env: a search environment whose actions are queries. It may be wrapped.
+        seed: seeds both the environment and the strategy's coins.
+        target: fixes the target, which is otherwise drawn. In several dimensions it is a tuple.
+
+    Returns:
+        The strategy's `run`, the environment's `rewards`, and its last `info`.
+
+    Raises:
+        PrivgymError: if the environment is of another kind or for another problem, if it allows too few
+            queries, or if a query does not fit its grid or resolution.
+    """
     base = env.unwrapped
     if not (isinstance(base, SearchEnv) and base.actions_are_queries):
         raise PrivgymError(f"{env} is not a search environment whose actions are queries")

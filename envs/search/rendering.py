@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from privgym.envs.rendering import Rendering, add_legend
 from privgym.search.adversary import Guess
 from privgym.search.noise import chance_of, piece_edges
 from privgym.search.problem import Problem
@@ -12,38 +13,45 @@ from privgym.search.strategy import Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-from privgym.envs.rendering import View, add_legend
 
 _COLUMNS = 64
+_MOST_WINDOWS = 64  # Of the adversary's, in a figure.
 
 
 @dataclass(frozen=True)
-class Scene(View):
-    """An episode of `length` queries, so far. `guess` is the adversary's, for this transcript alone."""
+class Scene(Rendering):
+    """A search in one dimension, as far as it has gone."""
 
     problem: Problem
     length: int
+    """The most queries that the episode asks."""
     queries: tuple[float, ...]
     responses: tuple[bool, ...]
     target: float | None
+    """None if an oracle answered."""
     adversary: str
+    """Its name."""
     guess: Guess | None
+    """The adversary's, for this one transcript."""
     missed: tuple[bool, ...] = ()
     """Whether the adversary missed each query, under partial watching."""
 
     def _brackets(self) -> list[tuple[float, float]]:
         """The learner's bracket after each query. Under noise it holds the middle 95% of the posterior."""
-        steps, noise = range(1, len(self.queries) + 1), float(self.problem.noise)
+        noise = float(self.problem.noise)
         if not noise:
+            steps = range(1, len(self.queries) + 1)
             return [Run(self.queries[:step], self.responses[:step], 0.0).bracket for step in steps]
         edges = piece_edges(self.queries)
         queries, responses = np.array([self.queries, self.responses])[..., None]
-        logs = np.log(chance_of(edges[:-1], queries, responses, noise)).cumsum(axis=0)
-        masses = np.cumsum(np.exp(logs - logs.max(axis=1, keepdims=True)) * np.diff(edges), axis=1)
+        log_likelihoods = np.log(chance_of(edges[:-1], queries, responses, noise)).cumsum(axis=0)
+        densities = np.exp(log_likelihoods - log_likelihoods.max(axis=1, keepdims=True))
+        masses = np.cumsum(densities * np.diff(edges), axis=1)
         ends = (np.interp([0.025, 0.975], [0, *row / row[-1]], edges) for row in masses)
         return [(low, high) for low, high in ends]
 
     def _windows(self) -> list[tuple[float, float]]:
+        """The left end and the chance of each window that the adversary may name, the likeliest first."""
         return [] if self.guess is None else self.guess.likeliest()
 
     def text(self) -> str:
@@ -84,25 +92,17 @@ class Scene(View):
             high, np.arange(len(high) + 1) - 0.5, baseline=low, fill=True, color="#bcd6ec",
             label="learner's 95% interval" if self.problem.noise else "learner's bracket",
         )  # fmt: skip
-        windows, width = self._windows(), self.problem.window
-        for rank, (start, chance) in enumerate(windows[:_COLUMNS]):
+        width = self.problem.window
+        for rank, (start, chance) in enumerate(self._windows()[:_MOST_WINDOWS]):
             label = None if rank else f"guess of the {self.adversary} adversary"
             axes.axhspan(start, start + width, color="#e69f00", alpha=0.1 + 0.4 * chance, lw=0, label=label)
         if self.target is not None:
             axes.axhline(self.target, color="#c0392b", lw=1.2, label=f"target {self.target:.4g}")
-        above, queries = np.array(self.responses, bool), np.array(self.queries)
-        for chosen, marker, label in (
-            (above, "^", "answered above"),
-            (~above, "v", "answered below"),
-        ):
-            axes.plot(
-                steps[chosen],
-                queries[chosen],
-                marker,
-                color="#1b2a41",
-                ms=6 if self.length < 60 else 3,
-                label=label,
-            )
+        above = np.array(self.responses, bool)
+        queries = np.array(self.queries)
+        size = 6 if self.length < 60 else 3
+        for chosen, marker, label in ((above, "^", "answered above"), (~above, "v", "answered below")):
+            axes.plot(steps[chosen], queries[chosen], marker, color="#1b2a41", ms=size, label=label)
         if any(self.missed):
             unseen = np.array(self.missed)
             axes.plot(steps[unseen], queries[unseen], "o", color="#999999", mfc="none", ms=12, label="unseen")
