@@ -1,5 +1,6 @@
 import ast
 import graphlib
+import pkgutil
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
+
+from privgym.core import hidden_state
 
 ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "src/privgym"  # Its links lead to envs/, agents/ and baselines/.
@@ -129,3 +132,10 @@ def test_the_wheel_has_every_source_file_under_one_name(tmp_path):
     )
     assert packed == {file.relative_to(tmp_path).as_posix() for file in package.rglob("*") if file.is_file()}
     assert "privgym/agents/training/loop.py" in packed
+
+
+def test_every_class_that_is_known_by_name_exists():
+    groups = hidden_state._GENERATORS, hidden_state._ENVIRONMENTS, hidden_state._IGNORED
+    for name in set().union(*groups, {hidden_state._SPACE, hidden_state._STRATEGY, hidden_state._TENSOR}):
+        kind = pkgutil.resolve_name(name)
+        assert f"{kind.__module__}.{kind.__name__}" == name

@@ -39,7 +39,7 @@ _GENERATORS = {
 _ENVIRONMENTS = {
     "gymnasium.core.Env",
     "gymnasium.vector.vector_env.VectorEnv",
-    "privgym.core.batch.Batch",
+    "privgym.envs.batch.Batch",
     "stable_baselines3.common.vec_env.base_vec_env.VecEnv",
 }
 _IGNORED = {  # No action is read from these, and they are large, or rewritten by every call.
@@ -50,7 +50,7 @@ _IGNORED = {  # No action is read from these, and they are large, or rewritten b
     "torch.distributions.distribution.Distribution",
 }
 _SPACE = "gymnasium.spaces.space.Space"
-_STRATEGY = "privgym.core.strategy.Strategy"
+_STRATEGY = "privgym.search.strategy.Strategy"
 _TENSOR = "torch.Tensor"
 
 
