@@ -1,11 +1,12 @@
 """Bounds on the least number of queries that an accurate and private strategy needs.
 
-Logarithms are base 2. Outside its own regime a bound is None. Xu is Xu (2018), and XXY is Xu, Xu and
-Yang (2021).
+Each is a function of a `Problem`, and gives None outside the regime in which it is proved. Logarithms are
+base 2. Xu is Xu (2018), and XXY is Xu, Xu and Yang (2021). docs/theory.md has the formulas, and the proofs of
+the bounds that are our own.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from itertools import count
 from typing import NamedTuple
@@ -86,33 +87,93 @@ def xxy_upper(problem: Problem) -> float | None:
     )
 
 
-def sharper_lower(problem: Problem) -> int | None:
-    """Our own lower bound, not refereed. docs/theory.md has the proof."""
-    if not _has_nested_cells(problem):
-        return None
-    needed = Fraction(math.log2(_ratio(problem)))
-    return max(
-        math.ceil(k + problem.level * (needed - problem.delta * ((1 << k) - 1)))
-        for k in range(problem.bisections)
+def near_queries(ratio: Fraction) -> Fraction:
+    """ρ: the least of j + ratio/2ʲ over whole j. At a power of two it is log(ratio) + 1.
+
+    With the ratio δ/ε, an accurate search averages about this many queries within δ/2 of the target.
+    """
+    halvings = floor_log2(ratio)
+    return halvings + ratio / Fraction(2) ** halvings
+
+
+def _late_near_queries(problem: Problem) -> Iterator[tuple[int, Fraction]]:
+    """For each k, how many queries after the first k must on average be within δ/2 of the target, if any."""
+    for skipped in count():
+        if (near := near_queries(_ratio(problem)) - problem.delta * 2**skipped) <= 0:
+            return
+        yield skipped, near
+
+
+def sharper_lower(problem: Problem) -> int:
+    """Our own lower bound, not refereed. It is exact where δ/ε and 1/(Lδ) are powers of two.
+
+    An adversary who skips the first k queries and guesses one of the others at random succeeds as often as
+    those are near the target. So only one in L of them may be.
+    """
+    needed = (skipped + problem.level * near for skipped, near in _late_near_queries(problem))
+    return math.ceil(max(needed, default=0))
+
+
+def leak_lower(problem: Problem, queries: int) -> float:
+    """A lower bound on the leak of any accurate strategy with so many queries, by the same argument."""
+    problem.check_queries(queries)
+    shares = (
+        near / (queries - skipped) for skipped, near in _late_near_queries(problem) if skipped < queries
     )
+    return float(max([problem.delta, *shares]))
+
+
+def _noisy_constants(problem: Problem) -> tuple[float, float, float, float]:
+    """XXY's c₁ to c₄. The second is the capacity of one response, in bits."""
+    noise = float(problem.noise)
+    return (
+        (1 - 2 * noise) * math.log2((1 - noise) / noise),
+        1 - binary_entropy(noise),
+        (0.5 - noise) ** 2 * math.log2(math.e),
+        -math.log2(4 * noise * (1 - noise)) / 2,
+    )
+
+
+def _in_noisy_regime(problem: Problem) -> bool:
+    return problem.noise > 0 and _ratio(problem) >= 4
 
 
 def xxy_noisy_lower(problem: Problem) -> float | None:
-    """XXY's lower bound on the mean number of queries under noise, for their own accuracy criterion."""
-    if _ratio(problem) < 2:
+    """XXY's Theorem 3(1), for a learner whose mean error is at most ε/2."""
+    if not _in_noisy_regime(problem):
         return None
-    needed = max(problem.level * math.log2(_ratio(problem) / 16), math.log2(1 / problem.epsilon) - 3)
-    return needed / (2 * (1 - binary_entropy(float(problem.noise))))
+    _, capacity, _, _ = _noisy_constants(problem)
+    bits = max(problem.level * math.log2(_ratio(problem) / 16), math.log2(1 / (8 * problem.epsilon)))
+    return bits / (2 * capacity)
 
 
 def xxy_noisy_upper(problem: Problem) -> float | None:
-    """XXY's upper bound, likewise."""
-    if _ratio(problem) < 2 or not (noise := float(problem.noise)):
+    """The upper bound of XXY's Theorem 3(1)."""
+    if not _in_noisy_regime(problem):
         return None
-    c3, c4 = (0.5 - noise) ** 2 * math.log2(math.e), -math.log2(4 * noise * (1 - noise)) / 2
-    return (14 / c3 + 7 / c4) * (
-        math.log2(1 / problem.epsilon) + problem.level * math.log2(64 * _ratio(problem))
-    )
+    _, _, c3, c4 = _noisy_constants(problem)
+    bits = math.log2(1 / problem.epsilon) + problem.level * math.log2(64 * _ratio(problem))
+    return (14 / c3 + 7 / c4) * bits
+
+
+def xxy_miss_lower(problem: Problem) -> float | None:
+    """XXY's Theorem 3(2), for a learner that misses with probability at most 1/M = 1 − accuracy."""
+    if not _in_noisy_regime(problem):
+        return None
+    c1, capacity, _, _ = _noisy_constants(problem)
+    bits = max(problem.level * math.log2(_ratio(problem) / 8), math.log2(1 / (4 * problem.epsilon)))
+    odds = 1 / (1 - problem.accuracy)
+    return max(bits / (2 * capacity), problem.level * math.log2(odds / 8) / (2 * c1))
+
+
+def xxy_miss_upper(problem: Problem) -> float | None:
+    """The upper bound of XXY's Theorem 3(2)."""
+    if not _in_noisy_regime(problem):
+        return None
+    _, _, c3, c4 = _noisy_constants(problem)
+    odds = 1 / (1 - problem.accuracy)
+    bits = math.log2(1 / problem.epsilon) + problem.level * math.log2(12 * odds * _ratio(problem))
+    return (8 / c3 + 7 / c4) * bits
 
 
 def fano_lower(problem: Problem) -> float:
@@ -130,15 +191,19 @@ def watched_lower(problem: Problem) -> int | None:
 
 
 class Bound(NamedTuple):
+    """A bound as tables and figures show it."""
+
     title: str
     kind: str
+    """Either "lower", "upper", "asymptote", or "other" for one that does not bind the strategies here."""
     regime: str
+    """Where it holds, in words."""
     value: Callable[[Problem], float | None]
 
 
 _XU, _XXY, _NESTED = "ε ≤ δ/4 and δ < 1/L", "2ε ≤ δ", "1/δ and δ/ε are whole"
 BASIC = {
-    "sharper_lower": Bound("sharper lower", "lower", _NESTED, sharper_lower),
+    "sharper_lower": Bound("sharper lower", "lower", "", sharper_lower),
     "xu_discrete": Bound("Xu discrete lower", "lower", f"ε < δ < 1/L, and {_NESTED}", xu_discrete),
     "xxy_lower": Bound("XXY lower", "lower", _XXY, xxy_lower),
     "xu_lower": Bound("Xu lower", "lower", _XU, xu_lower),
@@ -149,8 +214,10 @@ BASIC = {
 _BISECTIONS = Bound("d·⌈log(1/ε)⌉", "lower", "", lambda problem: problem.bisections)
 NOISY = {
     "fano_lower": Bound("Fano lower", "lower", "", fano_lower),
-    "xxy_noisy_lower": Bound("XXY lower *", "other", _XXY, xxy_noisy_lower),
-    "xxy_noisy_upper": Bound("XXY upper *", "upper", _XXY, xxy_noisy_upper),
+    "xxy_miss_lower": Bound("XXY lower", "lower", "4ε ≤ δ", xxy_miss_lower),
+    "xxy_miss_upper": Bound("XXY upper", "upper", "4ε ≤ δ", xxy_miss_upper),
+    "xxy_noisy_lower": Bound("XXY lower *", "other", "4ε ≤ δ", xxy_noisy_lower),
+    "xxy_noisy_upper": Bound("XXY upper *", "upper", "4ε ≤ δ", xxy_noisy_upper),
 }
 WATCHED = {
     "bisections": _BISECTIONS._replace(title="⌈log(1/ε)⌉"),

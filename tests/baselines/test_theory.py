@@ -17,12 +17,12 @@ from privgym.baselines.search.models import least_queries, model_of
 
 # 1/ε, 1/δ, L, sharper lower bound, two-phase, Replicated Bisection
 REFERENCE = [
-    (64, 8, 2, 8, 9, 11), (256, 32, 2, 10, 11, 15), (100, 20, 2, 8, 10, 13), (200, 20, 2, 10, 12, 15),
-    (64, 16, 3, 8, 13, 17), (100, 10, 3, 12, 18, 20), (256, 16, 3, 14, 19, 23), (240, 20, 3, 13, 19, 23),
-    (64, 16, 4, 10, 13, 19), (256, 16, 4, 18, 21, 27), (100, 20, 4, 11, 17, 23), (360, 20, 4, 19, 25, 31),
-    (128, 16, 5, 17, 25, 29), (200, 20, 5, 18, 26, 34), (160, 32, 5, 14, 21, 29), (400, 20, 5, 23, 31, 39),
-    (144, 24, 6, 17, 25, 35), (180, 15, 6, 23, 30, 35), (320, 32, 6, 22, 31, 41), (128, 32, 7, 16, 29, 41),
-    (280, 20, 7, 28, 42, 48), (256, 32, 8, 26, 33, 47), (200, 40, 8, 21, 33, 47), (384, 32, 8, 30, 41, 55),
+    (64, 8, 2, 9, 9, 11), (256, 32, 2, 11, 11, 15), (100, 20, 2, 9, 10, 13), (200, 20, 2, 11, 12, 15),
+    (64, 16, 3, 11, 13, 17), (100, 10, 3, 14, 18, 20), (256, 16, 3, 17, 19, 23), (240, 20, 3, 16, 19, 23),
+    (64, 16, 4, 13, 13, 19), (256, 16, 4, 21, 21, 27), (100, 20, 4, 15, 17, 23), (360, 20, 4, 22, 25, 31),
+    (128, 16, 5, 21, 25, 29), (200, 20, 5, 23, 26, 34), (160, 32, 5, 18, 21, 29), (400, 20, 5, 28, 31, 39),
+    (144, 24, 6, 22, 25, 35), (180, 15, 6, 28, 30, 35), (320, 32, 6, 27, 31, 41), (128, 32, 7, 23, 29, 41),
+    (280, 20, 7, 34, 42, 48), (256, 32, 8, 33, 33, 47), (200, 40, 8, 28, 33, 47), (384, 32, 8, 37, 41, 55),
 ]  # fmt: skip
 FINE = Problem(1 / 256, 1 / 16, 4)
 
@@ -76,8 +76,18 @@ def test_bounds_of_the_harder_models_by_hand():
     plane, noisy = replace(FINE, dimensions=2), replace(FINE, noise=0.1, accuracy=None)
     assert (bounds.xxy_lower(plane), bounds.xxy_upper(plane)) == (12, 28)
     assert bounds.xxy_upper(Problem(1 / 256, 1 / 32, 27, dimensions=3)) == 3 * (3 + 3 * 5 - 1)
-    by_hand = (0.95 * 8 - 0.286397) / 0.531004, 5 / 1.062009, (60.6504 + 9.49841) * 48
-    assert tuple(values_of(noisy).values()) == pytest.approx(by_hand, rel=1e-5)
+    by_hand = {
+        "fano_lower": (0.95 * 8 - 0.286397) / 0.531004,
+        "xxy_miss_lower": 6 / 1.062009,
+        "xxy_miss_upper": (34.6574 + 9.49841) * (8 + 4 * 11.906891),
+        "xxy_noisy_lower": 5 / 1.062009,
+        "xxy_noisy_upper": (60.6504 + 9.49841) * 48,
+    }
+    assert values_of(noisy) == pytest.approx(by_hand, rel=1e-5)
+    strict = Problem(1 / 16, 1 / 4, 4, noise=0.4, accuracy=0.999)
+    assert bounds.xxy_miss_lower(strict) == pytest.approx(4 * 6.965784 / (2 * 0.2 * 0.584963), rel=1e-5)
+    coarse = values_of(replace(noisy, epsilon=1 / 48))
+    assert [name for name, value in coarse.items() if value is not None] == ["fano_lower"]
     assert [bounds.watched_lower(replace(FINE, watched=watched)) for watched in (0, 0.1, 1)] == [1, 11, 16]
 
 
@@ -87,7 +97,7 @@ def test_bounds_of_the_harder_models_by_hand():
         (Problem(1 / 64, 1 / 16, 4), set()),
         (Problem(1 / 32, 1 / 16, 4), {"xu_lower", "xu_upper"}),
         (Problem(1 / 64, 1 / 4, 4), {"xu_lower", "xu_upper", "xu_discrete"}),
-        (Problem(1 / 100, 1 / 16, 4), {"sharper_lower", "xu_discrete"}),
+        (Problem(1 / 100, 1 / 16, 4), {"xu_discrete"}),
         (Problem(1 / 16, 1 / 16, 4), {"xu_lower", "xu_upper", "xu_discrete", "xxy_lower", "xxy_upper"}),
     ],
 )

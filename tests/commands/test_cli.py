@@ -52,7 +52,7 @@ def test_compare_prints_only_json_even_if_the_strategy_prints(cli):
     status, out, _ = cli("compare", "mine.py:search", "two-phase", "--epsilon", "1/256", "--json")
     result = json.loads(out)
     rows = {row["strategy"]: row for row in result["rows"]}
-    assert status == 0 and len(result["rows"]) == 7 and result["bounds"]["sharper_lower"] == 18
+    assert status == 0 and len(result["rows"]) == 7 and result["bounds"]["sharper_lower"] == 21
     assert (rows["mine.py:search"]["accuracy"], rows["mine.py:search"]["leak"]) == (1 / 128, 1 / 16)
     assert rows["two-phase"].keys() >= {"queries", "accuracy", "leak", "exact", "private"}
     assert rows["two-phase"]["adversaries"].keys() == privgym.baselines.ADVERSARIES.keys()
@@ -88,7 +88,7 @@ def test_a_fine_problem_is_sampled_and_marked_so(monkeypatch):
 def test_the_pictures_show_the_tables_numbers():
     lines = queries_figure(privgym.compare()).axes[0].lines
     curves = {line.get_label(): dict(zip(*line.get_data(), strict=True)) for line in lines}
-    wanted = {"two-phase": 21, "replicated-bisection": 27, "sharper lower": 18, "L·log(1/ε)": 32}
+    wanted = {"two-phase": 21, "replicated-bisection": 27, "sharper lower": 21, "L·log(1/ε)": 32}
     assert {name: curves[name][8] for name in wanted} == wanted
 
     axes = episode_figure(privgym.load_strategy("bisection", privgym.Problem())).axes[0]
