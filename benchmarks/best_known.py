@@ -12,7 +12,7 @@ import privgym
 from privgym.baselines import bounds, least_leak
 from privgym.baselines.search.models import least_queries
 from privgym.baselines.search.optimum import most_queries
-from privgym.baselines.search.reference import HELD_OUT, REFERENCE, refined
+from privgym.baselines.search.reference import HELD_OUT, REFERENCE, at_fine_epsilon
 
 NAMES = ("planned", "pretrained", "two-phase", "replicated-bisection")
 SMALL = [
@@ -74,8 +74,8 @@ def page():
 
     print("\n## The same δ and L at ε = 2⁻³²")
     table("δ", "L", "best lower bound", *NAMES)
-    for problem in dict.fromkeys(map(refined, REFERENCE)):
-        mark = " †" * (problem in map(refined, HELD_OUT))
+    for problem in dict.fromkeys(map(at_fine_epsilon, REFERENCE)):
+        mark = " †" * (problem in map(at_fine_epsilon, HELD_OUT))
         row(f"{problem.delta}{mark}", problem.level, least_queries(problem), *cells(problem))
 
     print("\n## Small grids\n")

@@ -5,7 +5,7 @@ from privgym.envs.batch import Batch
 from privgym.envs.budget import BudgetAllocation
 from privgym.envs.noisy import NoisySearch
 from privgym.envs.public import PublicSearch
-from privgym.envs.registration import IDS, make_bare, make_search, register
+from privgym.envs.registration import IDS, make_search, make_unwrapped, register
 from privgym.envs.search import ContinuousSearch, DiscreteSearch, MultiSearch, SearchEnv
 from privgym.envs.search.playing import play
 from privgym.envs.single import BatchEnv, MaskedEnv
@@ -23,8 +23,8 @@ __all__ = [
     "NoisySearch",
     "PublicSearch",
     "SearchEnv",
-    "make_bare",
     "make_search",
+    "make_unwrapped",
     "play",
     "register",
 ]

@@ -96,7 +96,7 @@ def env_class(env: str) -> type[BatchEnv[Any]]:
     return kind
 
 
-def make_bare(env: str, **arguments: Any) -> BatchEnv[Any]:
+def make_unwrapped(env: str, **arguments: Any) -> BatchEnv[Any]:
     """Make a registered environment, without the wrappers that `gym.make` adds.
 
     Args:
@@ -115,17 +115,19 @@ def make_bare(env: str, **arguments: Any) -> BatchEnv[Any]:
 
 
 def make_search(env: str, **arguments: Any) -> SearchEnv:
-    """`make_bare`, for an environment that has an adversary.
+    """`make_unwrapped`, for an environment that has an adversary.
 
     Raises:
-        PrivgymError: as `make_bare` does, or if the environment is not a `SearchEnv`.
+        PrivgymError: as `make_unwrapped` does, or if the environment is not a `SearchEnv`.
     """
-    if not isinstance(made := make_bare(env, **arguments), SearchEnv):
-        raise PrivgymError(f"the environment {env!r} has no adversary: choose {takers('adversary', 'or')}")
+    if not isinstance(made := make_unwrapped(env, **arguments), SearchEnv):
+        raise PrivgymError(
+            f"the environment {env!r} has no adversary: choose {envs_taking('adversary', 'or')}"
+        )
     return made
 
 
-def takers(argument: str, conjunction: str) -> str:
+def envs_taking(argument: str, conjunction: str) -> str:
     """The environments that take an argument, listed for a message, such as "discrete, noisy or multi"."""
     *others, last = [name for name in IDS if argument in env_class(name).parameters()] or ["other"]
     return f"{', '.join(others)} {conjunction} {last}" if others else last

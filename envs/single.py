@@ -23,7 +23,7 @@ SETTINGS = frozenset(
 )
 """The attributes of an environment that no episode changes."""
 
-GENERAL = "general"
+ACROSS_PROBLEMS = "general"
 """The training variant in which one agent learns many problems at once."""
 
 
@@ -123,7 +123,7 @@ class BatchEnv(gym.Env[Observations, Any], Generic[B]):
         return not any(map(cls._is_overridden, ("reset", "step", "action_masks")))
 
     @classmethod
-    def is_described(cls) -> bool:
+    def has_valid_shortcuts(cls) -> bool:
         """Whether `as_strategy` and `observes_bracket` can be trusted.
 
         They cannot if it is not batched, or if a user's subclass overrides `batch` but not `as_strategy`.

@@ -12,7 +12,7 @@ from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Actions, Floats, Masks, Observations, read_whole
 from privgym.core.streams import stream
 from privgym.envs.batch import Batch
-from privgym.envs.registration import IDS, env_class, make_bare
+from privgym.envs.registration import IDS, env_class, make_unwrapped
 from privgym.envs.single import BatchEnv
 
 _MODES = {
@@ -45,7 +45,7 @@ def make_batched(env_id: str, arguments: dict[str, Any], fix: str) -> BatchEnv[A
     refuse_unbatched(arguments, fix)
     if not env_class(env_id).is_batched():
         raise PrivgymError(f"{env_id} resets, steps or masks in its own way, which a batch would not: {fix}")
-    return make_bare(env_id, **arguments)
+    return make_unwrapped(env_id, **arguments)
 
 
 class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):

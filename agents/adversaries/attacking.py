@@ -13,7 +13,7 @@ from privgym.agents.adversaries.learned import LearnedAdversary
 from privgym.agents.adversaries.sequence import SequenceAdversary
 from privgym.auditing.sampling import lower_bound, upper_bound
 from privgym.auditing.tally import successes
-from privgym.auditing.walk import Tape, leaf_of, run_on
+from privgym.auditing.walk import RecordedCoins, leaf_of, run_on
 from privgym.core.numbers import read_whole
 from privgym.core.streams import stream
 from privgym.search.adversary import PastEpisode
@@ -62,7 +62,7 @@ def _runs(strategy: Strategy, purpose: str, seed: int | None) -> Iterator[tuple[
             if target < high:
                 yield run, target
                 continue
-        tape = Tape(coins)
+        tape = RecordedCoins(coins)
         run = run_on(strategy, [target], tape)
         if not tape.draws:
             cached.insert(position, (*run.bracket, run))

@@ -3,7 +3,7 @@
 An algorithm can come from any library, so the benchmark cannot hook into its training loop. It hooks into the
 environments instead. Each one that a task makes reports its steps before it takes them. At a checkpoint the
 task has the policy judged, inside that call of `step`. Once the budget is spent or the policy passes, `step`
-raises an exception that unwinds the algorithm, and `perform` catches it.
+raises an exception that unwinds the algorithm, and `run_algorithm` catches it.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from privgym.agents.policies.wrappers import Wrappers
 from privgym.agents.training.algorithms import use_one_thread
 from privgym.core.errors import PrivgymError
 from privgym.core.streams import stream
-from privgym.envs import make_bare
+from privgym.envs import make_unwrapped
 from privgym.envs.registration import env_id_of
 from privgym.envs.vector import NativeVectorEnv
 
@@ -74,7 +74,7 @@ class Task:
         self._budget = steps
         # The steps of the checkpoints to come. The last checkpoint is the end of the run, and is not listed.
         self._checkpoints = [steps * number // checkpoints for number in range(1, checkpoints)]
-        bare = make_bare(env, **arguments)
+        bare = make_unwrapped(env, **arguments)
         self.observation_space = bare.observation_space
         self.action_space = bare.action_space
         self._meter = Meter(self._count_steps)
@@ -90,7 +90,7 @@ class Task:
         Raises:
             PrivgymError: on any other argument.
         """
-        env = make_bare(self._id, **self._env_arguments(reward))
+        env = make_unwrapped(self._id, **self._env_arguments(reward))
         env.reset(seed=self._next_seed(env))
         return MeteredEnv(env, self._meter)
 
@@ -171,7 +171,9 @@ class Task:
         self.steps_taken += steps
 
 
-def perform(task: Task, algorithm: Callable[[Task], Any], judge: Callable[[Any, Any, int], bool]) -> Any:
+def run_algorithm(
+    task: Task, algorithm: Callable[[Task], Any], judge: Callable[[Any, Any, int], bool]
+) -> Any:
     """Run an algorithm until it returns, its steps are spent, or its policy passes at a checkpoint.
 
     Args:

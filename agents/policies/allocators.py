@@ -25,7 +25,7 @@ def as_allocator(policy: Any, normalizer: Any = None, use_masking: bool = True) 
     return lambda batch: choose(batch.observe(), batch.masks())
 
 
-class Played:
+class AllocatorPolicy:
     """Plays a policy's greedy mode on the budget environment, through the wrappers that it was trained with.
 
     A scenario is a number in [0, 1) that fixes an episode. A readable policy with no opaque wrapper plays all

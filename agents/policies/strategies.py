@@ -57,7 +57,11 @@ def _points(rows: Floats) -> list[Point]:
 
 def bracket_rules(env: BatchEnv[Any]) -> Rules | None:
     """The environment's rules, if they give its observation from the transcript and the bracket alone."""
-    return env.rules if isinstance(env, SearchEnv) and env.observes_bracket and env.is_described() else None
+    return (
+        env.rules
+        if isinstance(env, SearchEnv) and env.observes_bracket and env.has_valid_shortcuts()
+        else None
+    )
 
 
 class BracketAgent(Strategy):

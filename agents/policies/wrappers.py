@@ -107,7 +107,7 @@ class Wrappers:
     @property
     def opaque(self) -> list[str]:
         """The class names of the opaque layers: those that must be run to know what they do to the policy."""
-        base = [] if self.base.is_described() and _acts_as(self.base, type(self.base)) else [self.base]
+        base = [] if self.base.has_valid_shortcuts() and _acts_as(self.base, type(self.base)) else [self.base]
         inner = [
             each for each in self.inner if not _acts_as(each, gym.RewardWrapper, gym.wrappers.NormalizeReward)
         ]

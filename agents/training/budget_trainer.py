@@ -6,12 +6,12 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from privgym.agents.policies.allocators import Played
+from privgym.agents.policies.allocators import AllocatorPolicy
 from privgym.agents.training.history import Progress
 from privgym.agents.training.settings import Settings
 from privgym.agents.training.trainer import Trainer
 from privgym.baselines.allocation.allocators import scenarios
-from privgym.envs.budget.rules import BEGUN_SEEN, VALUE_SEEN
+from privgym.envs.budget.rules import Field
 
 _VALIDATION_EPISODES = 1000
 
@@ -34,10 +34,12 @@ class _OffsetRewards(VecEnvWrapper):
         return self._observations
 
     def step_wait(self) -> VecEnvStepReturn:
-        one_hot_values = self._observations[:, VALUE_SEEN : VALUE_SEEN + len(self._offsets)]
+        one_hot_values = self._observations[:, Field.VALUE : Field.VALUE + len(self._offsets)]
         offsets = one_hot_values @ self._offsets
         self._observations, rewards, ended, infos = self.venv.step_wait()
-        question_ended = 1 - self._observations[:, BEGUN_SEEN]  # Nothing is bought for a new question yet.
+        question_ended = (
+            1 - self._observations[:, Field.HAS_ONE_BATCH]
+        )  # Nothing is bought for a new question yet.
         return self._observations, (rewards - offsets * question_ended) * self._scale, ended, infos
 
 
@@ -58,5 +60,5 @@ class BudgetTrainer(Trainer[Progress]):
         )
 
     def _evaluate(self, steps: int) -> Progress:
-        earned = Played(self.model.policy, self.env).earnings(self._scenarios)
+        earned = AllocatorPolicy(self.model.policy, self.env).earnings(self._scenarios)
         return Progress(steps, seconds=0, score=float(earned.mean()), passed=False)

@@ -10,10 +10,10 @@ from privgym.agents.training import run_folder
 from privgym.agents.training.algorithms import fresh_policy
 from privgym.agents.training.settings import Settings
 from privgym.core.errors import PrivgymError, StorageError
-from privgym.envs import make_bare
+from privgym.envs import make_unwrapped
 from privgym.envs.audited import AuditedEnv
 from privgym.envs.registration import env_class
-from privgym.envs.single import GENERAL
+from privgym.envs.single import ACROSS_PROBLEMS
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
 
@@ -59,7 +59,7 @@ def load_agent(source: str | Path, sample: bool = False, problem: Problem | None
     if queries != env.queries:  # It learned to need fewer than the run started with.
         env = settings.make_env(queries=queries)
     policy = _policy_with(settings, env, weights)
-    if settings.variant != GENERAL or sample:
+    if settings.variant != ACROSS_PROBLEMS or sample:
         return as_strategy(policy, env, sample, str(source))
     if problem is None:
         raise PrivgymError(f"the agent {source} serves many problems: pass a privgym.Problem")
@@ -82,4 +82,4 @@ def load_budget_policy(source: str | Path = "pretrained") -> Any:
     settings, weights, _ = _read_best(PRETRAINED / "budget" if source == "pretrained" else source)
     if issubclass(env_class(settings.env_id), AuditedEnv):
         raise PrivgymError(f"{source} holds a search agent, which cannot play the budget environment")
-    return _policy_with(settings, make_bare(settings.env_id), weights)
+    return _policy_with(settings, make_unwrapped(settings.env_id), weights)

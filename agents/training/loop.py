@@ -28,7 +28,7 @@ _CHECKPOINT_SECONDS = 2.0  # Between checkpoints, unless the policy improves or 
 def _trainer_class(settings: Settings) -> type[Trainer[Any]]:
     """The environment's own trainer, or SearchTrainer if a subclass has changed the rules that it trusts."""
     own = cast(type[Trainer[Any]], import_function(settings.table["trainer"]))
-    if own.trusts_batch and not env_class(settings.env_id).is_described():
+    if own.trusts_batch and not env_class(settings.env_id).has_valid_shortcuts():
         return SearchTrainer
     return own
 

@@ -13,7 +13,7 @@ from privgym.agents.training.settings import Settings
 from privgym.agents.training.trainer import Trainer
 from privgym.auditing.verdict import score_of
 from privgym.baselines.search.models import least_queries, two_phase_queries
-from privgym.baselines.search.reference import HELD_OUT, refined
+from privgym.baselines.search.reference import HELD_OUT, at_fine_epsilon
 from privgym.core.streams import stream
 from privgym.envs.public.env import PublicSearch
 from privgym.search.problem import Problem
@@ -81,7 +81,7 @@ def random_problems(purpose: str, seed: int, count: int) -> list[dict[str, Any]]
     """
     random = stream(purpose, seed)
     problems: list[dict[str, Any]] = []
-    held_out = {*HELD_OUT, *map(refined, HELD_OUT)}
+    held_out = {*HELD_OUT, *map(at_fine_epsilon, HELD_OUT)}
     while len(problems) < count:
         level = int(random.integers(2, 9))
         most_doublings = 7 if random.random() < 0.1 else 3.6

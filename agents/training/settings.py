@@ -16,8 +16,8 @@ from privgym.envs.hyperparameters import (
     stock_hyperparameters,
     training_table,
 )
-from privgym.envs.registration import env_class, env_id_of, make_bare, takers
-from privgym.envs.single import GENERAL, BatchEnv
+from privgym.envs.registration import env_class, env_id_of, envs_taking, make_unwrapped
+from privgym.envs.single import ACROSS_PROBLEMS, BatchEnv
 from privgym.search.problem import Problem
 
 
@@ -74,10 +74,10 @@ class Settings:
         arguments = {name: value for name, value in arguments.items() if value is not None}
         for name in [*arguments, "adversary"] if adversary else arguments:
             if name not in kind.parameters():
-                raise PrivgymError(f"{name} applies only to the {takers(name, 'and')} environments")
+                raise PrivgymError(f"{name} applies only to the {envs_taking(name, 'and')} environments")
         adversary = PolicyAdversary.name if adversary == "learned" else adversary
         arguments, adversary = kind.plan_training(arguments, adversary)
-        made = make_bare(env, **arguments | _problem_arguments(env, problem))
+        made = make_unwrapped(env, **arguments | _problem_arguments(env, problem))
         if problem and isinstance(made, AuditedEnv):
             made.check_trainable()
             arguments |= (
@@ -121,7 +121,7 @@ class Settings:
     @property
     def problem(self) -> Problem | None:
         """The run's search problem. None for allocation, and for a run across problems."""
-        if not issubclass(env_class(self.env_id), AuditedEnv) or self.variant == GENERAL:
+        if not issubclass(env_class(self.env_id), AuditedEnv) or self.variant == ACROSS_PROBLEMS:
             return None
         env = self.make_env()
         return env.problem if isinstance(env, AuditedEnv) else None
@@ -132,7 +132,7 @@ class Settings:
         It gets the default adversary unless `changes` has one. Loading the run's own could run a user's code,
         which opening a stored folder must never do.
         """
-        return make_bare(self.env_id, **self.arguments | changes)
+        return make_unwrapped(self.env_id, **self.arguments | changes)
 
     def differences(self, other: "Settings") -> list[str]:
         """Each setting in which `other` differs, in words. This one is "there", and `other` is "here"."""
@@ -154,7 +154,7 @@ def _problem_arguments(env: str, problem: Problem | None) -> dict[str, Any]:
     """The arguments that turn an environment's default problem into this one."""
     if problem is None:
         return {}
-    default = make_bare(env)
+    default = make_unwrapped(env)
     if not isinstance(default, AuditedEnv):
         raise PrivgymError(f"the {default.name} environment plays no search problem")
     usual = asdict(default.problem)
@@ -164,6 +164,6 @@ def _problem_arguments(env: str, problem: Problem | None) -> dict[str, Any]:
     for name in changes:
         if name not in default.parameters():
             raise PrivgymError(
-                f"the {default.name} environment cannot play {problem}: use {takers(name, 'or')}"
+                f"the {default.name} environment cannot play {problem}: use {envs_taking(name, 'or')}"
             )
     return changes

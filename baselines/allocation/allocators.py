@@ -5,8 +5,8 @@ must be given up. A plan's chance of success and its expected costs follow from 
 sees too. The allocators differ in which plan they take. They choose afresh at every step, and drop the
 question if no plan suits them.
 
-Each rule takes a `Situation` and its own parameters, and returns an action for each episode. `Script.tune`
-fits the parameters to an environment.
+Each rule takes a `Situation` and its own parameters, and returns an action for each episode.
+`TunableAllocator.tune` fits the parameters to an environment.
 """
 
 from collections.abc import Callable, Sequence
@@ -143,7 +143,7 @@ def adaptive_prices(
     return fixed_prices(now, privacy_price, compute_price)
 
 
-class Script(NamedTuple):
+class TunableAllocator(NamedTuple):
     """A scripted allocator before tuning: its rule, and the range of each parameter, in the rule's order."""
 
     rule: Callable[..., Actions]
@@ -184,12 +184,14 @@ class Script(NamedTuple):
 
 _PRICES = {"privacy": (0.05, 5.0), "compute": (0.02, 2.0)}
 ALLOCATORS = {
-    "first-come": Script(first_come, {}),
-    "equal-split": Script(equal_split, {"shares": (1, 16)}),
-    "unlocking": Script(unlocking, {"privacy": (0.05, 5), "compute": (0.1, 10), "value": (0.05, 4)}),
-    "value-threshold": Script(value_threshold, {"value": (0.5, 9), "share": (0.1, 1)}),
-    "fixed-prices": Script(fixed_prices, _PRICES),
-    "adaptive-prices": Script(
+    "first-come": TunableAllocator(first_come, {}),
+    "equal-split": TunableAllocator(equal_split, {"shares": (1, 16)}),
+    "unlocking": TunableAllocator(
+        unlocking, {"privacy": (0.05, 5), "compute": (0.1, 10), "value": (0.05, 4)}
+    ),
+    "value-threshold": TunableAllocator(value_threshold, {"value": (0.5, 9), "share": (0.1, 1)}),
+    "fixed-prices": TunableAllocator(fixed_prices, _PRICES),
+    "adaptive-prices": TunableAllocator(
         adaptive_prices, _PRICES | {"privacy_power": (0.2, 2), "compute_power": (0.2, 2), "cross": (0.02, 1)}
     ),
 }

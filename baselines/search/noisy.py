@@ -108,7 +108,7 @@ class Votes(NoisyStrategy):
         probe, _ = self._replay(memory)
         return probe
 
-    def hear(self, memory: Hashable, above: bool) -> Hashable:
+    def next_memory(self, memory: Hashable, above: bool) -> Hashable:
         return (*cast(tuple[bool, ...], memory), above)
 
     def estimate(self, memory: Hashable, answered: Sequence[tuple[float, bool]]) -> float:
@@ -232,7 +232,7 @@ class ProbabilisticBisection(NoisyStrategy):
         queries = tuple((start + offset) / self._cells for start in range(0, self._cells, width))
         return Probe(queries, end=real_replica + 1, votes=1)
 
-    def hear(self, memory: Hashable, above: bool) -> Hashable:
+    def next_memory(self, memory: Hashable, above: bool) -> Hashable:
         step, part, misses = cast(_Memory, memory)
         if step < self._parts - 1:
             return step + 1, part + above, misses

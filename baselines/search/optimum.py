@@ -34,7 +34,7 @@ from privgym.core.compiling import compiled
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import read_whole
 from privgym.search.problem import Problem
-from privgym.search.public_strategy import Branch, Pieces, PublicStrategy, Remembered
+from privgym.search.public_strategy import Branch, CachedStrategy, Pieces, PublicStrategy
 
 MOST_QUERIES = {16: 12, 20: 9, 32: 8}
 """For grids of up to so many cells, the most queries that the search takes, unless they ask every point."""
@@ -208,7 +208,7 @@ def least_leak(problem: Problem, queries: int) -> Optimum:
             f"{queries} queries on {cells} cells is too large for least_leak, which takes {limits}"
         )
     optimal = _Optimal(problem, cells, min(queries, cells - 1))
-    strategy = Remembered(optimal)
+    strategy = CachedStrategy(optimal)
     proof = certify(strategy, _SLOTS)
     assert proof is not None
     del optimal._table  # The certificate has visited every state, and the strategy remembers its moves.

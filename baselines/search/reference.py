@@ -16,6 +16,6 @@ HELD_OUT = REFERENCE[2::3]
 """Every third problem, which is kept out of the shipped agent's training and tuning."""
 
 
-def refined(problem: Problem) -> Problem:
+def at_fine_epsilon(problem: Problem) -> Problem:
     """The same δ and L, at ε = 2⁻³²."""
     return Problem("2^-32", problem.delta, problem.level)

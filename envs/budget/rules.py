@@ -88,7 +88,6 @@ class Field(IntEnum):
 
 
 OBSERVATION_SIZE = Field.PROGRESS + _OFFER_COUNT
-VALUE_SEEN, BEGUN_SEEN = Field.VALUE, Field.HAS_ONE_BATCH
 
 _EPISODE = record_type(
     [

@@ -69,7 +69,7 @@ class NoisyAgent(NoisyStrategy):
         point, is_open = self._next_query(memory)
         return Probe((point / self._view.cells,), end=1, votes=int(is_open))
 
-    def hear(self, memory: Hashable, above: bool) -> Hashable:
+    def next_memory(self, memory: Hashable, above: bool) -> Hashable:
         asked, misses, silent = self._unpack(memory)
         point, is_open = self._next_query(memory)
         if is_open:

@@ -16,7 +16,7 @@ from privgym.envs.public.strategy import PublicAgent
 from privgym.envs.search.env import default_queries
 from privgym.envs.search.episodes import read_penalty
 from privgym.envs.search.rendering import Scene
-from privgym.envs.single import GENERAL, ReplayedEnv
+from privgym.envs.single import ACROSS_PROBLEMS, ReplayedEnv
 from privgym.search.adversary import Guess
 from privgym.search.problem import Problem
 from privgym.search.windows import Piece, best_guess
@@ -141,7 +141,7 @@ class PublicSearch(AuditedEnv[PublicEpisodes], ReplayedEnv[PublicEpisodes]):
 
     @classmethod
     def training_variant(cls, arguments: dict[str, Any], adversary: str | None) -> str:
-        return "one problem" if "epsilon" in arguments or cls.has_own_arguments() else GENERAL
+        return "one problem" if "epsilon" in arguments or cls.has_own_arguments() else ACROSS_PROBLEMS
 
     def check_auditable(self) -> None:
         if len(self.problems) > 1:

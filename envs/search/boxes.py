@@ -14,7 +14,7 @@ from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Actions, Floats, Masks, Observations
 from privgym.envs.search.episodes import Episodes, Game, hit_chance
 from privgym.envs.search.rules import GridRules
-from privgym.search.adversary import each_axis
+from privgym.search.adversary import split_by_axis
 from privgym.search.oracles import Ask, consult
 from privgym.search.problem import Problem
 
@@ -48,12 +48,14 @@ class BoxRules(GridRules):
         observations = np.empty(
             (len(transcripts), self.dimensions, self._one_axis.observation_size), np.float32
         )
-        for axis, queries in enumerate(each_axis(transcripts, self.dimensions)):
+        for axis, queries in enumerate(split_by_axis(transcripts, self.dimensions)):
             self._one_axis.fill(queries, low[:, axis], high[:, axis], observations[:, axis])
         return observations.reshape(len(transcripts), -1)
 
     def masks(self, transcripts: Floats) -> Masks:
-        masks = np.hstack([self._one_axis.masks(each) for each in each_axis(transcripts, self.dimensions)])
+        masks = np.hstack(
+            [self._one_axis.masks(each) for each in split_by_axis(transcripts, self.dimensions)]
+        )
         if self.mask != "all":  # Only the first axis offers its pass, and only once every axis is finished.
             passes = masks[:, :: self.cells]
             passes &= passes.all(axis=1, keepdims=True) & (np.arange(self.dimensions) == 0)

@@ -79,7 +79,7 @@ class SearchEnv(AuditedEnv[Episodes]):
         cls, arguments: dict[str, Any], adversary: str | None
     ) -> tuple[dict[str, Any], str | None]:
         """By default, train against the exact adversary, or a learned one if that cannot read the policy."""
-        default = "exact" if cls.is_described() else "learned-policy"
+        default = "exact" if cls.has_valid_shortcuts() else "learned-policy"
         return arguments, adversary or (default if "adversary" in cls.parameters() else None)
 
     @classmethod

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from privgym.envs.rendering import Rendering, add_legend
-from privgym.search.adversary import Adversary, each_axis, on_one_line
+from privgym.search.adversary import Adversary, encode_axes, split_by_axis
 from privgym.search.problem import Problem
 from privgym.search.strategy import Run
 
@@ -26,7 +26,9 @@ class Plane(Rendering):
 
     def _guess(self) -> list[float]:
         """The low corner of the likeliest window."""
-        transcripts = each_axis(on_one_line(self.run.axes, self.run.queries)[None], self.problem.dimensions)
+        transcripts = split_by_axis(
+            encode_axes(self.run.axes, self.run.queries)[None], self.problem.dimensions
+        )
         return [self.adversary.guess(each, self.problem).likeliest()[0][0] for each in transcripts]
 
     def text(self) -> str:

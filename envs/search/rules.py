@@ -20,7 +20,7 @@ from privgym.core.compiling import compiled
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import SLACK, Actions, Floats, Masks, Number, Observations, read_fraction
 from privgym.envs.batch import read_choices, read_reals
-from privgym.search.adversary import on_one_line
+from privgym.search.adversary import encode_axes
 from privgym.search.problem import MOST_CELLS, Problem, read_queries
 
 MASKS = ("midpoints", "all")
@@ -119,7 +119,7 @@ class Rules(ABC):
         Raises:
             PrivgymError: if no action asks it. A query is never rounded to fit.
         """
-        coded = on_one_line(axis, [query]) if self.problem.dimensions > 1 else np.array([query])
+        coded = encode_axes(axis, [query]) if self.problem.dimensions > 1 else np.array([query])
         actions = self.to_actions(coded)
         _, points = self.locate(self.to_queries(actions, 1))
         if abs(points[0] - query) > SLACK:

@@ -12,10 +12,10 @@ import numpy as np
 
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats, read_whole
-from privgym.envs import make_bare
+from privgym.envs import make_unwrapped
 
 if TYPE_CHECKING:
-    from privgym.agents.policies.allocators import Played
+    from privgym.agents.policies.allocators import AllocatorPolicy
     from privgym.baselines.allocation.allocators import Allocator
     from privgym.envs.budget.rendering import Decisions
     from privgym.envs.budget.rules import Market
@@ -83,14 +83,14 @@ def in_words(arguments: dict[str, Any]) -> str:
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class OracleEpisodes:
     """The episodes that allocators are compared on: their scenarios, and what the oracle earns in each."""
 
     scenarios: Floats
     oracle: Floats
 
     @classmethod
-    def of(cls, market: "Market", episodes: int, seed: int) -> "Yardstick":
+    def of(cls, market: "Market", episodes: int, seed: int) -> "OracleEpisodes":
         """Draw scenarios, and solve each for the oracle.
 
         Raises:
@@ -114,7 +114,7 @@ class Yardstick:
 
 
 class _Batched(NamedTuple):
-    """An allocator that plays many episodes at once. It has the methods of `Played`."""
+    """An allocator that plays many episodes at once. It has the methods of `AllocatorPolicy`."""
 
     allocator: "Allocator"
     market: "Market"
@@ -130,16 +130,16 @@ class _Batched(NamedTuple):
         return Decisions.played(self.market, scenario, self.allocator)
 
 
-def _agent(source: Any, env: Any) -> tuple[str, "_Batched | Played"]:
+def _agent(source: Any, env: Any) -> tuple[str, "_Batched | AllocatorPolicy"]:
     """The name of an agent, and something that plays it on the environment."""
     from privgym.agents import load_budget_policy
-    from privgym.agents.policies.allocators import Played, as_allocator
+    from privgym.agents.policies.allocators import AllocatorPolicy, as_allocator
     from privgym.agents.policies.strategies import name_of
 
     if isinstance(source, str | os.PathLike):
-        return str(source), Played(load_budget_policy(os.fspath(source)), env)
+        return str(source), AllocatorPolicy(load_budget_policy(os.fspath(source)), env)
     if hasattr(source, "get_env"):  # Its wrappers are part of the policy.
-        return name_of(source), Played(source, None, env.market)
+        return name_of(source), AllocatorPolicy(source, None, env.market)
     return name_of(source), _Batched(as_allocator(source), env.market)
 
 
@@ -174,10 +174,10 @@ def compare_allocators(
                 f"unknown allocator {source!r}: choose from pretrained, {', '.join(ALLOCATORS)}, or give a "
                 "run folder"
             )
-    made = make_bare(env, **arguments)
+    made = make_unwrapped(env, **arguments)
     market = made.episode.market
     agents = [_agent(source, made) for source in given]
-    yardstick = Yardstick.of(market, episodes, seed)
+    yardstick = OracleEpisodes.of(market, episodes, seed)
     tuned = {name: script.tune(market, seed) for name, script in ALLOCATORS.items()}
     players = agents + [
         (name, _Batched(script.allocator([*tuned[name].values()]), market))

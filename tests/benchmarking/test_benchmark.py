@@ -15,16 +15,16 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNorm
 
 import privgym
 from privgym.agents import Task, load_budget_policy
-from privgym.agents.benchmark.task import perform
-from privgym.agents.policies.allocators import Played
-from privgym.allocation import Yardstick
+from privgym.agents.benchmark.task import run_algorithm
+from privgym.agents.policies.allocators import AllocatorPolicy
+from privgym.allocation import OracleEpisodes
 from privgym.benchmarking import pools, worker
 from privgym.benchmarking.folder import BenchmarkFolder, claim
 from privgym.benchmarking.records import Job, Key, Result
 from privgym.benchmarking.scores import Heading, MeanScore, Results
 from privgym.benchmarking.suite import SUITES, Entry, load_algorithms, load_suite
 from privgym.core.files import digest
-from privgym.envs import IDS, make_bare
+from privgym.envs import IDS, make_unwrapped
 
 HERE = Path(__file__).parent
 DATA = HERE.parent / "data"
@@ -270,7 +270,7 @@ def test_every_step_is_counted_and_none_is_taken_past_the_budget(make, actions, 
                 pass
 
     judged, given = [], task()
-    perform(given, algorithm, lambda policy, env, steps: judged.append(steps))
+    run_algorithm(given, algorithm, lambda policy, env, steps: judged.append(steps))
     assert [*judged, given.steps_taken] == expected
 
 
@@ -292,7 +292,7 @@ def test_every_step_is_counted_and_none_is_taken_past_the_budget(make, actions, 
 )
 def test_an_algorithm_cannot_change_the_problem_or_step_uncounted(algorithm, message):
     with pytest.raises(privgym.PrivgymError, match=message):
-        perform(task(), algorithm, lambda *_: False)
+        run_algorithm(task(), algorithm, lambda *_: False)
 
 
 @pytest.mark.parametrize(
@@ -335,7 +335,10 @@ def test_a_path_may_hold_an_equals_sign(tmp_path):
 def test_an_allocator_is_played_through_its_wrappers():
     """The shipped policy behind a wrapper that shifts what it sees, against the same arithmetic by hand."""
     arguments = {"questions": 12}
-    yardstick, policy = Yardstick.of(make_bare("budget", **arguments).market, 6, 0), load_budget_policy()
+    yardstick, policy = (
+        OracleEpisodes.of(make_unwrapped("budget", **arguments).market, 6, 0),
+        load_budget_policy(),
+    )
     env = VecNormalize(DummyVecEnv([lambda: gym.make(IDS["budget"], **arguments)]), epsilon=0)
     env.obs_rms.mean += 0.3
 
@@ -343,15 +346,19 @@ def test_an_allocator_is_played_through_its_wrappers():
         def choose(seen, action_masks):
             return policy.predict(seen - shift, deterministic=True, action_masks=action_masks)[0]
 
-        return Played(choose, gym.make(IDS["budget"], **arguments)).earnings(yardstick.scenarios).tolist()
+        return (
+            AllocatorPolicy(choose, gym.make(IDS["budget"], **arguments))
+            .earnings(yardstick.scenarios)
+            .tolist()
+        )
 
-    assert Played(policy, env).earnings(yardstick.scenarios).tolist() == by_hand(0.3) != by_hand(0)
+    assert AllocatorPolicy(policy, env).earnings(yardstick.scenarios).tolist() == by_hand(0.3) != by_hand(0)
 
 
 def test_an_allocation_run_scores_its_share_of_the_oracle(monkeypatch):
     monkeypatch.setattr("privgym.benchmarking.judges.EPISODES", 20)
     result = worker.run(stock_job("MaskablePPO", "budget", questions=5))
-    oracle = Yardstick.of(make_bare("budget", questions=5).market, 20, 0).oracle.mean()
+    oracle = OracleEpisodes.of(make_unwrapped("budget", questions=5).market, 20, 0).oracle.mean()
     assert result.score == pytest.approx(result.findings["value"] / oracle) and 0 < result.score <= 1
     assert result.passed is None and len(result.episodes[0]["decisions"]) == 5
 

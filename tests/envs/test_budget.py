@@ -165,7 +165,7 @@ def test_bad_arguments_are_named(arguments, cause):
 
 def test_training_and_comparing_from_the_command_line(cli, monkeypatch):
     monkeypatch.setattr(
-        "privgym.baselines.allocation.allocators.Script.tune",
+        "privgym.baselines.allocation.allocators.TunableAllocator.tune",
         lambda self, *_: dict.fromkeys(self.ranges, 1.0),
     )
     monkeypatch.setattr("privgym.baselines.allocation.oracle.oracle_value", lambda market, scenario: 400.0)

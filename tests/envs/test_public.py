@@ -17,7 +17,7 @@ from privgym.auditing.certificate import certify
 from privgym.auditing.walk import Walk
 from privgym.baselines import STRATEGIES, least_leak, planned
 from privgym.baselines.search.models import least_queries
-from privgym.baselines.search.reference import HELD_OUT, REFERENCE, refined
+from privgym.baselines.search.reference import HELD_OUT, REFERENCE, at_fine_epsilon
 from privgym.search.public_strategy import Branch, PublicStrategy
 
 PUBLIC = "privgym/PublicSearch-v0"
@@ -238,7 +238,7 @@ def test_the_planner_passes_anywhere_with_no_more_than_two_phase(problem, finer,
 
 def test_the_shipped_agent_holds_on_every_reference_problem():
     wins = 0
-    for problem in (*REFERENCE, *map(refined, HELD_OUT)):
+    for problem in (*REFERENCE, *map(at_fine_epsilon, HELD_OUT)):
         proof = certify(load_strategy("pretrained", problem), 10**4)
         assert proof.passed and proof.queries <= two_phase_queries(problem)
         wins += problem in REFERENCE and proof.queries < two_phase_queries(problem)
@@ -252,7 +252,7 @@ def test_held_out_problems_are_never_drawn_for_training():
         Problem(each["epsilon"], each["delta"], each["level"])
         for each in random_problems("training", 0, 20_000)
     }
-    assert drawn & set(REFERENCE) and not drawn & {*HELD_OUT, *map(refined, HELD_OUT)}
+    assert drawn & set(REFERENCE) and not drawn & {*HELD_OUT, *map(at_fine_epsilon, HELD_OUT)}
 
 
 def test_an_agent_that_fails_says_so():

@@ -34,7 +34,7 @@ from privgym.search.adversary import Adversary, query_cells
 from privgym.search.functions import MOST_QUERIES_A_RUN
 from privgym.search.leaves import Leaf, TooLarge
 from privgym.search.problem import Problem
-from privgym.search.public_strategy import STATE_COST, PublicStrategy, Remembered, with_cache
+from privgym.search.public_strategy import STATE_COST, CachedStrategy, PublicStrategy, with_cache
 from privgym.search.strategy import Strategy
 
 EFFORT = 10_000_000
@@ -177,8 +177,8 @@ class Auditor:
 
     def _certificate(self, most_states: int) -> Certificate | None:
         """The strategy's certificate, or None if it is of a kind that has none, or has too many states."""
-        remembered = self.sampler.strategy
-        return certify(remembered, most_states) if isinstance(remembered, Remembered) else None
+        cached = self.sampler.strategy
+        return certify(cached, most_states) if isinstance(cached, CachedStrategy) else None
 
     def _caches_moves(self) -> bool:
         """Whether the audit reuses the strategy's moves, in place of asking for them each time."""

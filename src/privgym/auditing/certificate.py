@@ -59,7 +59,7 @@ def certify(strategy: PublicStrategy, most_states: int) -> Certificate | None:
     """Work out a public strategy's certificate.
 
     Args:
-        strategy: its branches are taken to be valid. Wrap it in `Remembered` to have them checked.
+        strategy: its branches are taken to be valid. Wrap it in `CachedStrategy` to have them checked.
         most_states: the most states to visit.
 
     Returns:

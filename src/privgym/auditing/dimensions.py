@@ -6,7 +6,7 @@ from fractions import Fraction
 from privgym.auditing.auditor import Auditor
 from privgym.auditing.certificate import Certificate, certify
 from privgym.search.product import Product
-from privgym.search.public_strategy import Remembered
+from privgym.search.public_strategy import CachedStrategy
 
 
 class ProductAuditor(Auditor):
@@ -16,7 +16,7 @@ class ProductAuditor(Auditor):
         if not isinstance(self.strategy, Product):
             return None
         factors = self.strategy.factors
-        proofs = [proof for factor in factors if (proof := certify(Remembered(factor), most_states))]
+        proofs = [proof for factor in factors if (proof := certify(CachedStrategy(factor), most_states))]
         if len(proofs) < len(factors):
             return None
         queries, accuracies, leaks, _, leaves, states, roundings = zip(*proofs, strict=True)

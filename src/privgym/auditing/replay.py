@@ -20,7 +20,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from privgym.auditing.walk import Tape, leaf_of, run_on, unrepeatable
+from privgym.auditing.walk import RecordedCoins, leaf_of, run_on, unrepeatable
 from privgym.core.hidden_state import HiddenState
 from privgym.search.coins import RandomCoins
 from privgym.search.leaves import Leaf
@@ -43,7 +43,7 @@ def replay(strategy: Strategy, leaf: Leaf) -> None:
     sides = zip(leaf.low, leaf.high, strict=True) if isinstance(leaf.low, tuple) else [(leaf.low, leaf.high)]
     # In a leaf that holds only one float, the middle may round up to `high`, which is outside.
     target = [(low + high) / 2 if (low + high) / 2 < high else low for low, high in sides]
-    coins = Tape(RandomCoins(), leaf.draws)
+    coins = RecordedCoins(RandomCoins(), leaf.draws)
     if leaf_of(run_on(strategy, target, coins), coins) != leaf:
         raise unrepeatable(strategy)
 

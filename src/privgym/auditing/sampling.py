@@ -27,7 +27,7 @@ import numpy as np
 from privgym.auditing.replay import RISK, replay, replay_all
 from privgym.auditing.tally import missed_shares, pieces_of, successes
 from privgym.auditing.verdict import Audit
-from privgym.auditing.walk import Tape, Walk, leaf_of, run_cost, run_on
+from privgym.auditing.walk import RecordedCoins, Walk, leaf_of, run_cost, run_on
 from privgym.core.numbers import SPACING, Floats
 from privgym.core.streams import stream
 from privgym.search.adversary import Adversary, query_cells
@@ -89,7 +89,7 @@ class Sampler:
     def run(self) -> Sample:
         """One run on a new target, with new coins."""
         coin_seed = int(self._random.integers(2**63))
-        coins = Tape(RandomCoins(coin_seed))
+        coins = RecordedCoins(RandomCoins(coin_seed))
         run = run_on(self.strategy, self._random.random(self.strategy.problem.dimensions).tolist(), coins)
         return Sample(leaf_of(run, coins), run.transcript, coin_seed)
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from privgym.core.numbers import MOST_ROUNDING, SLACK, Floats
-from privgym.search.adversary import Guess, each_axis, on_one_line
+from privgym.search.adversary import Guess, encode_axes, split_by_axis
 from privgym.search.leaves import Leaf, Point
 from privgym.search.problem import Problem
 from privgym.search.windows import BestGuess, Piece, best_guess
@@ -105,9 +105,9 @@ def successes(
             rows = np.array([distinct.setdefault(leaves[i].transcript, len(distinct)) for i in batch])
             sent = np.frombuffer(b"".join(distinct))
             if problem.dimensions > 1:
-                sent = on_one_line(sent[::2], sent[1::2])
+                sent = encode_axes(sent[::2], sent[1::2])
             transcripts = sent.reshape(len(distinct), length)
-            for axis, own in enumerate(each_axis(transcripts, problem.dimensions)):
+            for axis, own in enumerate(split_by_axis(transcripts, problem.dimensions)):
                 guesses = guess(own, problem).rows(rows)
                 result[axis, batch] = guesses.success(low[axis, batch], high[axis, batch])
     combined: Floats = combine(result, axis=0)

@@ -40,7 +40,7 @@ class LeftTranscript(BaseException):
     """Ends a run that no longer fits a given transcript. A strategy's `except Exception` cannot catch it."""
 
 
-class Tape(Coins):
+class RecordedCoins(Coins):
     """Coins that record their draws, and can play back those of an earlier run.
 
     Args:
@@ -153,7 +153,7 @@ class Walk:
         previous = None
         while previous is None or choices:
             path = _Path(choices.copy(), self._transcript, self._strategy.problem.dimensions)
-            coins = Tape(path if self._coin_seed is None else RandomCoins(self._coin_seed))
+            coins = RecordedCoins(path if self._coin_seed is None else RandomCoins(self._coin_seed))
             try:
                 run = self._strategy.run(path.answer, coins=coins)
             except LeftTranscript:
@@ -180,7 +180,7 @@ class Walk:
             raise unrepeatable(self._strategy)
 
 
-def leaf_of(run: Run, coins: Tape | None = None) -> Leaf:
+def leaf_of(run: Run, coins: RecordedCoins | None = None) -> Leaf:
     """The leaf in which a run ended, with its coins if they were recorded."""
     chance = coins.chance if coins else 1.0
     draws = tuple(coins.draws) if coins else ()

@@ -4,16 +4,16 @@ from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
 
-from privgym.agents.policies.allocators import Played
+from privgym.agents.policies.allocators import AllocatorPolicy
 from privgym.agents.training.callback import quick_audit
-from privgym.allocation import EPISODES, AllocatorComparison, Yardstick, compare_allocators
+from privgym.allocation import EPISODES, AllocatorComparison, OracleEpisodes, compare_allocators
 from privgym.api import audit, from_policy, is_run_folder
 from privgym.auditing.verdict import Audit
 from privgym.benchmarking import findings
 from privgym.benchmarking.records import Json
 from privgym.comparison import Comparison, compare
 from privgym.core.importing import import_function
-from privgym.envs import make_bare
+from privgym.envs import make_unwrapped
 from privgym.envs.registration import env_class
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
@@ -76,7 +76,7 @@ class SearchJudge(Judge):
     _passed: tuple[Strategy, Audit] | None = None
 
     def baselines(self) -> Json:
-        env: Any = make_bare(self.env, **self.arguments)
+        env: Any = make_unwrapped(self.env, **self.arguments)
         return findings.of_baselines(compare(problem=env.problem))
 
     def compare(self, source: Any, problem: Problem | None, seed: int) -> Comparison:
@@ -118,8 +118,8 @@ class AllocationJudge(Judge):
     """
 
     @cached_property
-    def _yardstick(self) -> Yardstick:
-        return Yardstick.of(make_bare(self.env, **self.arguments).episode.market, EPISODES, 0)
+    def _yardstick(self) -> OracleEpisodes:
+        return OracleEpisodes.of(make_unwrapped(self.env, **self.arguments).episode.market, EPISODES, 0)
 
     def baselines(self) -> Json:
         return {"findings": compare_allocators(env=self.env, **self.arguments).to_json()}
@@ -132,10 +132,10 @@ class AllocationJudge(Judge):
         return compare_allocators(source, seed=seed, env=self.env, **arguments)
 
     def checkpoint(self, policy: Any, env: Any, steps: int) -> bool:
-        self._measure(Played(policy, env), steps)
+        self._measure(AllocatorPolicy(policy, env), steps)
         return False
 
-    def _measure(self, played: Played, steps: int) -> tuple[float, float, tuple[float, float]]:
+    def _measure(self, played: AllocatorPolicy, steps: int) -> tuple[float, float, tuple[float, float]]:
         """Add a point to the curve, and return the mean value, the share and the share's interval."""
         earned = played.earnings(self._yardstick.scenarios)
         share, interval = self._yardstick.share(earned)
@@ -143,6 +143,6 @@ class AllocationJudge(Judge):
         return float(earned.mean()), share, interval
 
     def conclude(self, policy: Any, env: Any, steps: int) -> Json:
-        played = Played(policy, env)
+        played = AllocatorPolicy(policy, env)
         value, share, interval = self._measure(played, steps)
         return findings.of_allocator(value, share, interval, played.decisions(self._yardstick.scenarios[0]))

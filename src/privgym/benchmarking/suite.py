@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from privgym.core.errors import PrivgymError
 from privgym.core.importing import import_function
-from privgym.envs import make_bare
+from privgym.envs import make_unwrapped
 from privgym.envs.audited import AuditedEnv
 from privgym.envs.hyperparameters import ALGORITHMS, algorithms_for, stock_hyperparameters
 from privgym.envs.registration import env_class, load_env
@@ -51,7 +51,7 @@ class Entry(Strict):
 
     def search(self) -> tuple[Problem, int] | None:
         """The search problem and the queries that it allows, or None for allocation."""
-        env = make_bare(self.env, **self.arguments)
+        env = make_unwrapped(self.env, **self.arguments)
         return (env.problem, env.queries) if isinstance(env, AuditedEnv) else None
 
 
@@ -210,7 +210,7 @@ def load_algorithms(references: Iterable[tuple[str, Path]], suite: Suite) -> Alg
 
 def _stock_algorithm(name: str, suite: Suite) -> Algorithm:
     """One of privgym's algorithms, with its hyperparameters for those of the suite's environments it fits."""
-    envs = {entry.env: make_bare(entry.env, **entry.arguments) for entry in suite.problems.values()}
+    envs = {entry.env: make_unwrapped(entry.env, **entry.arguments) for entry in suite.problems.values()}
     settings = {
         env: stock_hyperparameters(type(made), name)
         for env, made in envs.items()

@@ -19,7 +19,7 @@ _LIBRARIES = ("privgym", "gymnasium", "numpy", "numba", "torch", "stable-baselin
 
 def _work(job: Job, scratch: Path) -> Json:
     """Do the job, and return the fields of its result."""
-    from privgym.agents.benchmark.task import Skipped, Task, perform
+    from privgym.agents.benchmark.task import Skipped, Task, run_algorithm
     from privgym.benchmarking.judges import judge_of
 
     entry = job.entry
@@ -35,7 +35,7 @@ def _work(job: Job, scratch: Path) -> Json:
     settings = (algorithm.settings or {}).get(entry.env, {})
     task = Task(entry.env, entry.arguments, entry.steps, entry.checkpoints, job.key.seed, settings)
     try:
-        policy, env = perform(task, import_function(location), judge.checkpoint)
+        policy, env = run_algorithm(task, import_function(location), judge.checkpoint)
     except Skipped:
         return {"status": "skipped"}
     return judge.conclude(policy, env, task.steps_taken) | {"steps": task.steps_taken, "curve": judge.curve}

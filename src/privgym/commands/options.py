@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from privgym.core.errors import PrivgymError
-from privgym.envs import make_bare
+from privgym.envs import make_unwrapped
 from privgym.search.problem import Problem
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def refuse(conflict: str, options: dict[str, Any]) -> None:
 
 def default_problem(env: str) -> Problem:
     """The problem of a search environment that is made with no arguments."""
-    made: Any = make_bare(env)
+    made: Any = make_unwrapped(env)
     problem: Problem = made.problem
     return problem
 

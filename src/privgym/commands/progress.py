@@ -18,7 +18,7 @@ from privgym.commands.showing import show
 from privgym.comparison import Comparison
 from privgym.core.errors import StrategyError
 from privgym.envs.registration import env_class
-from privgym.envs.single import GENERAL
+from privgym.envs.single import ACROSS_PROBLEMS
 from privgym.reporting.one_run import compare_run, results_of
 from privgym.reporting.writing import write_report
 
@@ -37,7 +37,7 @@ def train_and_compare(settings: Settings, out: Path | None, steps: int, console:
     Returns:
         What `privgym train --json` prints.
     """
-    name = GENERAL if settings.variant == GENERAL else env_class(settings.env_id).name
+    name = ACROSS_PROBLEMS if settings.variant == ACROSS_PROBLEMS else env_class(settings.env_id).name
     folder = out or Path("runs") / f"{name}-{run_folder.fingerprint(settings)[:6]}"
     problem = settings.problem
     budget = settings.arguments.get("queries", math.inf)

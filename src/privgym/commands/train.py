@@ -11,7 +11,7 @@ from privgym.core.errors import PrivgymError
 from privgym.envs import IDS, AuditedEnv
 from privgym.envs.hyperparameters import ALGORITHMS
 from privgym.envs.registration import env_class, load_env
-from privgym.envs.single import GENERAL
+from privgym.envs.single import ACROSS_PROBLEMS
 from privgym.search.problem import Problem
 
 
@@ -78,7 +78,7 @@ def train(
         kind = env_class(env)
         is_search = issubclass(kind, AuditedEnv)
         unfit = {name: value for name, value in env_options.items() if name not in kind.parameters()}
-        if kind.training_variant({}, None) != GENERAL:  # It cannot train one agent for all problems.
+        if kind.training_variant({}, None) != ACROSS_PROBLEMS:  # It cannot train one agent for all problems.
             unfit |= given(across_problems=across_problems)
         refuse(f"--env {kind.name}", unfit if is_search else problem_options | unfit)
         problem = None

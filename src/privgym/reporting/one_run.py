@@ -13,7 +13,7 @@ from privgym.benchmarking.scores import Heading, Results
 from privgym.comparison import Comparison, compare
 from privgym.envs import AuditedEnv, BudgetAllocation
 from privgym.envs.registration import env_class
-from privgym.envs.single import GENERAL
+from privgym.envs.single import ACROSS_PROBLEMS
 from privgym.search.problem import Problem
 
 if TYPE_CHECKING:
@@ -72,7 +72,9 @@ def results_of(
         heading = Heading(group, comparison.problem, agent.audit.queries, agent.strategy.description)
         agent_fields = findings.of_strategy(agent.strategy, agent.audit)
         baseline_fields = findings.of_baselines(replace(comparison, rows=comparison.rows[1:]))
-        label = "score on validation problems" if settings and settings.variant == GENERAL else "score"
+        label = (
+            "score on validation problems" if settings and settings.variant == ACROSS_PROBLEMS else "score"
+        )
     else:
         row = comparison.rows[0]
         name = row.strategy

@@ -22,7 +22,7 @@ HIDDEN = -1.0
 _BELOW_ONE = 1 - 2.0**-51  # It is still below the next whole number when an axis, at most 3, is added.
 
 
-def on_one_line(axes: Any, queries: Any) -> Floats:
+def encode_axes(axes: Any, queries: Any) -> Floats:
     """Code each query in several dimensions as one number, axis + query: 0.25 on axis 1 becomes 1.25.
 
     Environments and adversaries use this form. It drops low bits, and moves queries from outside [0, 1) into
@@ -42,8 +42,8 @@ def _sort_by_axis(transcripts: Floats, out: Floats, counts: Any) -> None:
             counts[row, axis] += 1
 
 
-def each_axis(transcripts: Floats, dimensions: int) -> list[Floats]:
-    """Split transcripts that `on_one_line` has coded into one array for each axis.
+def split_by_axis(transcripts: Floats, dimensions: int) -> list[Floats]:
+    """Split transcripts that `encode_axes` has coded into one array for each axis.
 
     Returns:
         Arrays shaped like `transcripts`. A row has that axis's queries in their order, and then HIDDEN.
@@ -207,9 +207,9 @@ class Adversary(ABC):
     def box_success(self, transcripts: Floats, low: Floats, high: Floats, problem: Problem) -> Floats:
         """`success` in several dimensions, where each axis is guessed from its own queries.
 
-        The transcripts are coded by `on_one_line`, and `low` and `high` have a column for each axis.
+        The transcripts are coded by `encode_axes`, and `low` and `high` have a column for each axis.
         """
-        sides = zip(each_axis(transcripts, problem.dimensions), low.T.copy(), high.T.copy(), strict=True)
+        sides = zip(split_by_axis(transcripts, problem.dimensions), low.T.copy(), high.T.copy(), strict=True)
         chances: Floats = np.prod([self.success(*side, problem) for side in sides], axis=0)
         return chances
 

@@ -116,7 +116,7 @@ class Probe(NamedTuple):
 class NoisyStrategy(Strategy):
     """A deterministic strategy for noisy responses, which says which of them it acts on.
 
-    Subclasses set `first_memory`, and implement `probe`, `hear` and `estimate`.
+    Subclasses set `first_memory`, and implement `probe`, `next_memory` and `estimate`.
     """
 
     first_memory: Hashable
@@ -130,7 +130,7 @@ class NoisyStrategy(Strategy):
         """What to ask from this memory, or None to stop."""
 
     @abstractmethod
-    def hear(self, memory: Hashable, above: bool) -> Hashable:
+    def next_memory(self, memory: Hashable, above: bool) -> Hashable:
         """The next memory, given the majority of this memory's probe. `above` is False if it has no votes."""
 
     @abstractmethod
@@ -144,18 +144,18 @@ class NoisyStrategy(Strategy):
             responses = [ask(query) for query in probe.queries]
             answered += zip(probe.queries, responses, strict=True)
             votes_above = sum(responses[probe.end - probe.votes : probe.end])
-            memory = self.hear(memory, 2 * votes_above > probe.votes)
+            memory = self.next_memory(memory, 2 * votes_above > probe.votes)
         return self.estimate(memory, answered)
 
     def _successors(self, memory: Hashable, probe: Probe) -> Iterator[tuple[Hashable, Evidence]]:
         """Each memory that can follow the probe, with the majority that leads to it, if there is one."""
         if not probe.votes:
-            yield self.hear(memory, False), ()
+            yield self.next_memory(memory, False), ()
             return
         point = probe.queries[probe.end - 1]
         wrong = majority_error(self._noise, probe.votes)
         for above in (False, True):
-            yield self.hear(memory, above), ((point, above, wrong),)
+            yield self.next_memory(memory, above), ((point, above, wrong),)
 
     @cached_property
     def _noise(self) -> float:

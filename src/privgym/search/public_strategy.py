@@ -160,7 +160,7 @@ def stopped(pieces: Pieces, branches: Iterable[Branch]) -> Pieces:
     return tuple(sorted(pieces[index] for branch in branches if not branch.cuts for index in branch.pieces))
 
 
-class Remembered(PublicStrategy):
+class CachedStrategy(PublicStrategy):
     """Wraps a public strategy, to cache its branches for each state and to check that they are valid."""
 
     def __init__(self, strategy: PublicStrategy) -> None:
@@ -193,4 +193,4 @@ class Remembered(PublicStrategy):
 
 def with_cache(strategy: Strategy) -> Strategy:
     """A public strategy with a new, empty cache of its branches. Any other is returned as it is."""
-    return Remembered(strategy) if isinstance(strategy, PublicStrategy) else strategy
+    return CachedStrategy(strategy) if isinstance(strategy, PublicStrategy) else strategy
