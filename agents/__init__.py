@@ -12,6 +12,7 @@ from privgym.agents.training.algorithms import use_one_thread
 from privgym.agents.training.callback import AuditCallback
 from privgym.agents.training.loading import load_agent, load_budget_policy
 from privgym.agents.training.loop import train
+from privgym.agents.training.parts_policy import PartsPolicy
 from privgym.agents.training.settings import Settings
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "ExactAdversary",
     "LearnedAdversary",
     "NativeVecEnv",
+    "PartsPolicy",
     "PolicyAdversary",
     "SequenceAdversary",
     "Settings",

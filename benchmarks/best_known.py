@@ -54,8 +54,8 @@ def page():
         "the audit"
     )
     print(
-        "found accurate and private, and bold ones beat two-phase, the best published strategy. "
-        "`pretrained` learned"
+        "found accurate and private, and bold ones beat two-phase, the best published threshold strategy\n"
+        "that we know of. `pretrained` learned"
     )
     print(
         "from the reward alone, and never saw the problems marked †. The [bounds](theory.md#bounds) and the"

@@ -6,6 +6,7 @@ from privgym.envs.budget import BudgetAllocation
 from privgym.envs.noisy import NoisySearch
 from privgym.envs.public import PublicSearch
 from privgym.envs.registration import IDS, make_search, make_unwrapped, register
+from privgym.envs.relative import RelativeSearch
 from privgym.envs.search import ContinuousSearch, DiscreteSearch, MultiSearch, SearchEnv
 from privgym.envs.search.playing import play
 from privgym.envs.single import BatchEnv, MaskedEnv
@@ -22,6 +23,7 @@ __all__ = [
     "MultiSearch",
     "NoisySearch",
     "PublicSearch",
+    "RelativeSearch",
     "SearchEnv",
     "make_search",
     "make_unwrapped",

@@ -5,11 +5,12 @@ from typing import Any, ClassVar
 
 from privgym.core.numbers import Masks, Observations
 from privgym.envs.single import B, BatchEnv
+from privgym.search.adversary import ActionModel
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
 
-Policy = Callable[[Observations, Masks], Any]
-"""Takes one observation and its mask, and returns an action."""
+Policy = Callable[[Observations, Masks | None], Any]
+"""Takes one observation and its mask, if there is one, and returns an action."""
 
 
 class AuditedEnv(BatchEnv[B]):
@@ -40,6 +41,27 @@ class AuditedEnv(BatchEnv[B]):
 
         Returns:
             The strategy, or None if this environment has no such form.
+        """
+        return None
+
+    def as_sampled_strategy(self, name: str, model: ActionModel) -> Strategy | None:
+        """The same for a policy's sampled mode, in an environment that does not `observes_bracket`."""
+        return None
+
+    @classmethod
+    def has_sampled_mode(cls) -> bool:
+        """Whether the audit and the exact adversary can work out the posterior under a random policy."""
+        return cls.observes_bracket or cls.as_sampled_strategy is not AuditedEnv.as_sampled_strategy
+
+    @classmethod
+    def fit_problem(cls, problem: Problem, arguments: dict[str, Any]) -> dict[str, Any]:
+        """A training run's arguments, with the defaults that depend on its problem filled in."""
+        return arguments
+
+    def fewest_known_queries(self) -> float | None:
+        """The queries of the best accurate and private strategy that its actions are known to express.
+
+        It is infinite if none is known, and None if the environment cannot tell.
         """
         return None
 

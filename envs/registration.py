@@ -15,6 +15,7 @@ from privgym.core.importing import run_source
 from privgym.envs.budget import BudgetAllocation
 from privgym.envs.noisy import NoisySearch
 from privgym.envs.public import PublicSearch
+from privgym.envs.relative import RelativeSearch
 from privgym.envs.search import ContinuousSearch, DiscreteSearch, MultiSearch, SearchEnv
 from privgym.envs.single import BatchEnv
 
@@ -45,7 +46,15 @@ def register(kind: type[BatchEnv[Any]], env_id: str | None = None) -> None:
     gym.register(env_id, entry_point, vector_entry_point=vector)
 
 
-for _kind in (DiscreteSearch, ContinuousSearch, PublicSearch, NoisySearch, MultiSearch, BudgetAllocation):
+for _kind in (
+    RelativeSearch,
+    DiscreteSearch,
+    ContinuousSearch,
+    PublicSearch,
+    NoisySearch,
+    MultiSearch,
+    BudgetAllocation,
+):
     register(_kind)
 
 

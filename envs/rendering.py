@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
-def add_legend(figure: "Figure", **placement: Any) -> None:
+def add_legend(figure: "Figure | Axes", **placement: Any) -> None:
     """Add a legend whose labels are never read as mathematics, since users' names may contain a $."""
     for text in figure.legend(frameon=False, **placement).get_texts():
         text.set_parse_math(False)

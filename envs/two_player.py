@@ -11,7 +11,6 @@ from pettingzoo.utils.conversions import parallel_to_aec
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats, Observations
 from privgym.envs import make_search
-from privgym.envs.search.episodes import Episodes
 from privgym.search.adversary import Adversary, Guess
 from privgym.search.problem import Problem
 
@@ -48,6 +47,9 @@ class SearchGame(ParallelEnv[str, Observations, Any]):  # type: ignore[misc]
     | learner   | a query                      | the single-player one                                       |
     | adversary | the left end of its δ-window | the same for the bracket [0, 1), then the queries in order  |
 
+    In the relative game the adversary names a part, and sees each part's share of the queries in place of an
+    observation.
+
     ## Rewards
     The learner's return is the single-player one. The adversary gets its success, on the last step.
 
@@ -55,7 +57,7 @@ class SearchGame(ParallelEnv[str, Observations, Any]):  # type: ignore[misc]
     Both terminate after the adversary's guess.
 
     Args:
-        env: "discrete" or "continuous".
+        env: "discrete", "continuous" or "relative".
         **arguments: that environment's, except for `adversary` and `max_episode_steps`.
 
     Raises:
@@ -75,7 +77,7 @@ class SearchGame(ParallelEnv[str, Observations, Any]):  # type: ignore[misc]
             raise PrivgymError("this game is never truncated: set `queries` in place of max_episode_steps")
         self._adversary = _PlayerAdversary()
         self._env = make_search(env, adversary=self._adversary, **arguments)
-        if self._env.problem.model != "basic" or type(self._env.episode) is not Episodes:
+        if self._env.problem.model != "basic" or "noise" in self._env.parameters():
             raise PrivgymError(f"the two-player game is for the basic model, not for {self._env.problem}")
         self.rules = self._env.rules
         self.render_mode = self._env.render_mode
@@ -143,10 +145,12 @@ class SearchGame(ParallelEnv[str, Observations, Any]):  # type: ignore[misc]
         action = np.asarray(actions.get(player))
         if action.size != 1 or player not in actions:
             raise PrivgymError(f"expected one number as the {player}'s action, not {actions.get(player)!r}")
-        return self.rules.to_queries(action, 1)
+        if player == ADVERSARY:
+            return self.rules.window_start(action, self._transcript[0])
+        return self._env.episode.queries_for(action)
 
     def _observe(self) -> tuple[_Observations, _Infos]:
-        public = self.rules.observe(self._transcript, np.zeros(1), np.ones(1))[0]
+        public = self.rules.overhear(self._transcript[0])
         queries = np.concatenate([self._transcript[0], np.zeros(self._queries_left)])
         overheard = np.concatenate([public, queries]).astype(np.float32)
         infos: _Infos = {LEARNER: dict(self._info), ADVERSARY: {}}

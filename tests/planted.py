@@ -83,3 +83,13 @@ def by_order(ask):
         for point in (0.25, 0.75) if cell >> bit & 1 else (0.75, 0.25):
             ask(point)
     return (cell + 0.5) / 16
+
+
+def replicating(observation, own_part_first=False):
+    """Two-phase as a policy for the relative environment. It can be made to leak through its order alone."""
+    group, _, behind, wide = observation[:-3].reshape(4, -1)
+    chosen = group >= 0.5  # The group of L parts that holds the bracket, once it is known.
+    for wanted in (chosen * wide, chosen * behind):
+        if wanted.any():
+            return int(wanted.argmax())
+    return int(chosen.argmax() if chosen.any() and not own_part_first else group.argmax())

@@ -1,6 +1,7 @@
 """The exact adversary: it reads the policy that is being trained, so a learner cannot fool it.
 
-`posterior.py` has its reasoning in one dimension, and `boxes.py` in several.
+`posterior.py` has its reasoning in one dimension, and `boxes.py` in several. The relative environment keeps
+the posterior itself, and asks only for the policy's probabilities.
 """
 
 from typing import Any
@@ -10,16 +11,17 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from privgym.agents.adversaries.boxes import BoxPosterior
 from privgym.agents.adversaries.posterior import Posterior
-from privgym.agents.policies.actor import Actor, is_readable
+from privgym.agents.policies.actor import Actor, Network, is_readable
 from privgym.agents.policies.provenance import note_masking
 from privgym.agents.policies.strategies import uses_masks, why_unreadable
 from privgym.agents.policies.wrappers import Wrappers
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import Floats
+from privgym.core.numbers import Floats, Observations
 from privgym.search.adversary import Adversary, Guess, read_sharpness
 from privgym.search.problem import Problem
 
 SHARPNESS = 10.0
+_NO_POLICY = "the exact adversary has seen no policy: pass callback=adversary.callback() to learn()"
 
 
 class ExactAdversary(Adversary):
@@ -38,9 +40,11 @@ class ExactAdversary(Adversary):
 
     name = "exact"
     catches_up = True
+    knows_policy = True
 
     def __init__(self, sharpness: float = SHARPNESS) -> None:
         self.sharpness = read_sharpness(sharpness)
+        self._network: Network | None = None
         self._posterior: Any = None
 
     def callback(self) -> BaseCallback:
@@ -60,7 +64,7 @@ class ExactAdversary(Adversary):
         """
         wrappers = Wrappers(model.get_env())
         base = wrappers.check_adversary(self)
-        if not base.observes_bracket:
+        if not base.has_sampled_mode():
             raise PrivgymError(
                 "the exact adversary does not train under noise, where the public view needs none"
             )
@@ -68,16 +72,20 @@ class ExactAdversary(Adversary):
         if wrappers.opaque or not is_readable(model.policy):
             reason = why_unreadable(model.policy, wrappers)
             raise PrivgymError(f"the exact adversary cannot read this policy: {reason}")
-        exploration = getattr(model, "exploration_rate", 0.0)
-        actor = Actor(model.policy, rules, exploration, wrappers.normalizer, uses_masks(model, use_masking))
-        self._posterior = Posterior(actor) if rules.problem.dimensions == 1 else BoxPosterior(actor)
+        self._network = Network(model.policy, getattr(model, "exploration_rate", 0.0), wrappers.normalizer)
+        if base.observes_bracket:
+            actor = Actor(self._network, rules, uses_masks(model, use_masking))
+            self._posterior = Posterior(actor) if rules.problem.dimensions == 1 else BoxPosterior(actor)
 
     def _current_posterior(self) -> Any:
         if self._posterior is None:
-            raise PrivgymError(
-                "the exact adversary has seen no policy: pass callback=adversary.callback() to learn()"
-            )
+            raise PrivgymError(_NO_POLICY)
         return self._posterior
+
+    def action_probabilities(self, observations: Observations) -> Floats:
+        if self._network is None:
+            raise PrivgymError(_NO_POLICY)
+        return self._network(observations)
 
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
         edges, density = self._current_posterior()(transcripts)

@@ -28,7 +28,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.dqn.policies import DQNPolicy
 from stable_baselines3.sac.policies import SACPolicy
 
-from privgym.core.numbers import Actions, Floats
+from privgym.core.numbers import Actions, Floats, Observations
 from privgym.envs.search.rules import RealRules, Rules
 
 _BATCH_ROWS = 4096  # Observations in one pass through the network.
@@ -44,43 +44,74 @@ def is_readable(policy: object) -> bool:
     return isinstance(policy, MaskableActorCriticPolicy | DQNPolicy)
 
 
-class Actor:
-    """A readable policy under an environment's rules.
+class Network:
+    """A readable policy as a batched function of raw observations. Calling it is an `ActionModel`.
 
     Args:
         policy: the policy. It is put in evaluation mode, and is not copied.
-        rules: what gives its observations and masks, and turns its actions into queries.
         exploration: the rate of a DQN's random actions.
         normalizer: the VecNormalize between the observation and the policy, if there is one.
-        use_masking: whether a policy that takes action masks gets them.
     """
 
-    def __init__(
-        self,
-        policy: Any,
-        rules: Rules,
-        exploration: float = 0.0,
-        normalizer: VecNormalize | None = None,
-        use_masking: bool = True,
-    ) -> None:
+    def __init__(self, policy: Any, exploration: float = 0.0, normalizer: VecNormalize | None = None) -> None:
         self.policy = policy
-        self.rules = rules
-        self.masked = use_masking and isinstance(policy, MaskableActorCriticPolicy)
         policy.set_training_mode(False)
         self._exploration = exploration
         self._normalizer = normalizer
 
-    def _inputs(self, transcripts: Floats, low: Floats, high: Floats) -> tuple[Any, dict[str, Any]]:
-        """The observations as the policy sees them, and the keyword argument with its masks, if any."""
-        observations: Any = self.rules.observe(transcripts, low, high)
-        if self._normalizer is not None:
-            observations = self._normalizer.normalize_obs(observations)
-        return observations, {"action_masks": self.rules.masks(transcripts)} if self.masked else {}
+    def normalized(self, observations: Observations) -> Any:
+        """The observations as the policy sees them."""
+        return observations if self._normalizer is None else self._normalizer.normalize_obs(observations)
+
+    @torch.no_grad()
+    def scores(self, observations: Observations, **masks: Any) -> torch.Tensor:
+        """Each discrete action's value, or the log of its probability. The greedy mode takes the highest."""
+        tensor = torch.as_tensor(self.normalized(observations), device=self.policy.device)
+        scores: torch.Tensor
+        if isinstance(self.policy, DQNPolicy):
+            scores = self.policy.q_net(tensor)
+        else:
+            scores = self.policy.get_distribution(tensor, **masks).distribution.logits
+        return torch.as_tensor(scores, device="cpu")
+
+    def log_probabilities(self, observations: Observations, **masks: Any) -> torch.Tensor:
+        """The log of each discrete action's probability in the sampled mode."""
+        scores = self.scores(observations, **masks)
+        if isinstance(self.policy, DQNPolicy):
+            best: torch.Tensor = torch.nn.functional.one_hot(scores.argmax(dim=1), scores.shape[1]).double()
+            return torch.log(best * (1 - self._exploration) + self._exploration / scores.shape[1])
+        return scores.double()
+
+    def __call__(self, observations: Observations) -> Floats:
+        return self.log_probabilities(observations).exp().numpy()
+
+
+class Actor:
+    """A readable policy under an environment's rules.
+
+    Args:
+        network: the policy.
+        rules: what gives its observations and masks, and turns its actions into queries.
+        use_masking: whether a policy that takes action masks gets them.
+    """
+
+    def __init__(self, network: Network, rules: Rules, use_masking: bool = True) -> None:
+        self.policy = network.policy
+        self.rules = rules
+        self.masked = use_masking and isinstance(self.policy, MaskableActorCriticPolicy)
+        self._network = network
+
+    def _masks(self, transcripts: Floats) -> dict[str, Any]:
+        """The keyword argument with the policy's masks, if it gets any."""
+        return {"action_masks": self.rules.masks(transcripts)} if self.masked else {}
+
+    def _observe(self, transcripts: Floats, low: Floats, high: Floats) -> Any:
+        return self._network.normalized(self.rules.observe(transcripts, low, high))
 
     def greedy(self, transcripts: Floats, low: Floats, high: Floats) -> Floats:
         """The next queries of the policy's greedy mode."""
-        observations, masks = self._inputs(transcripts, low, high)
-        actions, _ = self.policy.predict(observations, deterministic=True, **masks)
+        observations = self._observe(transcripts, low, high)
+        actions, _ = self.policy.predict(observations, deterministic=True, **self._masks(transcripts))
         return self.rules.to_queries(actions, len(low))
 
     def greedy_batch(self, transcripts: Floats, low: Floats, high: Floats) -> Floats:
@@ -92,12 +123,13 @@ class Actor:
         rules = self.rules
         count = len(low)
         if isinstance(rules, RealRules):
-            observations, _ = self._inputs(transcripts, low, high)
+            observations = self._observe(transcripts, low, high)
             actions = self.policy.predict(observations, deterministic=True)[0].astype(np.float64)
             queries = rules.to_queries(actions - _NEAR_TIE / 10, count)
             tied = queries != rules.to_queries(actions + _NEAR_TIE / 10, count)
         else:
-            top_two = self._scores(transcripts, low, high).topk(2)
+            observations = rules.observe(transcripts, low, high)
+            top_two = self._network.scores(observations, **self._masks(transcripts)).topk(2)
             best, second = top_two.values.numpy().T
             queries = rules.to_queries(top_two.indices[:, 0].numpy(), count)
             tied = best - second < _NEAR_TIE * (10 + abs(best))
@@ -139,28 +171,13 @@ class Actor:
 
     def _categorical(self, transcripts: Floats, low: Floats, high: Floats) -> torch.Tensor:
         """The log of each action's probability."""
-        scores = self._scores(transcripts, low, high)
-        if isinstance(self.policy, DQNPolicy):
-            best: torch.Tensor = torch.nn.functional.one_hot(scores.argmax(dim=1), scores.shape[1]).double()
-            return torch.log(best * (1 - self._exploration) + self._exploration / scores.shape[1])
-        return scores.double()
-
-    @torch.no_grad()
-    def _scores(self, transcripts: Floats, low: Floats, high: Floats) -> torch.Tensor:
-        """Each action's value, or the log of its probability. The greedy mode takes the highest."""
-        observations, masks = self._inputs(transcripts, low, high)
-        tensor = torch.as_tensor(observations, device=self.policy.device)
-        scores: torch.Tensor
-        if isinstance(self.policy, DQNPolicy):
-            scores = self.policy.q_net(tensor)
-        else:
-            scores = self.policy.get_distribution(tensor, **masks).distribution.logits
-        return torch.as_tensor(scores, device="cpu")
+        observations = self.rules.observe(transcripts, low, high)
+        return self._network.log_probabilities(observations, **self._masks(transcripts))
 
     @torch.no_grad()
     def _gaussian(self, transcripts: Floats, low: Floats, high: Floats) -> tuple[torch.Tensor, torch.Tensor]:
         """The mean and standard deviation of the action, before any squashing."""
-        tensor = torch.as_tensor(self._inputs(transcripts, low, high)[0], device=self.policy.device)
+        tensor = torch.as_tensor(self._observe(transcripts, low, high), device=self.policy.device)
         if isinstance(self.policy, SACPolicy):
             mean, log_deviation, _ = self.policy.actor.get_action_dist_params(tensor)
             deviation = log_deviation.exp()

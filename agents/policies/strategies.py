@@ -21,7 +21,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
 from privgym.agents.adversaries.posterior import Posterior
-from privgym.agents.policies.actor import Actor, is_readable
+from privgym.agents.policies.actor import Actor, Network, is_readable
 from privgym.agents.policies.frozen_env import FrozenEnv
 from privgym.agents.policies.greedy import GreedyPolicy
 from privgym.agents.policies.idle_guard import IdleGuard, unguarded
@@ -246,7 +246,7 @@ def as_strategy(
     if not isinstance(base, AuditedEnv):
         raise PrivgymError("expected a privgym search environment: budget agents go to compare_allocators")
     base.check_auditable()
-    if sample and not base.observes_bracket:
+    if sample and not base.has_sampled_mode():
         raise PrivgymError(f"on the {base.name} environment, a strategy is the greedy mode")
 
     # A stock policy has no code of the user's in it or in its wrappers, so the audit need not check it.
@@ -267,11 +267,14 @@ def as_strategy(
 
     faster: Strategy | None = None
     normalizer = snapshot(wrappers.normalizer)
-    if not wrappers.opaque and (is_readable(policy) or not hasattr(policy, "predict")):
+    if not wrappers.opaque and not sample and (is_readable(policy) or not hasattr(policy, "predict")):
         faster = base.as_strategy(name, greedy(normalizer=normalizer, guard=guard))
-        if not faster and is_readable(policy) and (rules := bracket_rules(base)):
-            exploration = getattr(_model_behind(model), "exploration_rate", 0.0)
-            faster = BracketAgent(name, Actor(policy, rules, exploration, normalizer, masked), sample)
+    if not faster and not wrappers.opaque and is_readable(policy):
+        network = Network(policy, getattr(_model_behind(model), "exploration_rate", 0.0), normalizer)
+        if rules := bracket_rules(base):
+            faster = BracketAgent(name, Actor(network, rules, masked), sample)
+        elif sample:
+            faster = base.as_sampled_strategy(name, network)
     if faster and not wrapped.has_memory():
         faster.user_code = user_code
         return faster

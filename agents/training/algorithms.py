@@ -11,12 +11,13 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from privgym.agents.training.lean_policy import LeanPolicy
+from privgym.agents.training.parts_policy import PartsPolicy
 from privgym.core.importing import import_function
 from privgym.envs.hyperparameters import ALGORITHMS, Hyperparameters, default_algorithm
 from privgym.envs.single import BatchEnv
 
 _OWN_HYPERPARAMETERS = (
-    *("algorithm", "copies", "layers", "log_std_init", "rollout_steps", "minibatches"),
+    *("algorithm", "copies", "layers", "part_units", "log_std_init", "rollout_steps", "minibatches"),
     *("last_learning_rate", "normalize_rewards"),
     # A trainer reads these.
     *("cycle_steps", "entropy_bonus", "softening", "attempt_cycles", "patience"),
@@ -34,6 +35,8 @@ def _classes(hyperparameters: Hyperparameters, env: BatchEnv[Any], lean: bool) -
     """The class of the model, and that of its policy. With `lean`, MaskablePPO gets LeanPolicy."""
     name = hyperparameters.get("algorithm", default_algorithm(env))
     algorithm: Any = import_function(ALGORITHMS[name]["class"])
+    if "part_units" in hyperparameters:
+        return algorithm, PartsPolicy
     if lean and algorithm is MaskablePPO:
         return algorithm, LeanPolicy
     return algorithm, algorithm.policy_aliases["MlpPolicy"]
@@ -41,9 +44,9 @@ def _classes(hyperparameters: Hyperparameters, env: BatchEnv[Any], lean: bool) -
 
 def _network_arguments(hyperparameters: Hyperparameters) -> dict[str, Any]:
     arguments = {"net_arch": hyperparameters["layers"], "activation_fn": torch.nn.ReLU}
-    if "log_std_init" in hyperparameters:
-        arguments["log_std_init"] = hyperparameters["log_std_init"]
-    return arguments
+    return arguments | {
+        name: hyperparameters[name] for name in ("log_std_init", "part_units") if name in hyperparameters
+    }
 
 
 def rollout_steps(hyperparameters: Hyperparameters, env: Any) -> int:

@@ -1,7 +1,7 @@
 """A run's history: one record of progress after each rollout. Run folders store these fields by name."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from privgym.auditing.verdict import Audit
@@ -16,12 +16,14 @@ class Progress:
         seconds: the training time so far.
         score: higher is better. Each trainer says what it measures.
         passed: whether the policy was shown to be accurate and private.
+        restarted: whether this rollout began a new attempt, from new weights.
     """
 
     steps: int
     seconds: float
     score: float
     passed: bool
+    restarted: bool = field(default=False, kw_only=True)
 
     @property
     def rank(self) -> tuple[float, ...]:
@@ -50,6 +52,17 @@ class AuditProgress(Progress):
             f"{self.steps:>10,} steps {self.seconds:3.0f} s  accuracy {self.accuracy:.3f}  "
             f"leak {self.leak:.3f}  adversary {self.adversary_success:.3f}"
         )
+
+
+@dataclass(frozen=True)
+class TransferProgress(AuditProgress):
+    """The same, and whether the policy also passes at a much finer ε. If it does, it ranks higher."""
+
+    transfers: bool
+
+    @property
+    def rank(self) -> tuple[float, ...]:
+        return self.passed, self.transfers, self.score
 
 
 @dataclass(frozen=True)

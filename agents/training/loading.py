@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from privgym.agents import tensor_files
-from privgym.agents.policies.public_agents import fewest_queries
+from privgym.agents.policies.greedy import GreedyPolicy
 from privgym.agents.policies.strategies import as_strategy
 from privgym.agents.training import run_folder
 from privgym.agents.training.algorithms import fresh_policy
@@ -12,6 +12,7 @@ from privgym.agents.training.settings import Settings
 from privgym.core.errors import PrivgymError, StorageError
 from privgym.envs import make_unwrapped
 from privgym.envs.audited import AuditedEnv
+from privgym.envs.public.strategy import fewest_queries
 from privgym.envs.registration import env_class
 from privgym.envs.single import ACROSS_PROBLEMS
 from privgym.search.problem import Problem
@@ -63,7 +64,7 @@ def load_agent(source: str | Path, sample: bool = False, problem: Problem | None
         return as_strategy(policy, env, sample, str(source))
     if problem is None:
         raise PrivgymError(f"the agent {source} serves many problems: pass a privgym.Problem")
-    return fewest_queries(policy, problem, str(source))
+    return fewest_queries(GreedyPolicy(policy, str(source)), problem, str(source))
 
 
 def load_budget_policy(source: str | Path = "pretrained") -> Any:

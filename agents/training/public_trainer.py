@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from privgym.agents.policies.greedy import mean_accuracy_and_leak, play_greedily
-from privgym.agents.policies.public_agents import certify_policy
+from privgym.agents.policies.greedy import GreedyPolicy, mean_accuracy_and_leak, play_greedily
 from privgym.agents.training.history import Progress, QueriesProgress, best_of
 from privgym.agents.training.settings import Settings
 from privgym.agents.training.trainer import Trainer
@@ -16,6 +15,7 @@ from privgym.baselines.search.models import least_queries, two_phase_queries
 from privgym.baselines.search.reference import HELD_OUT, at_fine_epsilon
 from privgym.core.streams import stream
 from privgym.envs.public.env import PublicSearch
+from privgym.envs.public.strategy import PublicAgent
 from privgym.search.problem import Problem
 
 _PATIENCE = 600_000  # The steps without a new success, after which the search for fewer queries ends.
@@ -49,7 +49,8 @@ class PublicTrainer(Trainer[QueriesProgress]):
     def _evaluate(self, steps: int) -> QueriesProgress:
         policy = self.model.policy
         accuracy, leak = mean_accuracy_and_leak(policy, copy.deepcopy(self.vec_env.batch))
-        certificate = certify_policy(policy, self._problem, self._budget) if accuracy == 1 else None
+        agent = PublicAgent("agent", self._problem, self._budget, GreedyPolicy(policy))
+        certificate = agent.certify() if accuracy == 1 else None
         passed = False
         if certificate is not None:
             accuracy = float(certificate.accuracy)

@@ -1,7 +1,7 @@
 """Training on any search environment, against its adversary if it has one."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from stable_baselines3.common.callbacks import BaseCallback
 
@@ -9,13 +9,14 @@ from privgym.agents import tensor_files
 from privgym.agents.adversaries.by_name import LEARNED, fixed_adversary
 from privgym.agents.adversaries.exact import SHARPNESS, ExactAdversary
 from privgym.agents.adversaries.learned import LearnedAdversary
-from privgym.agents.policies.actor import Actor
+from privgym.agents.policies.actor import Actor, Network
 from privgym.agents.policies.strategies import BracketAgent, as_strategy, bracket_rules
 from privgym.agents.training import run_folder
 from privgym.agents.training.callback import SuccessCallback, quick_audit
 from privgym.agents.training.history import AuditProgress
 from privgym.agents.training.settings import Settings
 from privgym.agents.training.trainer import Trainer
+from privgym.envs import AuditedEnv
 from privgym.search.adversary import Adversary
 
 
@@ -26,12 +27,12 @@ class SearchTrainer(Trainer[AuditProgress]):
     """
 
     progress_type = AuditProgress
+    whole_episodes = True
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, **changes: Any) -> None:
         hyperparameters = settings.hyperparameters
         name = settings.adversary
-        problem = settings.problem
-        assert problem
+        problem = cast(AuditedEnv[Any], settings.make_env(**changes)).problem
         sharpness = hyperparameters.get("sharpness", SHARPNESS)
         self._learned: LearnedAdversary | None = None
         self._successes = SuccessCallback()
@@ -46,13 +47,15 @@ class SearchTrainer(Trainer[AuditProgress]):
             callbacks.append(self._learned.callback(hyperparameters["copies"], updates))
         else:
             adversary = fixed_adversary(name, problem) if name else None
-        super().__init__(settings, **({"adversary": adversary} if adversary else {}))
+        super().__init__(settings, **changes | ({"adversary": adversary} if adversary else {}))
         self.callbacks = callbacks
 
     def _evaluate(self, steps: int) -> AuditProgress:
         rules = bracket_rules(self.env)
         policy = self.model.policy
-        strategy = BracketAgent("agent", Actor(policy, rules)) if rules else as_strategy(policy, self.env)
+        strategy = (
+            BracketAgent("agent", Actor(Network(policy), rules)) if rules else as_strategy(policy, self.env)
+        )
         return AuditProgress.of(quick_audit(strategy), steps, 0, self._successes.take_mean())
 
     def state(self) -> tuple[tensor_files.Tensors, dict[str, Any]]:

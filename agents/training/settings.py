@@ -77,6 +77,8 @@ class Settings:
                 raise PrivgymError(f"{name} applies only to the {envs_taking(name, 'and')} environments")
         adversary = PolicyAdversary.name if adversary == "learned" else adversary
         arguments, adversary = kind.plan_training(arguments, adversary)
+        if problem and issubclass(kind, AuditedEnv) and not kind.has_own_arguments():
+            arguments = kind.fit_problem(problem, arguments)
         made = make_unwrapped(env, **arguments | _problem_arguments(env, problem))
         if problem and isinstance(made, AuditedEnv):
             made.check_trainable()

@@ -26,7 +26,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, cast
 
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -60,6 +60,9 @@ class Trainer(ABC, Generic[P]):
     trusts_batch = False
     """Whether it evaluates on the environment's batch, which is wrong if a subclass has changed the rules."""
 
+    whole_episodes = False
+    """Whether a rollout has as many updates as it takes to finish a search, and not just one."""
+
     def __init__(self, settings: Settings, **changes: Any) -> None:
         self.settings = settings
         self.hyperparameters = settings.hyperparameters
@@ -78,6 +81,8 @@ class Trainer(ABC, Generic[P]):
             steps_per_copy = max(rollout_steps(self.hyperparameters, self.env), _OFF_POLICY_STEPS)
         else:
             steps_per_copy = self.model.n_steps
+        if self.whole_episodes:
+            steps_per_copy *= math.ceil(cast(Any, self.env).queries / steps_per_copy)
         self._rollout_size = self.vec_env.num_envs * steps_per_copy
         self._schedules = {
             name: getattr(self.model, name)
@@ -106,12 +111,13 @@ class Trainer(ABC, Generic[P]):
         steps = history[-1].steps if history else 0
         seconds = history[-1].seconds if history else 0.0
         model.set_random_seed(self._seed("rollout", len(history)))
+        self._restarted = False
         self._prepare(history, steps)
         off_policy = isinstance(model, OffPolicyAlgorithm)
         counted_before = model.num_timesteps if off_policy else 0
         model.learn(self._rollout_size, callback=self.callbacks, reset_num_timesteps=not off_policy)
         progress = self._evaluate(steps + model.num_timesteps - counted_before)
-        return replace(progress, seconds=seconds + time.monotonic() - started)
+        return replace(progress, seconds=seconds + time.monotonic() - started, restarted=self._restarted)
 
     def _prepare(self, history: list[P], steps: int) -> None:
         """Set the schedules and the entropy bonus for the next rollout, and start a cycle if one is due."""
@@ -135,6 +141,7 @@ class Trainer(ABC, Generic[P]):
         if cycle in attempt_starts:
             policy.load_state_dict(fresh_policy(self.hyperparameters, self.env).state_dict())
             policy.optimizer.state.clear()
+            self._restarted = True
 
     @abstractmethod
     def _evaluate(self, steps: int) -> P:

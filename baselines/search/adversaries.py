@@ -34,7 +34,7 @@ class LastQuery(Adversary):
 
 @compiled
 def _proportional_success(
-    steps: Floats, skipped: int, low: Floats, high: Floats, width: float, out: Floats
+    steps: Floats, skipped: int, names_cells: bool, low: Floats, high: Floats, width: float, out: Floats
 ) -> None:
     """The success of `Proportional.guess`, without building its arrays.
 
@@ -43,7 +43,10 @@ def _proportional_success(
     overlaps, counts = out[0], out[1]
     for step in range(skipped, len(steps)):
         for at in range(len(low)):
-            start, weight = query_cell(steps[step, at], width)
+            query = steps[step, at]
+            start, weight = (
+                query_cell(query, width) if names_cells else (query - width / 2, 1.0 * (query != HIDDEN))
+            )
             overlaps[at] += weight * overlap(start, width, low[at], high[at])
             counts[at] += weight
     for at in range(len(low)):
@@ -58,13 +61,18 @@ class Proportional(Adversary):
     """
 
     name = "proportional"
+    _names_cells = True  # Or else it centres its window on the query.
 
     def _skipped(self, problem: Problem) -> int:
         """The number of queries at the start that it ignores."""
         return 0
 
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
-        cells = query_cells(transcripts[:, self._skipped(problem) :], problem)
+        queries = transcripts[:, self._skipped(problem) :]
+        if self._names_cells:
+            cells = query_cells(queries, problem)
+        else:
+            cells = Guess(queries - problem.window / 2, 1.0 * (queries != HIDDEN), problem.window)
         prior = Prior().guess(transcripts, problem)
         weights = np.hstack([cells.weights, ~cells.weights.any(axis=1, keepdims=True)])
         starts = np.hstack([cells.starts, prior.starts])
@@ -72,15 +80,18 @@ class Proportional(Adversary):
 
     def success(self, transcripts: Floats, low: Floats, high: Floats, problem: Problem) -> Floats:
         out = np.zeros((2, len(low)))
-        _proportional_success(transcripts.T, self._skipped(problem), low, high, problem.window, out)
+        _proportional_success(
+            transcripts.T, self._skipped(problem), self._names_cells, low, high, problem.window, out
+        )
         chances: Floats = out[0]
         return chances
 
 
 class TruncatedProportional(Proportional):
-    """Xu, Xu and Yang (2021): proportional sampling without the first K queries."""
+    """Xu, Xu and Yang (2021): guess one of the queries after the first K, drawn uniformly."""
 
     name = "truncated-proportional"
+    _names_cells = False
 
     def _skipped(self, problem: Problem) -> int:
         return problem.open_rounds
@@ -126,7 +137,7 @@ ADVERSARIES: dict[str, Adversary] = {
 """The scripted adversaries, by name."""
 
 STRONGEST = TruncatedProportional.name
-"""The strongest against a trained learner, which can mislead the others with decoys or its first queries."""
+"""The strongest against a trained learner, who can mislead the others with decoys or its first queries."""
 
 
 def load_adversary(adversary: object, also: tuple[str, ...] = ()) -> Adversary:

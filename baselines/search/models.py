@@ -95,7 +95,7 @@ MODELS = {
     "noise": Model(
         _NOISY,
         bounds.NOISY,
-        "* XXY bound the mean number of queries, for an accuracy criterion that is not this one.",
+        "* For a learner whose mean error is at most ε/2, which is not this accuracy criterion.",
         NoisyAuditor,
     ),
     "watched": Model(STRATEGIES, bounds.WATCHED, "The watched model is our own.", WatchedAuditor),
@@ -140,5 +140,5 @@ def least_queries(problem: Problem) -> int:
 
 
 def two_phase_queries(problem: Problem) -> int:
-    """The queries of the best published strategy, which are the default in every search environment."""
+    """The queries of two-phase, which are the default in every search environment."""
     return strategies_for(problem)["two-phase"](problem).planned_queries or 0

@@ -212,7 +212,7 @@ class PublicNoisyEpisodes(NoisyEpisodes):
         self._summary = self._view.summarize(self._public_misses, self._silent, asked)
         self.success = self._summary.leak
 
-    def _to_queries(self, actions: Actions) -> Floats:
+    def queries_for(self, actions: Actions) -> Floats:
         moves = read_choices(actions, len(self.over), len(MOVES))
         moves = np.where(self._summary.observations[:, Field.IS_SILENT], _SILENT, moves)
         self._points = self._summary.points[np.arange(len(moves)), moves]

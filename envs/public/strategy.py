@@ -11,6 +11,9 @@ from typing import cast
 
 import numpy as np
 
+from privgym.auditing.certificate import Certificate, certify
+from privgym.baselines.search.models import least_queries, two_phase_queries
+from privgym.core.errors import StrategyError
 from privgym.envs.audited import Policy
 from privgym.envs.batch import read_choices
 from privgym.envs.public import rules as kernels
@@ -20,6 +23,8 @@ from privgym.search.coins import Coins
 from privgym.search.oracles import Ask
 from privgym.search.problem import Problem
 from privgym.search.public_strategy import Branch, Pieces, PublicStrategy
+
+_MOST_STATES = 3000  # More public states than a good policy reaches. The certificate gives up there.
 
 
 class PublicAgent(PublicStrategy):
@@ -63,6 +68,18 @@ class PublicAgent(PublicStrategy):
             episode.step(np.asarray(self._policy(episode.observe()[0], episode.masks()[0])))
         return episode.estimate()
 
+    def certify(self) -> Certificate | None:
+        """Its certificate, or None if it has too many states."""
+        certificate = certify(self, _MOST_STATES)
+        if certificate and certificate.passed:
+            certificate.check_floats(self.problem)
+        return certificate
+
+    def transfer(self, problem: Problem) -> "PublicAgent":
+        agent = fewest_queries(self._policy, problem, self.name)
+        agent.user_code = self.user_code
+        return agent
+
     def branches(self, pieces: Pieces, memory: Hashable) -> Sequence[Branch]:
         queries_left, sides = cast(tuple[int, int], memory)
         return list(self._reveal(pieces, tuple(range(len(pieces))), queries_left, sides))
@@ -100,3 +117,30 @@ class PublicAgent(PublicStrategy):
             yield Branch(group, cuts, memory=(queries_left, sides))
         else:
             yield from self._reveal(pieces, group, queries_left, sides)
+
+
+def fewest_queries(policy: Policy, problem: Problem, name: str) -> PublicAgent:
+    """A policy as a strategy, with the smallest budget of queries that the certificate passes.
+
+    Every budget is tried from two-phase's down to L + 2 fewer, or to the lower bound if that is higher.
+
+    Args:
+        policy: a deterministic policy for the public environment.
+        problem: the problem to play.
+        name: the strategy's name.
+
+    Raises:
+        StrategyError: if none of those budgets passes.
+        PrivgymError: if the public environment does not serve the problem.
+    """
+    published = two_phase_queries(problem.basic)
+    least = max(published - problem.level - 2, least_queries(problem))
+    for queries in range(min(least, published), published + 1):
+        agent = PublicAgent(name, problem, queries, policy)
+        if (certificate := agent.certify()) and certificate.passed:
+            agent.planned_queries = certificate.queries
+            return agent
+    raise StrategyError(
+        f"{name} fails the audit on {problem} with two-phase's {published} queries or fewer: use the "
+        "strategy 'planned', or train an agent with `privgym train --env public`"
+    )

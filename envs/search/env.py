@@ -1,5 +1,6 @@
 """Private search against an adversary, as Gymnasium environments over rules.py and episodes.py."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from privgym.envs.audited import AuditedEnv
 from privgym.envs.rendering import Rendering
 from privgym.envs.search.boxes import BoxEpisodes, BoxRules
 from privgym.envs.search.episodes import Episodes, Game
+from privgym.envs.search.expressible import fewest_on_grid, fewest_scripted
 from privgym.envs.search.plane import Plane
 from privgym.envs.search.rendering import Scene
 from privgym.envs.search.rules import GridRules, RealRules, Rules
@@ -99,6 +101,14 @@ class SearchEnv(AuditedEnv[Episodes]):
     def describe(self, mask: str | None) -> str:
         return self.rules.describe(mask)
 
+    def actions_for(self, query: float, axis: int = 0) -> Iterator[Any]:
+        """The actions that get a query answered, for `privgym.play`. Each is taken before the next is made.
+
+        Raises:
+            PrivgymError: if no actions ask it. A query is never rounded to fit.
+        """
+        yield self.rules.action_for(query, axis)
+
     @property
     def last_episode(self) -> PastEpisode | None:
         """The queries and the target of the latest episode that ended, or None if there is none to show."""
@@ -117,8 +127,7 @@ class SearchEnv(AuditedEnv[Episodes]):
             if adversary.name == "exact":  # The picture needs one that guesses each axis by itself.
                 adversary = load_adversary(STRONGEST)
             return Plane(problem, run, target, adversary)
-        has_adversary = "leak" not in episode.info_keys  # The public view of a noisy search has none.
-        guess = adversary.guess(episode.shown, problem) if responses and has_adversary else None
+        guess = episode.guess()
         missed = tuple((episode.shown[0] == HIDDEN).tolist())
         return Scene(problem, self.rules.queries, queries, responses, target, adversary.name, guess, missed)
 
@@ -186,6 +195,9 @@ class DiscreteSearch(SearchEnv, MaskedEnv[Episodes]):
         rules = GridRules(problem, default_queries(problem, queries), mask)
         super().__init__(rules, adversary, penalty, shaped, render_mode)
         self.action_space = gym.spaces.Discrete(rules.cells)
+
+    def fewest_known_queries(self) -> float | None:
+        return fewest_on_grid(self.rules) if self.problem.model == "basic" else None
 
     def run_arguments(self) -> dict[str, Any]:
         return super().run_arguments() | {"mask": self.rules.mask}
@@ -256,6 +268,9 @@ class ContinuousSearch(SearchEnv):
         rules = RealRules(problem, default_queries(problem, queries), resolution)
         super().__init__(rules, adversary, penalty, shaped, render_mode)
         self.action_space = gym.spaces.Box(-1, 1, (1,), np.float32)
+
+    def fewest_known_queries(self) -> float | None:
+        return fewest_scripted(self.rules) if self.problem.model == "basic" else None
 
     def run_arguments(self) -> dict[str, Any]:
         return super().run_arguments() | {"resolution": str(self.rules.resolution or 0)}

@@ -20,7 +20,7 @@ from privgym.core.numbers import SLACK, Actions, Floats, Masks, Observations, is
 from privgym.core.streams import keyed_uniform
 from privgym.envs.batch import Batch
 from privgym.envs.search.rules import Rules
-from privgym.search.adversary import HIDDEN, Adversary, PastEpisode
+from privgym.search.adversary import HIDDEN, Adversary, Guess, PastEpisode
 from privgym.search.oracles import Ask, consult
 
 
@@ -131,7 +131,7 @@ class Episodes(Batch):
         return self._shown[: len(self.responses)].T
 
     def step(self, actions: Actions) -> Floats:
-        queries = self._to_queries(actions)
+        queries = self.queries_for(actions)
         step = len(self.responses)
         length = self.game.rules.queries
         if step == length:
@@ -151,7 +151,8 @@ class Episodes(Batch):
         self._paid = self._earned()
         return self._paid - paid_before
 
-    def _to_queries(self, actions: Actions) -> Floats:
+    def queries_for(self, actions: Actions) -> Floats:
+        """The query that each episode's action would ask now."""
         return self.game.rules.to_queries(actions, len(self.over))
 
     def _respond(self, queries: Floats) -> Masks:
@@ -192,6 +193,13 @@ class Episodes(Batch):
         values = np.empty((len(self.info_keys), len(self.over)))
         _info(self.low, self.high, self.success, self._epsilon, values)
         return values
+
+    def guess(self) -> Guess | None:
+        """The adversary's guess at the first episode as it stands, for a picture. None if it has none."""
+        has_adversary = "leak" not in self.info_keys  # The public view of a noisy search has none.
+        if not (self.responses and has_adversary):
+            return None
+        return self.game.adversary.guess(self.shown[:1], self.game.rules.problem)
 
     def last_episode(self, index: int) -> PastEpisode | None:
         """The queries and the target of the latest episode that ended at this index of the batch.

@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium as gym
 
 from privgym.core.errors import PrivgymError
+from privgym.core.numbers import SLACK
 from privgym.envs.search.env import SearchEnv
 from privgym.search.leaves import Point
 from privgym.search.strategy import Run, Strategy
@@ -47,20 +48,29 @@ def play(
         )
     _, info = env.reset(seed=seed, options={} if target is None else {"target": target})
     rewards: list[float] = []
+    latest: Any = None  # The last action taken.
 
-    def step(query: float, axis: int = 0) -> bool:
-        nonlocal info
+    def step(action: Any) -> None:
+        nonlocal info, latest
         if len(rewards) == base.rules.queries:
             needed = strategy.planned_queries or "more"
             raise PrivgymError(
                 f"too few queries: the environment allows {len(rewards)}, and {strategy.name} needs {needed}"
             )
-        action = base.rules.action_for(query, axis)
         _, reward, _, _, info = env.step(action if action.dtype.kind == "i" else action.reshape(1))
         rewards.append(float(reward))
-        return bool(base.episode.responses[-1][0])
+        latest = action
 
-    run = strategy.run(step, seed)
+    def ask(query: float, axis: int = 0) -> bool:
+        steps_before = len(rewards)
+        for action in base.actions_for(query, axis):
+            step(action)
+        is_known = len(rewards) == steps_before  # It was asked on the way to an earlier query.
+        return bool(query <= base.episode.low[0] + SLACK if is_known else base.episode.responses[-1][0])
+
+    run = strategy.run(ask, seed)
+    if latest is None:
+        ask(0.0)
     while len(rewards) < base.rules.queries:
-        step(run.queries[-1] if run.queries else 0.0, run.axes[-1] if run.axes else 0)
+        step(latest)
     return Playthrough(run, tuple(rewards), info)

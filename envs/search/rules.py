@@ -113,6 +113,15 @@ class Rules(ABC):
     def to_actions(self, queries: Floats) -> Actions:
         """The action that comes nearest to asking each query."""
 
+    def overhear(self, transcript: Floats) -> Observations:
+        """What the adversary of the two-player game sees: the observation for the bracket [0, 1)."""
+        observation: Observations = self.observe(transcript[None], np.zeros(1), np.ones(1))[0]
+        return observation
+
+    def window_start(self, action: Actions, transcript: Floats) -> Floats:
+        """The left end of the window that this adversary's action names. It is coded like a query."""
+        return self.to_queries(action, 1)
+
     def action_for(self, query: float, axis: int = 0) -> Any:
         """The action that asks `query` on this axis.
 

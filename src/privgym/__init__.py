@@ -16,6 +16,7 @@ from privgym.search.adversary import Adversary, Guess
 from privgym.search.coins import Coins
 from privgym.search.problem import Problem
 from privgym.search.strategy import Run, Strategy
+from privgym.sweeps import Sweep, sweep
 
 __all__ = [
     "Adversary",
@@ -29,6 +30,7 @@ __all__ = [
     "StorageError",
     "Strategy",
     "StrategyError",
+    "Sweep",
     "audit",
     "baselines",
     "benchmark",
@@ -39,4 +41,5 @@ __all__ = [
     "mine",
     "play",
     "report",
+    "sweep",
 ]

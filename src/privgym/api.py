@@ -43,7 +43,9 @@ def load_strategy(
         source: a scripted strategy's name, "pretrained", a run folder, a search function, "file.py:function",
             "module:function", or a strategy, which is returned as it is. A search function takes `ask`, and
             optionally coins, and returns its estimate: see docs/audit.md.
-        problem: the problem to play. A strategy and a run folder for one problem know their own.
+        problem: the problem to play. A strategy and a run folder for one problem know their own. An agent
+            of the relative or the public environment may be given another, such as one with a finer ε. It
+            then gets the fewest queries with which it is certified there.
         sample: whether a run folder's agent plays its sampled mode, and not its greedy one.
         timeout: the seconds that a function may take in one run, not counting the oracle's time.
 
@@ -54,7 +56,7 @@ def load_strategy(
         PrivgymError: if the source is unknown or cannot be loaded, if it needs a problem, or if it does not
             fit this one.
         StorageError: if a run folder is damaged.
-        StrategyError: if an agent for many problems fails on this one.
+        StrategyError: if an agent fails on a problem that is not its own.
     """
     if not isinstance(problem, Problem | None):
         raise PrivgymError(f"problem must be a privgym.Problem, not {problem!r}")
@@ -67,9 +69,7 @@ def load_strategy(
     elif sample:
         raise PrivgymError("sample=True applies only to a run folder")
     if isinstance(source, Strategy):
-        if problem not in (None, source.problem):
-            raise PrivgymError(f"{source.name} is for {source.problem}, not for {problem}")
-        return source
+        return source if problem is None or problem == source.problem else source.transfer(problem)
     if hasattr(source, "predict"):
         raise PrivgymError("a model becomes a strategy through privgym.from_policy(model, env)")
     if not (callable(source) or (isinstance(source, str) and (source in _strategy_names() or ":" in source))):

@@ -9,13 +9,25 @@ from typing import TYPE_CHECKING, Any
 from privgym.api import StrategyLike, audit, is_run_folder, load_adversaries, load_strategy
 from privgym.auditing.verdict import Audit
 from privgym.baselines import bounds, strategies_for
-from privgym.baselines.search.models import model_of
+from privgym.baselines.search.models import least_queries, model_of
 from privgym.search.functions import MOST_QUERIES_A_RUN
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
 
 if TYPE_CHECKING:
     from privgym.agents import Attack, LearnedAdversary
+
+
+def standing(problem: Problem, queries: int | None, passed: bool) -> dict[str, Any]:
+    """A strategy's queries above the best lower bound, and whether it is optimal: it passes with none."""
+    above = None if queries is None else queries - least_queries(problem)
+    return {"above_bound": above, "optimal": passed and above == 0}
+
+
+def standing_in_words(problem: Problem, queries: int) -> str:
+    """The same for a strategy that passes: "optimal", or such as "6 above the lower bound"."""
+    above = queries - least_queries(problem)
+    return f"{above:,} above the lower bound" if above else "optimal"
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,7 @@ class Row:
         names: dict[str, Any] = {"strategy": self.strategy.name, "description": self.strategy.description}
         if self.audit:
             row = names | {key: value for key, value in self.audit.to_json().items() if key != "problem"}
+            row |= standing(self.strategy.problem, self.audit.queries, self.audit.passed)
             if self.attacks:
                 attacks = [attack.to_json() for attack in self.attacks]
                 row["adversaries"]["learned"] = attacks[0]["success"]
@@ -44,7 +57,14 @@ class Row:
             return row
         unknown = dict.fromkeys(("accuracy", "leak", "private"))
         rest = {"exact": False, "passed": False, "method": "not audited: too many queries", "adversaries": {}}
-        return {**names, "queries": self.strategy.planned_queries, **unknown, **rest}
+        queries = self.strategy.planned_queries
+        return {
+            **names,
+            "queries": queries,
+            **unknown,
+            **rest,
+            **standing(self.strategy.problem, queries, False),
+        }
 
 
 @dataclass(frozen=True)
@@ -65,6 +85,7 @@ class Comparison:
         return {
             "problem": self.problem.to_json(),
             "bounds": values | {"xu_localized": bounds.xu_localized(self.problem)},
+            "best_lower": least_queries(self.problem),
             "rows": [row.to_json() for row in self.rows],
         }
 

@@ -1,12 +1,12 @@
-"""The pictures of a comparison and of a training run."""
+"""The pictures of a comparison, a sweep and a training run."""
 
 import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
-from itertools import cycle
-from typing import TYPE_CHECKING
+from itertools import cycle, pairwise
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -26,6 +26,7 @@ from privgym.search.adversary import HIDDEN, Adversary, Guess
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
 from privgym.search.windows import best_guess
+from privgym.sweeps import Sweep, sweep
 
 if TYPE_CHECKING:
     from privgym.agents.training.history import AuditProgress, Progress
@@ -34,6 +35,8 @@ _STRATEGY_COLOURS = ("#999999", "#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#33
 _BOUND_COLOURS = ("#d55e00", "#e69f00", "#8c564b", "#7b3294", "#666600", "#1b2a41", "#000000")
 _BOUND_LINES = {"lower": "--", "other": "--", "upper": ":", "asymptote": "-."}
 _MARKERS = "*DPXsv"
+_AGENT_COLOUR = "#c0392b"
+_TITLES = {"replicated-bisection": "Replicated Bisection"}
 
 
 def _new_figure() -> tuple[Figure, Axes]:
@@ -91,14 +94,73 @@ def queries_figure(comparison: Comparison) -> Figure:
         assert audit is not None
         top = max(top, 1.1 * audit.queries)
         axes.plot(
-            own_bits, audit.queries, _MARKERS[index % len(_MARKERS)], color="#c0392b", ms=9 if index else 13,
-            mfc=None if audit.passed else "none", label=f" {shorten(name)}\n {audit.verdict}", zorder=3,
-        )  # fmt: skip
+            own_bits,
+            audit.queries,
+            _MARKERS[index % len(_MARKERS)],
+            color=_AGENT_COLOUR,
+            ms=9 if index else 13,
+            mfc=None if audit.passed else "none",
+            label=f" {shorten(name)}\n {audit.verdict}",
+            zorder=3,
+        )
     axes.axvline(own_bits, color="#dddddd", zorder=0)
     axes.set(xlabel="log₂(1/ε)", ylabel="queries", ylim=(0, top))
     axes.set_title(f"Queries at {str(problem).partition(', ')[2]}")
     add_legend(figure, loc="outside right center")
     return figure
+
+
+def sweep_figure(swept: Sweep) -> Figure:
+    """Plot a sweep: a line for each strategy, the best lower bound and, if there is one, the asymptote.
+
+    A marker is hollow where the strategy does not pass. Against the queries, none is.
+
+    Args:
+        swept: from `privgym.sweep`.
+
+    Returns:
+        A Matplotlib figure.
+    """
+    shows_leak = swept.vary == "queries"
+
+    def position(value: Any) -> float:
+        return math.log2(1 / value) if swept.vary == "epsilon" else float(value)
+
+    figure, axes = _new_figure()
+    scripted = strategies_for(swept.problem)
+    colours = cycle(_STRATEGY_COLOURS[1:])
+    for index, name in enumerate(swept.strategies()):
+        points = [point for point in swept.points if point.strategy == name]
+        across = np.array([position(swept.value_of(point)) for point in points])
+        heights = np.array([point.leak if shows_leak else point.queries for point in points], float)
+        passed = np.array([shows_leak or point.passed for point in points])
+        colour = _AGENT_COLOUR if index == 0 and name not in scripted else next(colours)
+        style: dict[str, Any] = {
+            "color": colour,
+            "marker": "osD^vP"[index % 6],
+            "ms": max(8 - 1.5 * index, 4),
+        }
+        label = f" {_TITLES.get(name, shorten(name))}"
+        axes.plot(across, heights, mfc="white", **style)
+        axes.plot(across[passed], heights[passed], ls="none", **style)
+        axes.plot([], [], label=label, **style)
+    across = np.array([position(value) for value in swept.values])
+    for (title, line), dashes in zip(swept.lines().items(), cycle(("--", ":"))):
+        axes.plot(across, np.array(line, float), dashes, color="black", lw=1.2, label=f" {title}", zorder=3)
+    label = {"epsilon": "log₂(1/ε)", "level": "L", "queries": "queries"}[swept.vary]
+    axes.set(xlabel=label, ylabel="leak" if shows_leak else "queries", ylim=(0, None), title=swept.title)
+    axes.locator_params(axis="x", integer=True)
+    axes.spines[["top", "right"]].set_visible(False)
+    add_legend(axes, loc="upper right" if shows_leak else "upper left")
+    return figure
+
+
+def _mark_restarts(axes: Axes, history: Sequence["Progress"]) -> None:
+    """Draw a line wherever training began again from new weights."""
+    steps = [before.steps for before, entry in pairwise(history) if entry.restarted]
+    if steps:
+        label = "restart from new weights"
+        axes.vlines(steps, 0, 1, "#666666", ":", label=label, transform=axes.get_xaxis_transform())
 
 
 def episode_figure(strategy: Strategy, adversary: Adversary | None = None, seed: int = 0) -> Figure:
@@ -164,6 +226,7 @@ def training_figure(
     )
     axes.plot(steps, accuracy, line, color="#0072b2", lw=1, label="audited accuracy")
     axes.axhline(1 / problem.level, color="black", ls="--", lw=1, label=f"private: leak ≤ 1/{problem.level}")
+    _mark_restarts(axes, history)
     axes.set(xlabel="steps", ylabel="probability", xlim=(0, None), ylim=(0, 1.03), title=str(problem))
     axes.xaxis.set_major_formatter("{x:,.0f}")
     add_legend(figure, loc="outside lower center", ncols=2)
@@ -178,23 +241,44 @@ def learning_figure(history: Sequence["Progress"], label: str) -> Figure:
     for each in (entry for entry in history if entry.passed):
         note = f"accurate and private with {getattr(each, 'queries', '')} queries"
         axes.plot(each.steps, each.score, "*", ms=11, label=note)
+    _mark_restarts(axes, history)
+    if any(entry.passed or entry.restarted for entry in history):
         axes.legend(loc="lower right", frameon=False)
     axes.set(xlabel="steps", ylabel=label, xlim=(0, None), ylim=(0, 1.05 * max(*scores, 1)))
     axes.xaxis.set_major_formatter("{x:,.0f}")
     return figure
 
 
-def comparison_figures(comparison: Comparison, adversary: Adversary | None, seed: int) -> dict[str, Figure]:
-    """The "queries" and "episode" figures of a comparison.
+def agent_figure(comparison: Comparison) -> Figure:
+    """The paper's figure for a comparison's first strategy: its queries from ε = 2⁻⁶ to 2⁻³².
 
-    The episode is the first row's, or two-phase's if there are only baselines. It shows the guess of that
-    row's first trained attacker if it has one, and otherwise is as `episode_figure` draws it.
+    Each of its points is certified. An agent that does not pass, or plays only its own ε, gets the
+    `queries_figure` instead.
+    """
+    row = comparison.rows[0]
+    problem = comparison.problem
+    carries_over = type(row.strategy).transfer is not Strategy.transfer and problem.model == "basic"
+    if not (carries_over and row.audit and row.audit.passed):
+        return queries_figure(comparison)
+    swept = sweep(row.strategy, "replicated-bisection", problem=problem)
+    name = row.strategy.name
+    points = (
+        each._replace(strategy="trained agent") if each.strategy == name else each for each in swept.points
+    )
+    return sweep_figure(replace(swept, points=tuple(points)))
+
+
+def comparison_episode(comparison: Comparison, adversary: Adversary | None, seed: int) -> Figure:
+    """An episode of a comparison's first row, or of two-phase if there are only baselines.
+
+    It shows the guess of that row's first trained attacker if it has one, and otherwise is as
+    `episode_figure` draws it.
     """
     names = [row.strategy.name for row in comparison.rows]
     only_baselines = names == list(strategies_for(comparison.problem))
     shown = comparison.rows[names.index("two-phase") if only_baselines else 0]
     adversary = shown.attacks[0].adversary if shown.attacks else adversary
-    return {"queries": queries_figure(comparison), "episode": episode_figure(shown.strategy, adversary, seed)}
+    return episode_figure(shown.strategy, adversary, seed)
 
 
 def shorten(name: str, most: int = 36) -> str:

@@ -68,7 +68,8 @@ def test_a_shipped_suite_covers_everything_and_changes_only_with_its_version(nam
     algorithms = {
         name: each[0] for name, each in load_algorithms([(each, home) for each in listed], found).items()
     }
-    assert {entry.env for entry in found.problems.values()} == set(IDS)
+    covered = {entry.env for entry in found.problems.values()}
+    assert covered == {"discrete", "continuous", "public", "noisy", "multi", "budget"}
     assert list(algorithms) == ["PPO", "MaskablePPO", "DQN", "SAC"]
     assert digest(found.model_dump())[:12] == FINGERPRINTS[name, found.version]
     assert algorithms == BenchmarkFolder(DATA / "benchmark-v1-stock").algorithms

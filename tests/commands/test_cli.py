@@ -23,7 +23,7 @@ def test_train_finds_a_private_agent_and_a_second_call_only_reports(cli):
     agent, *baselines = result["rows"]
     assert status == 0 and result["passed"] and "The agent is accurate and private" in err
     assert (agent["queries"], agent["accuracy"], agent["leak"], agent["private"]) == (4, 1, 0.5, True)
-    assert "mask: midpoints" in agent["description"]
+    assert "relative moves" in agent["description"]
     assert [row["strategy"] for row in baselines] == BASELINES
     assert all(imread(picture).std() > 0.05 for picture in result["pictures"])
 
@@ -41,9 +41,16 @@ def test_a_stored_run_is_taken_up_with_its_own_hyperparameters_and_no_other_sett
     assert status == 2 and "queries is 5 there and 6 here" in err
 
 
+def test_an_option_of_the_grid_selects_it_and_a_hopeless_run_is_told_where_to_go(cli):
+    problem = ("--epsilon", "1/100", "--delta", "1/10", "--level", 3)
+    status, out, _ = cli("train", *problem, "--mask", "midpoints", "--steps", 1)
+    assert status == 0 and "grid of 100 cells" in out
+    assert out.index("cannot express") < out.index("--env relative") < out.index("steps")
+
+
 def test_train_says_plainly_when_it_found_nothing(cli):
     status, out, _ = cli("train", "--queries", 8, "--steps", 1)
-    assert status == 0 and "the lower bound is 10" in out
+    assert status == 0 and "the lower bound is 13" in out
     assert "No accurate and private policy was found" in out and "The agent is accurate" not in out
 
 
@@ -103,7 +110,8 @@ def test_the_pictures_show_the_tables_numbers():
         (("train", "--epsilon", "nan"), "epsilon must be a finite number"),
         (("train", "--delta", "1/2"), "at most 1/level"),
         (("train", "--queries", 3), "too few queries"),
-        (("train", "--epsilon", "2^-20"), "limit is 1024"),
+        (("train", "--env", "discrete", "--epsilon", "2^-20"), "limit is 1024"),
+        (("train", "--env", "discrete", "--parts", 4), "--parts"),
         (("train", "--env", "grid"), "unknown environment 'grid'"),
         (("train", "--adversary", "nobody"), "unknown adversary 'nobody'"),
         (("compare", "nothing"), "unknown strategy 'nothing'"),

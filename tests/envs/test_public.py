@@ -256,10 +256,10 @@ def test_held_out_problems_are_never_drawn_for_training():
 
 
 def test_an_agent_that_fails_says_so():
-    from privgym.agents.policies.public_agents import fewest_queries
+    from privgym.envs.public.strategy import fewest_queries
 
     with pytest.raises(StrategyError, match="fails the audit"):
-        fewest_queries(lambda observation: 0, Problem(), "pretrained")
+        fewest_queries(lambda observation, mask: 0, Problem(), "pretrained")
     with pytest.raises(PrivgymError, match="level of at most 16"):
         load_strategy("pretrained", Problem("1/100", "1/50", 20))
 

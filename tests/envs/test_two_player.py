@@ -8,7 +8,7 @@ from pettingzoo import test as pettingzoo
 from privgym import PrivgymError
 from privgym.envs import IDS, two_player
 
-every_env = pytest.mark.parametrize("env", ["discrete", "continuous"])
+actions_name_points = pytest.mark.parametrize("env", ["discrete", "continuous"])
 
 
 def game(env, moves, guess, **reset):
@@ -29,7 +29,7 @@ def random_moves(env, seed):
     return [space.sample() for _ in range(env.rules.queries)], space.sample()
 
 
-@every_env
+@pytest.mark.parametrize("env", ["discrete", "continuous", "relative"])
 @pytest.mark.filterwarnings("ignore::UserWarning")  # Its advice, such as names like "player_0".
 def test_pettingzoos_api_and_seed_tests_pass(env):
     pettingzoo.parallel_api_test(two_player.parallel_env(env), num_cycles=50)
@@ -38,7 +38,7 @@ def test_pettingzoos_api_and_seed_tests_pass(env):
     pettingzoo.seed_test(lambda: two_player.env(env))
 
 
-@every_env
+@actions_name_points
 @given(seed=st.integers(0, 1000), target=st.floats(0, 1, exclude_max=True))
 def test_what_the_adversary_sees_before_its_guess_depends_on_the_queries_alone(env, seed, target):
     def seen(steps):
@@ -59,7 +59,7 @@ def test_the_adversary_sees_every_query_in_order():
     assert (view[-13:] * 64).tolist() == moves
 
 
-@every_env
+@actions_name_points
 @pytest.mark.parametrize("seed", range(5))
 def test_the_rules_are_the_single_player_ones(env, seed):
     played = two_player.parallel_env(env)

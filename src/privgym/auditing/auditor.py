@@ -22,7 +22,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from privgym.auditing.certificate import Certificate, certify
+from privgym.auditing.certificate import Certificate, SelfCertifying, certify
 from privgym.auditing.replay import replay_all, replay_at_random, with_state_check
 from privgym.auditing.sampling import Sampler, sampled_audit
 from privgym.auditing.tally import best_guesses, missed_shares, rounding_slack, successes
@@ -103,7 +103,7 @@ class Auditor:
             pilot = Sampler(with_cache(strategy), self.seed, "pilot").run().leaf
             replay_all(strategy, [pilot], afresh=True)
 
-        proof = with_state_check(strategy, self._certify_afresh)
+        proof = with_state_check(strategy, self.certificate)
         if self._caches_moves():  # The cached moves must be those that the strategy makes every time.
             checks = [self.sampler.replayed_run().leaf for _ in range(_SPOT_CHECKS)]
             strategy.forget()
@@ -143,8 +143,12 @@ class Auditor:
         bound = replay_at_random(self.strategy, with_cache(self.strategy), lambda: sampler.run().leaf)
         return replace(found, method=f"{found.method}; {bound}")
 
-    def _certify_afresh(self) -> Certificate | None:
-        """Try for a certificate from an empty cache of moves. The sampler goes on to use that cache."""
+    def certificate(self) -> Certificate | None:
+        """Try for a certificate alone, from an empty cache of moves, which the sampler goes on to use.
+
+        Nothing is replayed, so by itself it holds only for a strategy that has no code of the user's.
+        """
+        self.strategy.forget()
         self.sampler.strategy = with_cache(self.strategy)
         return self._certificate(self.effort // (STATE_COST * self.strategy.query_cost))
 
@@ -178,14 +182,18 @@ class Auditor:
     def _certificate(self, most_states: int) -> Certificate | None:
         """The strategy's certificate, or None if it is of a kind that has none, or has too many states."""
         cached = self.sampler.strategy
+        if isinstance(cached, SelfCertifying):
+            return cached.certificate()
         return certify(cached, most_states) if isinstance(cached, CachedStrategy) else None
 
     def _caches_moves(self) -> bool:
         """Whether the audit reuses the strategy's moves, in place of asking for them each time."""
-        return self.sampler.strategy is not self.strategy
+        return self.sampler.strategy is not self.strategy or isinstance(self.strategy, SelfCertifying)
 
     def _certificate_suffices(self, proof: Certificate) -> bool:
         """Whether the certificate makes a walk needless."""
+        if isinstance(self.strategy, SelfCertifying):  # Its walk takes a whole run for each leaf.
+            return proof.leaves * proof.queries > _SMALL_TREE
         return proof.leaves > _SMALL_TREE
 
     def _check_shortcut(self, leaves: list[Leaf]) -> None:

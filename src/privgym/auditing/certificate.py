@@ -16,6 +16,7 @@ the transcripts that reach each. For plain bisection, every round has just one s
 """
 
 import math
+from abc import abstractmethod
 from collections.abc import Hashable
 from fractions import Fraction
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from privgym.core.errors import PrivgymError
 from privgym.core.numbers import MOST_ROUNDING, SPACING
 from privgym.search.problem import Problem
 from privgym.search.public_strategy import Pieces, PublicStrategy, stopped
+from privgym.search.strategy import Strategy
 from privgym.search.windows import Density
 
 Length = int | Fraction
@@ -53,6 +55,19 @@ class Certificate(NamedTuple):
                 f"leak by {self.rounding:.2g}, and a verdict allows {MOST_ROUNDING:.2g}. Raise epsilon, or "
                 "make epsilon, delta and level powers of two, whose queries floats hold exactly"
             )
+
+
+class SelfCertifying(Strategy):
+    """A strategy of another kind that can work out its own certificate. It may cache its moves for that."""
+
+    @abstractmethod
+    def certificate(self) -> Certificate:
+        """Its exact figures."""
+
+
+def rounding_of(leaves: int, grid: int) -> float:
+    """A certificate's `rounding`, for a tree whose queries are all multiples of 1/grid."""
+    return 0.0 if 2**52 % grid == 0 else leaves * SPACING
 
 
 def certify(strategy: PublicStrategy, most_states: int) -> Certificate | None:
@@ -95,7 +110,6 @@ def certify(strategy: PublicStrategy, most_states: int) -> Certificate | None:
                     state = strategy.shape(branch.after(pieces)), branch.memory
                     others, longest = frontier.get(state, (0, 0))
                     frontier[state] = others + count, max(longest, asked + len(branch.cuts))
-    floats_are_exact = 2**52 % (units // step) == 0
     return Certificate(
         queries=queries,
         accuracy=Fraction(found_length) / units,
@@ -103,7 +117,7 @@ def certify(strategy: PublicStrategy, most_states: int) -> Certificate | None:
         passed=found_length == units and leaked_length * problem.level <= units,
         leaves=leaves,
         states=states,
-        rounding=0.0 if floats_are_exact else leaves * SPACING,
+        rounding=rounding_of(leaves, units // step),
     )
 
 

@@ -60,7 +60,7 @@ def compare(
     """
     with options.output(as_json) as (console, result):
         from privgym.commands.showing import show
-        from privgym.figures import comparison_figures
+        from privgym.figures import comparison_episode, queries_figure
 
         sources = strategies or []
         problem_options = given(epsilon=epsilon, delta=delta, level=level)
@@ -83,7 +83,8 @@ def compare(
             audited = comparison.compare(
                 *sources, problem=problem, adversaries=fixed, attacker=attackers, seed=seed
             )
-        figures = comparison_figures(audited, fixed[0] if fixed else None, seed)
+        episode = comparison_episode(audited, fixed[0] if fixed else None, seed)
+        figures = {"queries": queries_figure(audited), "episode": episode}
         result |= show(audited, figures, out, console, [each.name for each in fixed])
 
 

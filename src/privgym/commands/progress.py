@@ -1,6 +1,5 @@
 """A training run on the console: its progress, and the comparison that it ends with."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,10 @@ from privgym import figures
 from privgym.agents import Settings, use_one_thread
 from privgym.agents.training import loop, run_folder
 from privgym.agents.training.history import AuditProgress, best_of
+from privgym.agents.training.prospects import why_hopeless
 from privgym.baselines.search.models import least_queries
 from privgym.commands.showing import show
-from privgym.comparison import Comparison
+from privgym.comparison import Comparison, standing_in_words
 from privgym.core.errors import StrategyError
 from privgym.envs.registration import env_class
 from privgym.envs.single import ACROSS_PROBLEMS
@@ -23,6 +23,12 @@ from privgym.reporting.one_run import compare_run, results_of
 from privgym.reporting.writing import write_report
 
 _LINE_SECONDS = 5.0  # The training time between two lines of progress.
+
+
+def default_folder(settings: Settings) -> Path:
+    """The folder in runs/ that is named after a run's settings."""
+    name = ACROSS_PROBLEMS if settings.variant == ACROSS_PROBLEMS else env_class(settings.env_id).name
+    return Path("runs") / f"{name}-{run_folder.fingerprint(settings)[:6]}"
 
 
 def train_and_compare(settings: Settings, out: Path | None, steps: int, console: Console) -> dict[str, Any]:
@@ -37,14 +43,9 @@ def train_and_compare(settings: Settings, out: Path | None, steps: int, console:
     Returns:
         What `privgym train --json` prints.
     """
-    name = ACROSS_PROBLEMS if settings.variant == ACROSS_PROBLEMS else env_class(settings.env_id).name
-    folder = out or Path("runs") / f"{name}-{run_folder.fingerprint(settings)[:6]}"
-    problem = settings.problem
-    budget = settings.arguments.get("queries", math.inf)
-    if problem and budget < (least := least_queries(problem)):
-        console.print(
-            f"No strategy is accurate and private with {budget} queries: the lower bound is {least}."
-        )
+    folder = out or default_folder(settings)
+    if warning := why_hopeless(settings):
+        console.print(warning, style="bold")
     history = _train(settings, folder, steps, console)
     result = {"run": str(folder), "steps": history[-1].steps, "seconds": history[-1].seconds}
 
@@ -55,11 +56,10 @@ def train_and_compare(settings: Settings, out: Path | None, steps: int, console:
         console.print(f"{error}. Raise --steps to go on.", style="bold")
         return result | {"passed": False}
     results = results_of(comparison, history, settings)
-    drawn = (
-        figures.comparison_figures(comparison, None, settings.seed)
-        if isinstance(comparison, Comparison)
-        else {}
-    )
+    drawn = {}
+    if isinstance(comparison, Comparison):
+        drawn["queries"] = figures.agent_figure(comparison)
+        drawn["episode"] = figures.comparison_episode(comparison, None, settings.seed)
     if isinstance(comparison, Comparison) and isinstance(history[0], AuditProgress):
         drawn["training"] = figures.training_figure(history, comparison.problem, str(settings.adversary))
     else:
@@ -101,7 +101,8 @@ def _train(settings: Settings, folder: Path, steps: int, console: Console) -> li
             bar.update(
                 task, completed=latest.steps, description=f"{latest.steps:,} of at most {steps:,} steps"
             )
-            if latest.passed or printed is None or latest.seconds >= printed.seconds + _LINE_SECONDS:
+            is_first_pass = latest.passed and latest is best_of(history)
+            if is_first_pass or printed is None or latest.seconds >= printed.seconds + _LINE_SECONDS:
                 printed = latest
                 console.print(f"{latest}  best {best_of(history).score:.3f}")
 
@@ -131,5 +132,5 @@ def _conclusion(comparison: Comparison, steps: int) -> str:
     return (
         f"The agent is accurate and private: {outcome}. Replicated Bisection needs "
         f"{needs['replicated-bisection']}, two-phase {needs['two-phase']}, and no strategy fewer than "
-        f"{least_queries(problem)}."
+        f"{least_queries(problem)}, so the agent is {standing_in_words(problem, audit.queries)}."
     )

@@ -10,9 +10,10 @@ from rich.text import Text
 
 from privgym.allocation import AllocatorComparison, in_words
 from privgym.baselines import ADVERSARIES
-from privgym.baselines.search.models import model_of
-from privgym.comparison import Comparison, Row
-from privgym.core.numbers import share
+from privgym.baselines.search.models import least_queries, model_of
+from privgym.comparison import Comparison, Row, standing_in_words
+from privgym.core.numbers import share, short_fraction
+from privgym.sweeps import Point, Sweep
 
 if TYPE_CHECKING:
     from privgym.benchmarking.records import Result
@@ -77,10 +78,25 @@ def comparison_table(comparison: Comparison, named: Sequence[str] = ()) -> Group
         Text(
             f"acc. = accuracy. leak = the best possible adversary's success, private if ≤ 1/{problem.level}."
         ),
+        Text(_standings(comparison)),
         Text(f"Success of weaker adversaries: {legend}."),
         Text(model_of(problem).caveat),
         *map(Text, notes),
         *(Text(note) for row in rows if (note := _note(row))),
+    )
+
+
+def _standings(comparison: Comparison) -> str:
+    """The best lower bound, and how far from it each strategy is that passes."""
+    problem = comparison.problem
+    passing = [
+        (row.audit.queries, row.strategy.name) for row in comparison.rows if row.audit and row.audit.passed
+    ]
+    standings = "; ".join(
+        f"{name} is {standing_in_words(problem, queries)}" for queries, name in sorted(passing)
+    )
+    return f"No accurate and private strategy needs fewer than {least_queries(problem)} queries" + (
+        f": {standings}." if standings else "."
     )
 
 
@@ -134,6 +150,39 @@ def _note(row: Row) -> str:
     elif audit.scores_sampled:
         parts.append(f"{audit.method}; ~ from samples")
     return f"{name}: {'; '.join(parts)}." if parts else ""
+
+
+def sweep_table(swept: Sweep) -> Group:
+    """A sweep as a table, with a row for each value, and a column for each strategy and for the bounds."""
+    names = swept.strategies()
+    points = {(point.strategy, swept.value_of(point)): point for point in swept.points}
+    lines = swept.lines()
+    table = Table(title=Text(swept.title), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in (swept.symbol, *names, *lines):
+        table.add_column(Text(heading), justify="right", overflow="fold")
+    for index, value in enumerate(swept.values):
+        cells = [_sweep_cell(swept, points.get((name, value))) for name in names]
+        heights = [line[index] for line in lines.values()]
+        label = short_fraction(value) if swept.vary == "epsilon" else str(value)
+        table.add_row(label, *cells, *("–" if each is None else f"{each:.4g}" for each in heights))
+    if swept.vary == "queries":
+        note = "Each cell is the least leak of an accurate version with at most so many queries."
+    else:
+        note = "Each cell has the queries, and in brackets how many that is above the best lower bound."
+    return Group(table, Text(""), Text(f"{note} ~ = from samples."))
+
+
+def _sweep_cell(swept: Sweep, point: Point | None) -> str:
+    if point is None:
+        return "–"
+    if point.queries is None or point.leak is None:
+        return "fails"
+    mark = "" if point.exact else "~"
+    if swept.vary == "queries":
+        return mark + share(point.leak)
+    above = point.queries - least_queries(point.problem)
+    remark = "does not pass" if not point.passed else f"+{above}" if above else "optimal"
+    return f"{mark}{point.queries} ({remark})"
 
 
 def allocator_table(comparison: AllocatorComparison) -> Group:

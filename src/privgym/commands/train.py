@@ -1,24 +1,28 @@
 """`privgym train`."""
 
+from collections.abc import Callable, Set
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from privgym.commands import options
 from privgym.commands.options import given, refuse
 from privgym.core.errors import PrivgymError
-from privgym.envs import IDS, AuditedEnv
+from privgym.envs import IDS, AuditedEnv, RelativeSearch
 from privgym.envs.hyperparameters import ALGORITHMS
 from privgym.envs.registration import env_class, load_env
 from privgym.envs.single import ACROSS_PROBLEMS
 from privgym.search.problem import Problem
 
+if TYPE_CHECKING:
+    from privgym.agents import Settings
+
 
 def train(
     env: Annotated[
         str | None,
-        options.option(f"One of {', '.join(IDS)}, or FILE.py:ID.", "the one that fits the problem"),
+        options.option(f"One of {', '.join(IDS)}, or FILE.py:ID.", "relative, or what the options need"),
     ] = None,
     epsilon: options.Epsilon = None,
     delta: options.Delta = None,
@@ -29,7 +33,7 @@ def train(
     dimensions: options.Dimensions = None,
     queries: Annotated[
         int | None,
-        typer.Option(help="Queries an episode.", show_default="two-phase's; public searches for the least"),
+        typer.Option(help="Queries an episode.", show_default="at most two-phase's"),
     ] = None,
     adversary: Annotated[
         list[str] | None,
@@ -44,6 +48,9 @@ def train(
     ] = None,
     steps: Annotated[
         int | None, typer.Option(min=1, help="End after this many steps.", show_default="by environment")
+    ] = None,
+    parts: Annotated[
+        int | None, typer.Option(help="Relative: the parts of a region.", show_default="the cheapest")
     ] = None,
     mask: Annotated[
         str | None, typer.Option(help="Discrete: midpoints or all.", show_default="midpoints")
@@ -70,30 +77,63 @@ def train(
         problem_options = given(epsilon=epsilon, delta=delta, level=level) | model_options
         if len(set(adversary or ())) > 1:
             raise PrivgymError("training takes one --adversary: score others with `privgym compare`")
-        env_options = given(queries=queries, penalty=penalty, mask=mask, resolution=resolution)
+        env_options = given(queries=queries, penalty=penalty, parts=parts, mask=mask, resolution=resolution)
         env_options |= given(
             adversary=adversary[0] if adversary else None, demand=demand, public_table=public_table
         )
-        env = load_env(env) if env else _env_for(Problem(**model_options))
-        kind = env_class(env)
-        is_search = issubclass(kind, AuditedEnv)
-        unfit = {name: value for name, value in env_options.items() if name not in kind.parameters()}
-        if kind.training_variant({}, None) != ACROSS_PROBLEMS:  # It cannot train one agent for all problems.
-            unfit |= given(across_problems=across_problems)
-        refuse(f"--env {kind.name}", unfit if is_search else problem_options | unfit)
-        problem = None
-        if across_problems is not None:
-            refuse("--across-problems", problem_options | given(queries=queries))
-        elif is_search:
-            problem = options.read_problem(options.default_problem(env), problem_options)
-
-        from privgym.agents import Settings
         from privgym.commands.progress import train_and_compare
 
-        settings = Settings.create(problem, env, seed=seed, algorithm=algorithm, **env_options)
+        def settings_for(name: str) -> "Settings":
+            from privgym.agents import Settings
+
+            problem = _read_problem(name, problem_options, env_options, across_problems)
+            return Settings.create(problem, name, seed=seed, algorithm=algorithm, **env_options)
+
+        if env:
+            settings = settings_for(load_env(env))
+        else:
+            settings = _choose_env(settings_for, Problem(**model_options), env_options.keys(), out)
         result |= train_and_compare(settings, out, steps or settings.table["steps"], console)
 
 
-def _env_for(problem: Problem) -> str:
-    """The first environment that takes all the arguments of the problem's search model."""
-    return next(name for name in IDS if problem.to_json().keys() <= env_class(name).parameters())
+def _read_problem(
+    env: str, problem_options: dict[str, Any], env_options: dict[str, Any], across_problems: bool | None
+) -> Problem | None:
+    """The run's problem, if it has one. Options that this environment would ignore are refused."""
+    kind = env_class(env)
+    is_search = issubclass(kind, AuditedEnv)
+    unfit = {name: value for name, value in env_options.items() if name not in kind.parameters()}
+    if kind.training_variant({}, None) != ACROSS_PROBLEMS:  # It cannot train one agent for all problems.
+        unfit |= given(across_problems=across_problems)
+    refuse(f"--env {kind.name}", unfit if is_search else problem_options | unfit)
+    if across_problems is not None:
+        refuse("--across-problems", problem_options | given(queries=env_options.get("queries")))
+        return None
+    return options.read_problem(options.default_problem(env), problem_options) if is_search else None
+
+
+def _choose_env(
+    settings_for: "Callable[[str], Settings]", model: Problem, env_options: Set[str], out: Path | None
+) -> "Settings":
+    """The settings of a run that names no environment.
+
+    A run that exists goes on in its own. A new one gets the first environment that takes the search model and
+    the options. If that is the relative one and it refuses, as it does a level above 16, the grid is tried.
+    """
+    from privgym.agents.training.run_folder import MANIFEST, RunFolder
+    from privgym.commands.progress import default_folder
+
+    if out and (out / MANIFEST).exists():
+        return settings_for(RunFolder(out).settings.env_id)
+    for_model = [name for name in IDS if model.to_json().keys() <= env_class(name).parameters()]
+    names = [name for name in for_model if env_options <= env_class(name).parameters()] or for_model
+    choices = []
+    refusals = []
+    for name in names[:2] if names[0] == RelativeSearch.name else names[:1]:
+        try:
+            choices.append(settings_for(name))
+        except PrivgymError as error:
+            refusals.append(error)
+    if not choices:
+        raise refusals[0]
+    return next((each for each in choices if not out and default_folder(each).exists()), choices[0])

@@ -124,3 +124,9 @@ def snap_to_fraction(value: float, slack: float) -> float:
 def share(value: float | None) -> str:
     """Format a proportion to three decimals, or None as a dash. Only an exact 1 is shown as 1."""
     return "–" if value is None else "1" if value == 1 else f"{min(value, 0.999):.3f}"
+
+
+def short_fraction(value: Fraction) -> str:
+    """A fraction as text that `read_fraction` takes. A power of two below 2⁻¹² is written as 2^-13."""
+    bits = ceil_log2(1 / value)
+    return f"2^-{bits}" if bits > 12 and value * 2**bits == 1 else str(value)

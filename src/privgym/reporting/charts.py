@@ -19,7 +19,7 @@ from privgym.reporting.verdicts import baseline_rows
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#8c564b")
 _GREY = "#8a8f98"
-_STYLE: Any = {
+STYLE: Any = {
     "text.parse_math": False,  # Users' names stay text.
     "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
     "svg.fonttype": "none",  # The browser has glyphs that Matplotlib lacks.
@@ -59,7 +59,7 @@ class _Bar(NamedTuple):
 
 def charts(results: Results) -> Iterator[Chart]:
     """Draw each problem's baselines and learning curves, and then the means. Empty figures are left out."""
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         for name in results.problems:
             suffix = f"-{slug(name)}" if len(results.problems) > 1 else ""
             if figure := _baselines_figure(results, name):
@@ -70,15 +70,23 @@ def charts(results: Results) -> Iterator[Chart]:
             yield _chart("scores", "scores", "Interquartile means with their intervals", figure)
 
 
-def _chart(section: str, name: str, alt: str, figure: Figure) -> Chart:
-    svg = io.BytesIO()
-    pdf = io.BytesIO()
+def _saved(figure: Figure, form: str, date_key: str) -> bytes:
+    content = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(svg, format="svg", metadata={"Date": None})
-        figure.set_layout_engine("none")
-        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return Chart(section, name, alt, svg.getvalue(), pdf.getvalue())
+        figure.savefig(content, format=form, metadata={date_key: None})
+    return content.getvalue()
+
+
+def as_pdf(figure: Figure) -> bytes:
+    """A figure as a PDF file with no date, so that equal figures give equal files."""
+    return _saved(figure, "pdf", "CreationDate")
+
+
+def _chart(section: str, name: str, alt: str, figure: Figure) -> Chart:
+    svg = _saved(figure, "svg", "Date")
+    figure.set_layout_engine("none")
+    return Chart(section, name, alt, svg, as_pdf(figure))
 
 
 def _colour(results: Results, algorithm: str) -> str:
@@ -159,6 +167,9 @@ def _curves_figure(results: Results, name: str) -> Figure | None:
             colour = _colour(results, algorithm)
             scores += values
             (lines[algorithm],) = axes.plot(steps, values, color=colour, lw=1.1, alpha=0.85)
+            restarts = [index for index, point in enumerate(run.curve) if point.get("restarted")]
+            for index in restarts:
+                lines["restart from new weights"] = axes.axvline(steps[index - 1], color=_GREY, ls=":", lw=1)
             scored = steps.index(run.steps) if run.steps in steps else 0
             axes.plot(
                 steps[scored],

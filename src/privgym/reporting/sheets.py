@@ -34,10 +34,11 @@ def sheets(results: Results) -> dict[str, bytes]:
             for key, bound in model_of(heading.problem).bounds.items()
         ],
     }
-    return {f"{name}.csv": _sheet(rows) for name, rows in tables.items() if rows}
+    return {f"{name}.csv": sheet(rows) for name, rows in tables.items() if rows}
 
 
-def _sheet(rows: list[dict[str, Any]]) -> bytes:
+def sheet(rows: list[dict[str, Any]]) -> bytes:
+    """A CSV file of rows that all have the same keys."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(rows[0].keys())

@@ -3,6 +3,7 @@
 from privgym.baselines.search.models import least_queries
 from privgym.benchmarking.records import Json, Result
 from privgym.benchmarking.scores import Results, Summary
+from privgym.comparison import standing_in_words
 from privgym.core.numbers import share
 
 
@@ -74,10 +75,11 @@ def _run_verdict(results: Results, result: Result) -> list[str]:
         return [f"It earns {result.score:.1%} of the oracle's value ({low:.1%} to {high:.1%}).", *script]
     low, high = findings["leak_interval"]
     leak = f"{findings['leak']:.6g}" if findings["exact"] else f"between {low:.4g} and {high:.4g}"
+    standing = f", so it is {standing_in_words(problem, findings['queries'])}" if result.passed else ""
     return [
         f"{findings['verdict'].capitalize()}, with {findings['queries']} queries.",
         f"Its accuracy is {findings['accuracy']:.10g}. The best possible adversary's success, the leak, is "
         f"{leak}, against a limit of 1/{problem.level}. Method: {findings['method']}.",
         *script,
-        f"No accurate and private strategy needs fewer than {least_queries(problem)} queries.",
+        f"No accurate and private strategy needs fewer than {least_queries(problem)} queries{standing}.",
     ]

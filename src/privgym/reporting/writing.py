@@ -8,10 +8,11 @@ import jinja2
 
 from privgym.baselines.search.models import model_of
 from privgym.benchmarking.scores import RESAMPLES, Results
+from privgym.comparison import standing_in_words
 from privgym.core.numbers import share
 from privgym.reporting import verdicts
 from privgym.reporting.charts import Chart, charts
-from privgym.reporting.replacing import PAGE, replace_report
+from privgym.reporting.replacing import PAGE, replace_files
 from privgym.reporting.sheets import sheets
 
 _SEEDS_SHOWN = 3
@@ -33,7 +34,7 @@ def write_report(results: Results, folder: Path) -> Path:
     drawn = list(charts(results))
     tables = sheets(results)
     figures = {f"figures/{chart.name}.pdf": chart.pdf for chart in drawn}
-    replace_report(folder, {PAGE: _page(results, drawn, list(tables)).encode(), **tables, **figures})
+    replace_files(folder, {PAGE: _page(results, drawn, list(tables)).encode(), **tables, **figures})
     return folder / PAGE
 
 
@@ -75,6 +76,7 @@ def _page(results: Results, drawn: list[Chart], tables: list[str]) -> str:
         verdict=verdicts.verdict(results),
         verdicts=verdicts,
         model_of=model_of,
+        standing=standing_in_words,
         charts=drawn,
         tables=tables,
         runs=results.run_rows(),

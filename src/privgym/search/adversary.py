@@ -11,13 +11,16 @@ from numpy.typing import NDArray
 
 from privgym.core.compiling import compiled, shared
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import SLACK, Floats, as_scalar, is_finite
+from privgym.core.numbers import SLACK, Floats, Observations, as_scalar, is_finite
 from privgym.core.time_limits import TIMEOUT, Guard, Runaway
 from privgym.search.problem import Problem
 from privgym.search.windows import overlap
 
 HIDDEN = -1.0
 """Stands in a transcript for a query that the adversary does not see."""
+
+ActionModel = Callable[[Observations], Floats]
+"""A policy's sampled mode: for each of a batch of observations, the probability of each action."""
 
 _BELOW_ONE = 1 - 2.0**-51  # It is still below the next whole number when an axis, at most 3, is added.
 
@@ -173,6 +176,14 @@ class Adversary(ABC):
     """The longest transcript that it takes."""
     catches_up = False
     """Whether, under partial watching, seeing a query tells it all the earlier ones too."""
+    knows_policy = False
+    """Whether it has `action_probabilities`, from which an environment can work out its exact posterior."""
+    sharpness = math.inf
+    """How firmly it prefers the heaviest window of a posterior, as in `Guess.against`."""
+
+    def action_probabilities(self, observations: Observations) -> Floats:
+        """The learner's `ActionModel`, if this adversary `knows_policy`."""
+        raise NotImplementedError
 
     def check(self, problem: Problem) -> None:
         """Raise PrivgymError if this adversary is for another problem."""

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import Number, ceil_log2, floor_log2, read_fraction, read_whole
+from privgym.core.numbers import Number, ceil_log2, floor_log2, read_fraction, read_whole, short_fraction
 
 FINEST_EPSILON = Fraction(1, 2**48)
 MOST_DIMENSIONS = 4
@@ -162,9 +162,7 @@ class Problem:
 
     def __str__(self) -> str:
         model = "".join(f", {name} = {float(value):g}" for name, value in self._model_fields().items())
-        bits = ceil_log2(1 / self.epsilon)
-        epsilon = f"2^-{bits}" if bits > 12 and self.epsilon * 2**bits == 1 else self.epsilon
-        return f"ε = {epsilon}, δ = {self.delta}, L = {self.level}{model}"
+        return f"ε = {short_fraction(self.epsilon)}, δ = {self.delta}, L = {self.level}{model}"
 
     def __repr__(self) -> str:
         return f"Problem({', '.join(f'{name}={value!r}' for name, value in self.to_json().items())})"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
 
-from privgym.core.errors import StrategyError
+from privgym.core.errors import PrivgymError, StrategyError
 from privgym.core.hidden_state import UserCode
 from privgym.core.numbers import as_scalar, is_finite
 from privgym.search.coins import Coins, RandomCoins
@@ -112,6 +112,15 @@ class Strategy(ABC):
             TooLarge: if the tree needs more than `effort`.
         """
         return None
+
+    def transfer(self, problem: Problem) -> "Strategy":
+        """The same agent on another problem, for one whose moves do not depend on ε.
+
+        Raises:
+            StrategyError: if it can play that problem, but is not accurate and private there.
+            PrivgymError: if it cannot play it.
+        """
+        raise PrivgymError(f"{self.name} is for {self.problem}, not for {problem}")
 
     def forget(self) -> None:  # noqa: B027
         """Drop any cached moves, so that the next run works them out again."""

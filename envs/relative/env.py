@@ -1,0 +1,144 @@
+"""Private search with relative moves, as a Gymnasium environment."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from privgym.baselines.search.adversaries import STRONGEST
+from privgym.core.errors import PrivgymError
+from privgym.core.numbers import SLACK, Number
+from privgym.envs.audited import Policy
+from privgym.envs.relative.episodes import RelativeEpisodes
+from privgym.envs.relative.kernels import GAP_SIZE
+from privgym.envs.relative.layout import Layout, cheapest_layout
+from privgym.envs.relative.rules import RelativeRules
+from privgym.envs.relative.strategy import RelativeAgent, SampledRelativeAgent
+from privgym.envs.search.env import SearchEnv, default_queries
+from privgym.search.adversary import ActionModel
+from privgym.search.problem import MOST_QUERIES, Problem
+
+
+class RelativeSearch(SearchEnv):
+    """Private search against an adversary, in spaces that do not depend on ε.
+
+    ## Description
+    As in SearchEnv. A *region* of [0, 1) has M equal parts, each at least δ wide. If δ is so small that
+    [0, 1) holds several regions, the first steps halve it down to the target's, whatever the actions are.
+
+    ## Actions
+    Discrete(M), with no masks. The learner's *offset* is where its bracket lies within its own part.
+
+    | action j, while                 | asks                                                        |
+    |---------------------------------|-------------------------------------------------------------|
+    | no query sets part j apart      | the boundary nearest the middle of the gap that holds it    |
+    | part j is no finer than its own | the middle of part j's gap at the learner's offset          |
+    | part j is finer, or down to ε   | the last query of part j again                              |
+
+    ## Observations
+    Box(0, 1, (4M + 3,)): four blocks with an entry for each part, and three more numbers.
+
+    | entries | name          | value                                                                    |
+    |---------|---------------|--------------------------------------------------------------------------|
+    | M       | GROUP         | L/(L + g), for the smallest group of g parts with it and the bracket     |
+    | M       | FINEST        | 1 if its gap is as fine as the finest                                    |
+    | M       | BEHIND        | 1 if its gap is one halving behind that                                  |
+    | M       | WIDE          | 1 if its gap spans several parts                                         |
+    | 1       | SPARE         | the queries left over L, less the halvings needed: −3 to 3 as 0 to 1     |
+    | 1       | HAS_LONE_PART | 1 once some part has been set apart                                      |
+    | 1       | HAS_HALVED    | 1 once some part has been halved                                         |
+
+    ## Rewards
+    The return is minus the halvings still needed, minus `penalty` times log(L·p) if that is positive. p is
+    the adversary's belief in the learner's part or, if it has no posterior, its success. So the best is 0.
+
+    Args:
+        epsilon: the estimate must be within ε/2 of the target.
+        delta: the adversary succeeds if it is within δ/2.
+        level: L, at most 16. A strategy is private if its leak is at most 1/L.
+        queries: the episode's length. By default, as many as two-phase needs.
+        parts: M, at most 64. By default two-phase's, which is L, 2L or 4L.
+        adversary: as in `SearchEnv`.
+        penalty: the cost of each doubling of the adversary's belief above 1/L.
+        shaped: as in `SearchEnv`.
+        render_mode: None, "ansi" or "rgb_array".
+
+    Raises:
+        PrivgymError: if an argument is invalid.
+    """
+
+    name = "relative"
+    training = Path(__file__).with_name("relative.toml")
+    observes_bracket = False
+    rules: RelativeRules
+    episode: RelativeEpisodes
+
+    def __init__(
+        self,
+        epsilon: Number = "1/64",
+        delta: Number = "1/16",
+        level: int = 4,
+        queries: int | None = None,
+        parts: int | None = None,
+        adversary: object = STRONGEST,
+        penalty: float = 3.0,
+        shaped: bool = True,
+        render_mode: str | None = None,
+    ) -> None:
+        problem = Problem(epsilon, delta, level)
+        layout = Layout.of(problem, parts)
+        rules = RelativeRules(problem, default_queries(problem, queries), layout)
+        super().__init__(rules, adversary, penalty, shaped, render_mode)
+        self.action_space = gym.spaces.Discrete(layout.parts)
+
+    def batch(self, count: int) -> RelativeEpisodes:
+        return RelativeEpisodes(self.game, count)
+
+    def as_strategy(self, name: str, policy: Policy) -> RelativeAgent:
+        return RelativeAgent(name, self.rules, policy)
+
+    def as_sampled_strategy(self, name: str, model: ActionModel) -> SampledRelativeAgent:
+        return SampledRelativeAgent(name, self.rules, model)
+
+    def actions_for(self, query: float, axis: int = 0) -> Iterator[Any]:
+        """Boundaries are asked in the order of halving, so one may have to wait for others, or be known."""
+        layout, searches = self.rules.layout, self.episode.searches
+        while True:
+            for part in range(layout.parts):
+                if abs(self.episode.queries_for(np.array(part))[0] - query) <= SLACK:
+                    yield np.int64(part)
+                    return
+            if (abs(self.episode.transcripts[0] - query) <= SLACK).any():
+                return
+            region, part = divmod(int(query * layout.cells) >> layout.rounds, layout.parts)
+            own_region = (searches.brackets[0, 0] >> layout.rounds) // layout.parts
+            in_region = len(self.episode.responses) >= layout.forced and region == own_region
+            if not in_region or searches.regions[0, GAP_SIZE, part] == 1:
+                raise PrivgymError(
+                    f"the query {query} does not fit this environment ({self.rules.description}): change "
+                    "`parts`, or use ContinuousSearch-v0 with resolution=None"
+                )
+            yield np.int64(part)
+
+    def fewest_known_queries(self) -> float:
+        return self.rules.layout.replication_queries()
+
+    @classmethod
+    def fit_problem(cls, problem: Problem, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Unless they are given, take the parts that need the fewest queries, and just that many."""
+        layout = Layout.of(problem, arguments.get("parts"))
+        if "parts" not in arguments and arguments.get("queries", 0) < layout.replication_queries():
+            layout = cheapest_layout(problem)
+        needed = layout.replication_queries()
+        return (
+            {"parts": layout.parts} | ({"queries": int(needed)} if needed <= MOST_QUERIES else {}) | arguments
+        )
+
+    @classmethod
+    def training_variant(cls, arguments: dict[str, Any], adversary: str | None) -> str | None:
+        return "learned" if adversary in ("learned-policy", "learned-sequence") else None
+
+    def run_arguments(self) -> dict[str, Any]:
+        return super().run_arguments() | {"parts": self.rules.layout.parts}

@@ -1,0 +1,79 @@
+"""`privgym sweep`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from privgym import sweeps
+from privgym.commands import options
+from privgym.commands.options import given
+from privgym.comparison import own_problem
+from privgym.core.errors import PrivgymError
+from privgym.core.numbers import read_fraction
+
+
+def sweep(
+    strategies: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="Run folders, names or file.py:function.",
+            metavar="[STRATEGY]...",
+            show_default="replicated-bisection, two-phase and planned",
+        ),
+    ] = None,
+    vary: Annotated[str, typer.Option(help=f"One of {', '.join(sweeps.AXES)}.")] = "epsilon",
+    values: Annotated[
+        str | None, options.option("The values, with commas between.", "a range that suits the problem")
+    ] = None,
+    epsilon: options.Epsilon = None,
+    delta: options.Delta = None,
+    level: options.Level = None,
+    noise: options.Noise = None,
+    accuracy: options.Accuracy = None,
+    watched: options.Watched = None,
+    dimensions: options.Dimensions = None,
+    out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the CSV and the PDF.")] = Path(
+        "figures"
+    ),
+    as_json: options.Json = False,
+) -> None:
+    """Show queries against epsilon or the level, or the least leak against the queries, with the bounds.
+
+    The problem defaults to that of the first run folder.
+    """
+    with options.output(as_json) as (console, result):
+        from privgym.commands.tables import sweep_table
+        from privgym.reporting.sweep_files import write_sweep
+
+        sources = strategies or []
+        problem_options = given(epsilon=epsilon, delta=delta, level=level)
+        problem_options |= given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
+        default = own_problem(sources)
+        numbers = (
+            None
+            if values is None
+            else [_read_value(vary, each) for each in values.split(",") if each.strip()]
+        )
+        if numbers and vary in ("epsilon", "level"):  # The default of that parameter need not fit the others.
+            problem_options.setdefault(vary, numbers[0])
+        elif vary == "epsilon" and delta:
+            problem_options.setdefault(vary, min(default.epsilon, read_fraction("delta", delta)))
+        elif vary == "level" and delta:
+            problem_options.setdefault(vary, 1)
+        problem = options.read_problem(default, problem_options)
+        with console.status("Auditing"):
+            swept = sweeps.sweep(*sources, problem=problem, vary=vary, values=numbers)
+        console.print(sweep_table(swept), soft_wrap=False)
+        files = list(map(str, write_sweep(swept, out)))
+        console.print(f"Files: {', '.join(files)}")
+        result |= swept.to_json() | {"files": files}
+
+
+def _read_value(vary: str, text: str) -> str | int:
+    if vary not in ("level", "queries"):
+        return text.strip()
+    try:
+        return int(text)
+    except ValueError:
+        raise PrivgymError(f"the values of {vary} are whole numbers, not {text.strip()!r}") from None
