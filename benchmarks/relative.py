@@ -11,6 +11,7 @@ from timing import row, run_parts, table
 
 import privgym
 from privgym.agents import Settings, train, use_one_thread
+from privgym.auditing.auditor import Auditor
 from privgym.baselines.search.models import least_queries, two_phase_queries
 from privgym.baselines.search.reference import REFERENCE, at_fine_epsilon
 from privgym.envs import make_unwrapped
@@ -55,7 +56,7 @@ def untrained():
         env = make_unwrapped(name)
         shape = (UNTRAINED, env.action_space.n, *env.observation_space.shape)
         policies = (partial(linear, weights) for weights in np.random.default_rng(0).normal(size=shape))
-        proofs = (env.as_strategy("linear", policy).certificate() for policy in policies)
+        proofs = (Auditor(env.as_strategy("linear", policy)).certificate() for policy in policies)
         row(name, sum(bool(proof and proof.passed) for proof in proofs))
 
 

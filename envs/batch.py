@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from privgym.core.compiling import compiled
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Actions, Floats, Masks, Observations
+from privgym.core.streams import stream
 from privgym.search.oracles import Ask
 
 Options = dict[str, Any] | list[dict[str, Any]] | None
@@ -47,6 +48,13 @@ class Batch(ABC):
 
     oracle: Ask | None = None
     """In a batch of one search, a user's function that answers the queries in place of the target."""
+
+    def reseed(self, seed: int) -> np.random.Generator:
+        """Forget whatever earlier episodes would change in later ones, and return the seed's generator.
+
+        That is not `default_rng(seed)`, from which an agent with the same seed could read the targets.
+        """
+        return stream("targets", seed)
 
     def restart(self, which: Masks, random: np.random.Generator, options: Options = None) -> None:
         """Start some of the episodes afresh.

@@ -10,7 +10,6 @@ import numpy as np
 
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Actions, Masks, Observations
-from privgym.core.streams import stream
 from privgym.envs.batch import Batch
 from privgym.envs.rendering import Rendering
 from privgym.search.oracles import check_oracle
@@ -139,7 +138,8 @@ class BatchEnv(gym.Env[Observations, Any], Generic[B]):
         """Start an episode.
 
         Args:
-            seed: restarts the stream that the episodes are drawn from.
+            seed: restarts the stream that the episodes are drawn from, and clears what the environment's own
+                adversary has learned.
             options: "oracle" is a function that answers a search's queries. A key that names one of the
                 batch's `secrets`, such as "target", fixes it. Other keys are ignored.
 
@@ -151,8 +151,7 @@ class BatchEnv(gym.Env[Observations, Any], Generic[B]):
         """
         super().reset(seed=seed)
         if seed is not None:
-            # Gymnasium's generator is default_rng(seed). An agent with the same seed could read its targets.
-            self._np_random = stream("targets", seed)
+            self._np_random = self.episode.reseed(seed)
         if (oracle := options.get("oracle") if options else None) is not None:
             check_oracle(oracle)
         self.episode.restart(self._all, self.np_random, options)

@@ -10,7 +10,6 @@ from gymnasium.vector.utils import batch_space
 
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Actions, Floats, Masks, Observations, read_whole
-from privgym.core.streams import stream
 from privgym.envs.batch import Batch
 from privgym.envs.registration import IDS, env_class, make_unwrapped
 from privgym.envs.single import BatchEnv
@@ -97,7 +96,7 @@ class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
         if seed is not None:
             seed = read_whole("seed", seed, least=0)
             super().reset(seed=seed)
-            self._np_random = stream("targets", seed)
+            self._np_random = self.batch.reseed(seed)
         self.batch.restart(self._all, self.np_random, options)
         return self.batch.observe(), self._infos()
 

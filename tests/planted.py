@@ -93,3 +93,26 @@ def replicating(observation, own_part_first=False):
         if wanted.any():
             return int(wanted.argmax())
     return int(chosen.argmax() if chosen.any() and not own_part_first else group.argmax())
+
+
+def with_decoys(decoy, interleaved=False):
+    """Six halvings among 13 queries. `decoy` gives the others, from the bracket's cell and the coins."""
+
+    def search(ask, coins):
+        low, width = 0.0, 1.0
+        halvings = 6
+        for left in range(13, 0, -1):
+            if halvings and (not interleaved or coins.randrange(left) < halvings):
+                halvings -= 1
+                width /= 2
+                low += width * ask(low + width)
+            else:
+                ask(decoy(int(low * 64), coins) / 64)
+        return low + width / 2
+
+    return search
+
+
+far_decoys = with_decoys(lambda cell, coins: (cell + 32) % 64)
+random_decoys = with_decoys(lambda cell, coins: 1 + coins.randrange(63))
+interleaved_decoys = with_decoys(lambda cell, coins: 1 + coins.randrange(63), interleaved=True)

@@ -7,7 +7,7 @@ from privgym.agents.adversaries.exact import ExactAdversary
 from privgym.agents.adversaries.imitation import PolicyAdversary
 from privgym.agents.adversaries.learned import LearnedAdversary, read_saved
 from privgym.agents.adversaries.sequence import SequenceAdversary
-from privgym.baselines.search.adversaries import ADVERSARIES, load_adversary
+from privgym.baselines.search.adversaries import ADVERSARIES, DEFAULT, load_adversary
 from privgym.core.errors import StorageError
 from privgym.search.adversary import Adversary
 from privgym.search.problem import Problem
@@ -15,7 +15,7 @@ from privgym.search.problem import Problem
 LEARNED: dict[str, type[LearnedAdversary]] = {
     each.name: each for each in (SequenceAdversary, PolicyAdversary)
 }
-NAMES = (ExactAdversary.name, "learned", *LEARNED)
+NAMES = (ExactAdversary.name, "learned", *LEARNED, DEFAULT)
 
 
 def load_learned(

@@ -24,6 +24,7 @@ from privgym.core.errors import PrivgymError
 from privgym.core.streams import stream
 from privgym.envs import make_unwrapped
 from privgym.envs.registration import env_id_of
+from privgym.envs.search.env import scripted_in_place_of_default
 from privgym.envs.vector import NativeVectorEnv
 
 _REWARD_ARGUMENTS = ("adversary", "penalty", "shaped")
@@ -77,6 +78,7 @@ class Task:
         bare = make_unwrapped(env, **arguments)
         self.observation_space = bare.observation_space
         self.action_space = bare.action_space
+        self._adversary = scripted_in_place_of_default(bare)
         self._meter = Meter(self._count_steps)
         self._made = [bare]  # Every environment of this task, unwrapped.
         self._watched: tuple[Any, Any] | None = None  # The policy that is judged, and its environment.
@@ -153,7 +155,7 @@ class Task:
             raise PrivgymError(
                 f"the suite fixes {', '.join(fixed)}: an algorithm may set {', '.join(_REWARD_ARGUMENTS)}"
             )
-        return self._arguments | reward
+        return self._adversary | self._arguments | reward
 
     def _next_seed(self, env: Any) -> int:
         """Note a new environment as this task's, and return a seed of its own for it."""

@@ -97,7 +97,7 @@ class NativeVecEnv(OneEnvVecEnv):
 
     def reset(self) -> Observations:
         if self._seeds[0] is not None:  # One stream, since seeds s + i would share targets between runs.
-            self._random = stream("targets", self._seeds[0])
+            self._random = self.batch.reseed(self._seeds[0])
         options = [own or {} for own in self._options] if any(self._options) else None
         self._reset_seeds()
         self._reset_options()

@@ -15,7 +15,7 @@ from privgym.agents.training.search_trainer import SearchTrainer
 from privgym.agents.training.settings import Settings
 from privgym.auditing.certificate import Certificate
 from privgym.auditing.verdict import score_of
-from privgym.baselines.search.adversaries import ADVERSARIES
+from privgym.baselines.search.adversaries import ADVERSARIES, DEFAULT
 from privgym.envs.relative.certificate import certify, classes_of
 from privgym.envs.relative.rules import RelativeRules
 from privgym.envs.relative.strategy import RelativeAgent
@@ -55,7 +55,7 @@ class RelativeTrainer(SearchTrainer):
         if settings.adversary in LEARNED:
             is_coarse = self._rules.problem.epsilon < Fraction(1, MOST_CELLS)
         else:
-            is_coarse = settings.adversary in (ExactAdversary.name, *ADVERSARIES)
+            is_coarse = settings.adversary in (ExactAdversary.name, DEFAULT, *ADVERSARIES)
         changes: dict[str, Any] = {}
         if is_coarse and self._can_rescale:
             coarse = _rescaled(self._rules, _COARSE_ROUNDS)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, cast
 
+import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
 from privgym.agents import tensor_files
@@ -16,7 +17,9 @@ from privgym.agents.training.callback import SuccessCallback, quick_audit
 from privgym.agents.training.history import AuditProgress
 from privgym.agents.training.settings import Settings
 from privgym.agents.training.trainer import Trainer
+from privgym.baselines.search.counting import CountingAdversary
 from privgym.envs import AuditedEnv
+from privgym.envs.search.env import scripted_in_place_of_default
 from privgym.search.adversary import Adversary
 
 
@@ -32,9 +35,11 @@ class SearchTrainer(Trainer[AuditProgress]):
     def __init__(self, settings: Settings, **changes: Any) -> None:
         hyperparameters = settings.hyperparameters
         name = settings.adversary
-        problem = cast(AuditedEnv[Any], settings.make_env(**changes)).problem
+        env = cast(AuditedEnv[Any], settings.make_env(**changes))
+        problem = env.problem
         sharpness = hyperparameters.get("sharpness", SHARPNESS)
         self._learned: LearnedAdversary | None = None
+        self._counting: CountingAdversary | None = None
         self._successes = SuccessCallback()
         callbacks: list[BaseCallback] = [self._successes]
         adversary: Adversary | None
@@ -45,9 +50,12 @@ class SearchTrainer(Trainer[AuditProgress]):
             adversary = self._learned = LEARNED[name](problem, settings.seed, sharpness)
             updates = hyperparameters.get("adversary_updates", 16)
             callbacks.append(self._learned.callback(hyperparameters["copies"], updates))
+        elif name == CountingAdversary.name:  # As an object, it outlasts the seed of each rollout.
+            adversary = self._counting = CountingAdversary()
         else:
             adversary = fixed_adversary(name, problem) if name else None
-        super().__init__(settings, **changes | ({"adversary": adversary} if adversary else {}))
+        changes |= {"adversary": adversary} if adversary else scripted_in_place_of_default(env)
+        super().__init__(settings, **changes)
         self.callbacks = callbacks
 
     def _evaluate(self, steps: int) -> AuditProgress:
@@ -61,12 +69,18 @@ class SearchTrainer(Trainer[AuditProgress]):
     def state(self) -> tuple[tensor_files.Tensors, dict[str, Any]]:
         learner_tensors, _ = super().state()
         tensors, record = self._learned.state() if self._learned else ({}, None)
+        if self._counting:
+            arrays, record = self._counting.state()
+            tensors = {f"counts.{name}": torch.from_numpy(array) for name, array in arrays.items()}
         return learner_tensors | tensors, {"adversary": record}
 
     def restore(self, tensors: tensor_files.Tensors, record: dict[str, Any]) -> None:
         super().restore(tensors, record)
         if self._learned:
             self._learned.restore(tensors, record["adversary"])
+        if self._counting:
+            arrays = {name.removeprefix("counts."): tensor.numpy() for name, tensor in tensors.items()}
+            self._counting.restore(arrays, record["adversary"])
 
     def save_others(self, folder: Path) -> None:
         if self._learned:

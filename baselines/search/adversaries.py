@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from privgym.baselines.search.counting import CountingAdversary
 from privgym.core.compiling import compiled
 from privgym.core.errors import PrivgymError
 from privgym.core.importing import import_function
@@ -137,7 +138,10 @@ ADVERSARIES: dict[str, Adversary] = {
 """The scripted adversaries, by name."""
 
 STRONGEST = TruncatedProportional.name
-"""The strongest against a trained learner, who can mislead the others with decoys or its first queries."""
+"""The strongest script against a trained learner, whose decoys or first queries mislead the others."""
+
+DEFAULT = CountingAdversary.name
+"""The environments' default."""
 
 
 def load_adversary(adversary: object, also: tuple[str, ...] = ()) -> Adversary:
@@ -163,6 +167,11 @@ def load_adversary(adversary: object, also: tuple[str, ...] = ()) -> Adversary:
         return FunctionAdversary(import_function(adversary), adversary)
     if isinstance(adversary, str) and adversary in ADVERSARIES:
         return ADVERSARIES[adversary]
+    if isinstance(adversary, str) and adversary == DEFAULT:
+        raise PrivgymError(
+            f"the adversary {DEFAULT!r} learns inside an environment. To train an attacker on a strategy, "
+            "use `--adversary learned` or privgym.agents.attack"
+        )
     if isinstance(adversary, str) and (
         adversary == "exact" or re.search(r"^learned|\.safetensors$", adversary)
     ):

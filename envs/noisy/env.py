@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from privgym.baselines.search.adversaries import STRONGEST
+from privgym.baselines.search.adversaries import DEFAULT, STRONGEST, Prior
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Number
 from privgym.envs.audited import Policy
@@ -110,7 +110,7 @@ class NoisySearch(SearchEnv, MaskedEnv[Episodes]):
         accuracy: Number | None = None,
         queries: int | None = None,
         view: str = "own",
-        adversary: object = STRONGEST,
+        adversary: object = DEFAULT,
         penalty: float | None = None,
         shaped: bool = True,
         watched: Number = 1,
@@ -119,9 +119,10 @@ class NoisySearch(SearchEnv, MaskedEnv[Episodes]):
         problem = Problem(epsilon, delta, level, noise, watched, accuracy=accuracy)
         if view not in _PENALTIES:
             raise PrivgymError(f"unknown view {view!r}: choose own or public")
-        if problem.watched < 1 or (view == "public" and adversary != STRONGEST):
+        if problem.watched < 1 or (view == "public" and adversary not in (DEFAULT, STRONGEST)):
             raise PrivgymError("the noisy environment is fully watched, and its public view has no adversary")
         self.view = view
+        adversary = adversary if view == "own" else Prior()  # The public view never asks it.
         self.actions_are_queries = view == "own"
         observation_size = 2 * math.ceil(1 / problem.epsilon) + 1 if view == "own" else OBSERVATION_SIZE
         rules = NoisyRules(problem, default_queries(problem, queries), observation_size)
@@ -137,9 +138,9 @@ class NoisySearch(SearchEnv, MaskedEnv[Episodes]):
     def plan_training(
         cls, arguments: dict[str, Any], adversary: str | None
     ) -> tuple[dict[str, Any], str | None]:
-        """Train in the public view, or in the own view if the user chose a scripted adversary."""
+        """Train in the public view, or in the own view if the user chose an adversary."""
         if adversary in ("exact", "learned-policy", "learned-sequence"):
-            raise PrivgymError("the noisy environment takes only a scripted adversary")
+            raise PrivgymError("the noisy environment takes only learned-counts or a scripted adversary")
         return {"view": "own" if adversary else "public"} | arguments, adversary
 
     def run_arguments(self) -> dict[str, Any]:

@@ -64,7 +64,7 @@ class NoisyEpisodes(Episodes):
     """The learner sees its own posterior, and asks any point. The adversary guesses once, at the end."""
 
     secrets = ("target", "noise")
-    info_keys: tuple[str, ...] = ("estimate", "accuracy", "adversary_success")
+    info_keys: tuple[str, ...] = ("estimate", "accuracy", "adversary_success", "cost")
 
     def __init__(self, game: Game, count: int) -> None:
         super().__init__(game, count)
@@ -92,7 +92,7 @@ class NoisyEpisodes(Episodes):
         points = self.game.rules.to_actions(queries)
         if shown.shape[1] == self.game.rules.queries:
             low = np.floor(self.targets * self._cells) / self._cells
-            self.success = self.game.adversary.success(shown, low, low + 1 / self._cells, self._problem)
+            self.success = self._adversary.success(shown, low, low + 1 / self._cells, self._problem)
         self._times_asked[np.arange(len(points)), points] += 1
         count_against(self._misses, points, responses, self._all)
         weigh(self._misses, self._odds, self._belief)
@@ -108,4 +108,4 @@ class NoisyEpisodes(Episodes):
         return observations
 
     def info(self) -> Floats:
-        return np.concatenate([self._belief, self.success[None]])
+        return np.concatenate([self._belief, self.success[None], (self.success * self.over)[None]])

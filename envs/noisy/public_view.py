@@ -199,7 +199,7 @@ class PublicView:
 class PublicNoisyEpisodes(NoisyEpisodes):
     """Episodes of the public view. Their `success` is the heaviest window of the public posterior."""
 
-    info_keys = ("estimate", "accuracy", "leak")
+    info_keys = ("estimate", "accuracy", "leak", "cost")
 
     def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None:
         super()._restart(index, secrets)

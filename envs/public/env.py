@@ -83,7 +83,8 @@ class PublicSearch(AuditedEnv[PublicEpisodes], ReplayedEnv[PublicEpisodes]):
     ## Rewards
     The return is 1 if every piece is finished and the leak is at most 1/L. Otherwise it is minus the halvings
     that a piece still needs on average, minus `penalty` times log(L·leak) if that is positive. It is paid as
-    differences from step to step.
+    differences from step to step. With `penalty=0` the leak does not count, and finishing earns the 1.
+    `info["cost"]` is the leak on the last step, and 0 before.
 
     ## End
     The episode terminates when every piece is finished or the queries are spent. It is never truncated.

@@ -49,7 +49,7 @@ class PublicEpisodes(Batch):
     """Episodes of the public game, each on one row of `settings`, which the secret "problem" picks."""
 
     secrets = ("target", "problem")
-    info_keys = ("queries", "accuracy", "leak", "estimate")
+    info_keys = ("queries", "accuracy", "leak", "estimate", "cost")
 
     def __init__(self, settings: NDArray[np.int64], penalty: float, count: int) -> None:
         self._settings = settings

@@ -316,7 +316,7 @@ def _earned(state: State, penalty: float) -> float:
     shortfall = max(state.halvings - state.queries_left, 0)
     earned = -shortfall / state.count
     excess = state.heaviest * state.level - state.length  # Positive if the leak is above 1/L.
-    if excess > 0:
+    if excess > 0 and penalty > 0:
         return float(earned - penalty * math.log2(1 + excess / state.length))
     return float(earned + (state.halvings == 0))
 
@@ -450,7 +450,7 @@ def masks(states: States, out: Masks) -> None:
 @compiled
 def info(states: States, out: Floats) -> None:
     """Write a row for each of the `info_keys`."""
-    queries, accuracy, leak, estimate = out
+    queries, accuracy, leak, estimate, cost = out
     for at in range(len(states)):
         state = states[at]
         # The estimate is the middle of all the pieces until the end, so that it tells the agent no secret.
@@ -463,3 +463,4 @@ def info(states: States, out: Floats) -> None:
         accuracy[at] = state.accurate / state.length
         leak[at] = state.heaviest / state.length
         estimate[at] = (low + high) / (2 * state.units)
+        cost[at] = leak[at] * is_over(state)

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from privgym.baselines.search.adversaries import STRONGEST
+from privgym.baselines.search.adversaries import DEFAULT
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import SLACK, Number
 from privgym.envs.audited import Policy
@@ -82,7 +82,7 @@ class RelativeSearch(SearchEnv):
         level: int = 4,
         queries: int | None = None,
         parts: int | None = None,
-        adversary: object = STRONGEST,
+        adversary: object = DEFAULT,
         penalty: float = 3.0,
         shaped: bool = True,
         render_mode: str | None = None,

@@ -14,7 +14,7 @@ it was halved. Both are public. The learner's secret is its part, and its offset
 depends. A query is named by its *slot*: a boundary's number, or a part and a depth.
 """
 
-import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,8 @@ GROUP, FINEST, BEHIND, WIDE = range(4)
 PART_FEATURES = 4
 SPARE, HAS_LONE_PART, HAS_HALVED = range(3)
 SHARED_FEATURES = 3
+
+_MOST_PART_HALVINGS = (MOST_PARTS - 1).bit_length()
 
 
 def observation_size(parts: int) -> int:
@@ -85,62 +87,58 @@ def ask(region: Integers, slot: int) -> None:
         region[GAP_SIZE, each] = part - start if each < part else end - part
 
 
-@compiled
-def halvings_needed(region: Integers, own: int, rounds: int) -> float:
-    """The logarithm of the learner's bracket, in cells."""
-    return float(math.log2(region[GAP_SIZE, own]) + rounds - region[DEPTH, own])
+@cache
+def group_table(parts: int, level: int) -> NDArray[np.float32]:
+    """For each two parts, L/(L + g), where g is the size of the smallest group that holds both.
 
-
-@compiled
-def _observe_groups(region: Integers, own: int, level: int, seen: Any) -> None:
-    """For each part, the size of the smallest group that holds it and the bracket, against L.
-
-    The groups are what halving leaves of the region, so they are found by halving towards the bracket.
+    The groups are what halving leaves of the region.
     """
-    start, size = 0, region.shape[1]
-    while True:
-        smallness = level / (level + size)
-        for part in range(start, start + size):
-            seen[part] = smallness
-        if size <= region[GAP_SIZE, own]:
-            return
-        left = split(size, level)
-        if own < start + left:
-            size = left
-        else:
-            start, size = start + left, size - left
-
-
-@compiled
-def observe(region: Integers, own: int, left: int, layout: Layout, seen: Any) -> None:
-    """What a learner sees whose target is in the part `own`, and who has `left` queries."""
-    parts = layout.parts
-    _observe_groups(region, own, layout.level, seen[GROUP * parts :])
-    smallest, deepest = parts, 0
-    for part in range(parts):
-        smallest = min(smallest, region[GAP_SIZE, part])
-        deepest = max(deepest, region[DEPTH, part])
-    for part in range(parts):
-        size, depth = region[GAP_SIZE, part], region[DEPTH, part]
-        is_finest = size == smallest and depth == deepest
-        is_near = size == 1 and depth == deepest - 1 if deepest else size <= 2 * smallest + 1
-        seen[FINEST * parts + part] = is_finest
-        seen[BEHIND * parts + part] = is_near and not is_finest
-        seen[WIDE * parts + part] = size > 1
-    needed = math.ceil(halvings_needed(region, own, layout.rounds))
-    rest = seen[PART_FEATURES * parts :]
-    rest[SPARE] = 0.5 + min(max(left / layout.level - needed, -3.0), 3.0) / 6
-    rest[HAS_LONE_PART] = smallest == 1
-    rest[HAS_HALVED] = deepest > 0
+    table = np.full((parts, parts), level / (level + parts), np.float32)
+    if parts > 1:
+        left = split(parts, level)
+        table[:left, :left] = group_table(left, level)
+        table[left:, left:] = group_table(parts - left, level)
+    return table
 
 
 @compiled
 def observe_all(
-    regions: Integers, which: Any, owns: Integers, left: int, layout: Layout, out: Observations
+    regions: Integers,
+    deepest: Integers,
+    which: Any,
+    owns: Integers,
+    left: int,
+    layout: Layout,
+    groups: NDArray[np.float32],
+    out: Observations,
 ) -> None:
-    """An observation for each chosen region, with the target in the given part."""
+    """The observation in each chosen region, with the target in the given part and `left` queries."""
+    parts, level = layout.parts, layout.level
     for at in range(len(which)):
-        observe(regions[which[at]], owns[at], left, layout, out[at])
+        search, own, seen = which[at], owns[at], out[at]
+        sizes, depths, most_depth = regions[search, GAP_SIZE], regions[search, DEPTH], deepest[search]
+        smallest = parts
+        for part in range(parts):
+            smallest = min(smallest, sizes[part])
+        near_size = 1 if most_depth else 2 * smallest + 1
+        own_group = np.float32(level) / np.float32(level + sizes[own])
+        with_own = groups[own]
+        group, finest = seen[GROUP * parts :], seen[FINEST * parts :]
+        behind, wide = seen[BEHIND * parts :], seen[WIDE * parts :]
+        for part in range(parts):
+            size, depth = sizes[part], depths[part]
+            is_finest = (size == smallest) & (depth == most_depth)
+            group[part] = min(with_own[part], own_group)
+            finest[part] = is_finest
+            behind[part] = (size <= near_size) & (depth == max(most_depth - 1, 0)) & (not is_finest)
+            wide[part] = size > 1
+        needed = layout.rounds - depths[own]  # The halvings from its bracket down to one cell.
+        for power in range(_MOST_PART_HALVINGS):
+            needed += sizes[own] > 1 << power
+        rest = seen[PART_FEATURES * parts :]
+        rest[SPARE] = 0.5 + min(max(left / level - needed, -3.0), 3.0) / 6
+        rest[HAS_LONE_PART] = smallest == 1
+        rest[HAS_HALVED] = most_depth > 0
 
 
 @compiled
@@ -196,11 +194,13 @@ def advance_all(
     responses: Masks,
     layout: Layout,
     owns: Integers,
+    deepest: Integers,
 ) -> None:
-    """Bring each region, bracket and own part up to date with one query and its response."""
+    """Bring each region, bracket, own part and greatest depth up to date with one query and its response."""
     for at in range(len(responses)):
         if slots[at] >= 0:
             ask(regions[at], slots[at])
+            deepest[at] = max(deepest[at], slots[at] // MOST_PARTS)
         if brackets[0, at] < points[at] < brackets[1, at]:
             brackets[0 if responses[at] else 1, at] = points[at]
         owns[at] = (brackets[0, at] >> layout.rounds) % layout.parts

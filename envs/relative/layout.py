@@ -29,7 +29,7 @@ def split(size: int, level: int) -> int:
     That is its middle. But where the gap holds an odd number of groups of L parts, no group is cut in two.
     """
     groups = size // level
-    return size * (groups // 2) // groups if groups > 1 else size // 2
+    return size * (groups // 2) // groups if groups > 1 and groups % 2 else size // 2
 
 
 class Layout(NamedTuple):

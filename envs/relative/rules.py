@@ -13,7 +13,7 @@ from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Actions, Floats, Masks, Observations
 from privgym.envs.batch import read_choices
 from privgym.envs.relative import kernels
-from privgym.envs.relative.kernels import DEPTH, GAP_START, Integers
+from privgym.envs.relative.kernels import GAP_START, Integers
 from privgym.envs.relative.layout import MOST_PARTS, Layout
 from privgym.envs.search.rules import Rules
 from privgym.search.adversary import ActionModel
@@ -84,6 +84,7 @@ class Searches:
         regions: the state of each one's region.
         brackets: their low ends, and their high ends, in cells.
         owns: the first part of each bracket.
+        deepest: the greatest depth of a part in each region.
         slots: those of the latest `aim`. A forced halving has −1.
     """
 
@@ -93,6 +94,7 @@ class Searches:
         self.regions = kernels.new_regions(count, layout.parts)
         self.brackets = np.repeat(np.array([[0], [layout.cells]], np.int64), count, axis=1)
         self.owns = np.zeros(count, np.int64)
+        self.deepest = np.zeros(count, np.int64)
         self.slots = np.empty(count, np.int64)
         self._points = np.empty(count, np.int64)
         self._everyone = np.arange(count)
@@ -111,7 +113,8 @@ class Searches:
     def _observe(self, which: Any, owns: Integers) -> Observations:
         """What the chosen learners would see, were their targets in those parts."""
         seen = np.empty((len(which), kernels.observation_size(self.layout.parts)), np.float32)
-        kernels.observe_all(self.regions, which, owns, self.left, self.layout, seen)
+        groups = kernels.group_table(self.layout.parts, self.layout.level)
+        kernels.observe_all(self.regions, self.deepest, which, owns, self.left, self.layout, groups, seen)
         return seen
 
     def aim(self, actions: Actions) -> Integers:
@@ -123,7 +126,14 @@ class Searches:
     def advance(self, responses: Masks) -> None:
         """Take the responses to the points that were aimed at last."""
         kernels.advance_all(
-            self.regions, self.brackets, self.slots, self._points, responses, self.layout, self.owns
+            self.regions,
+            self.brackets,
+            self.slots,
+            self._points,
+            responses,
+            self.layout,
+            self.owns,
+            self.deepest,
         )
         self.left -= 1
 
@@ -151,6 +161,6 @@ class Searches:
 
     def public_widths(self) -> Floats:
         """For each search, the width in each part of what its queries leave possible."""
-        shown = np.maximum(self.regions[:, DEPTH].max(axis=1) - 1, 0)
-        widths: Floats = 2.0 ** (self.layout.rounds - shown) / self.layout.cells
+        shown = np.maximum(self.deepest - 1, 0)
+        widths: Floats = (1 << (self.layout.rounds - shown)) / self.layout.cells
         return widths

@@ -74,7 +74,7 @@ class BoxEpisodes(Episodes):
         super().__init__(game, count)
         axes = range(game.rules.problem.dimensions)
         self.secrets = tuple(f"target_{axis}" for axis in axes)
-        self.info_keys = (*(f"estimate_{axis}" for axis in axes), "accuracy", "adversary_success")
+        self.info_keys = (*(f"estimate_{axis}" for axis in axes), "accuracy", "adversary_success", "cost")
 
     def _fix(self, secrets: Floats, options: Mapping[str, Any]) -> None:
         """Take the option "target" too, with a number for each axis."""
@@ -102,7 +102,7 @@ class BoxEpisodes(Episodes):
         low, high = rules.narrow(self.low, self.high, queries, responses)
         if self.oracle and (low >= high).any():
             raise PrivgymError("the oracle's responses fit no target")
-        self.success = self.game.adversary.box_success(shown, low, high, rules.problem)
+        self.success = self._adversary.box_success(shown, low, high, rules.problem)
         self.low, self.high = low, high
 
     def _earned(self) -> Floats:
@@ -112,4 +112,4 @@ class BoxEpisodes(Episodes):
 
     def info(self) -> Floats:
         accuracy = np.prod([*hit_chance(self.high - self.low, self._epsilon).T], axis=0)
-        return np.vstack([(self.low + self.high).T / 2, accuracy, self.success])
+        return np.vstack([(self.low + self.high).T / 2, accuracy, self.success, self.success * self.over])

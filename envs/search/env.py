@@ -7,7 +7,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from privgym.baselines.search.adversaries import STRONGEST, load_adversary
+from privgym.baselines.search.adversaries import DEFAULT, STRONGEST, load_adversary
+from privgym.baselines.search.counting import CountingAdversary
 from privgym.baselines.search.models import two_phase_queries
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Number, read_fraction
@@ -37,6 +38,8 @@ class SearchEnv(AuditedEnv[Episodes]):
 
     ## Rewards
     The return is the bits learned, up to log(1/ε), minus `penalty` times the adversary's chance of success.
+    `info["cost"]` is that chance on the last step, and 0 before. With `penalty=0` the reward is for accuracy
+    alone.
 
     ## End
     The episode terminates after `queries` steps, and is never truncated.
@@ -46,8 +49,8 @@ class SearchEnv(AuditedEnv[Episodes]):
 
     Args:
         rules: the problem, the episode's length, the actions and the observations.
-        adversary: a scripted adversary's name, an `Adversary`, a function of the queries, or such a
-            function's "module:function".
+        adversary: "learned-counts", which learns from the episodes that end here until `reset` gets a seed;
+            a scripted adversary's name; an `Adversary`; a function of the queries, or its "module:function".
         penalty: the cost of the adversary's success. None means L, since a much larger one would pay for
             giving up accuracy to push the leak below 1/L. Under partial watching, where a query moves the
             leak less, it means 2L.
@@ -70,7 +73,9 @@ class SearchEnv(AuditedEnv[Episodes]):
         self.queries = rules.queries
         if penalty is None:
             penalty = self.problem.level * (1 if self.problem.watched == 1 else 2)
-        self.game = Game(rules, load_adversary(adversary), penalty, shaped)
+        is_own = isinstance(adversary, str) and adversary == DEFAULT
+        loaded = CountingAdversary() if is_own else load_adversary(adversary, also=(DEFAULT,))
+        self.game = Game(rules, loaded, penalty, shaped, is_own)
         super().__init__(rules.observation_size, render_mode)
 
     def batch(self, count: int) -> Episodes:
@@ -132,6 +137,15 @@ class SearchEnv(AuditedEnv[Episodes]):
         return Scene(problem, self.rules.queries, queries, responses, target, adversary.name, guess, missed)
 
 
+def scripted_in_place_of_default(env: object) -> dict[str, Any]:
+    """The argument that gives an environment the adversary of a suite or a stored run that names none.
+
+    That is a scripted one, so their results do not depend on the environments' default.
+    """
+    has_default = isinstance(env, SearchEnv) and env.game.owns_adversary and "adversary" in env.parameters()
+    return {"adversary": STRONGEST} if has_default else {}
+
+
 def default_queries(problem: Problem, queries: int | None) -> int:
     """The queries that were asked for, or else as many as two-phase needs."""
     return two_phase_queries(problem) if queries is None else queries
@@ -184,7 +198,7 @@ class DiscreteSearch(SearchEnv, MaskedEnv[Episodes]):
         delta: Number = "1/16",
         level: int = 4,
         queries: int | None = None,
-        adversary: object = STRONGEST,
+        adversary: object = DEFAULT,
         mask: str = "midpoints",
         penalty: float | None = None,
         shaped: bool = True,
@@ -257,7 +271,7 @@ class ContinuousSearch(SearchEnv):
         delta: Number = "1/16",
         level: int = 4,
         queries: int | None = None,
-        adversary: object = STRONGEST,
+        adversary: object = DEFAULT,
         resolution: Number | None = "auto",
         penalty: float | None = None,
         shaped: bool = True,
@@ -320,7 +334,7 @@ class MultiSearch(SearchEnv, MaskedEnv[Episodes]):
         level: int = 4,
         dimensions: int = 2,
         queries: int | None = None,
-        adversary: object = STRONGEST,
+        adversary: object = DEFAULT,
         mask: str = "midpoints",
         penalty: float | None = None,
         shaped: bool = True,

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from privgym.baselines.search.counting import CountingAdversary, Follower
 from privgym.core.compiling import compiled, shared
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import SLACK, Actions, Floats, Masks, Observations, is_finite
@@ -49,6 +50,8 @@ class Game:
     adversary: Adversary
     penalty: float
     shaped: bool
+    owns_adversary: bool = False
+    """Whether the adversary is a `CountingAdversary` of its own, which a seed clears."""
 
     def __post_init__(self) -> None:
         self.adversary.check(self.rules.problem)
@@ -73,14 +76,15 @@ def hit_chance(width: Any, epsilon: float) -> Any:
 
 
 @compiled
-def _info(low: Floats, high: Floats, success: Floats, epsilon: float, out: Floats) -> None:
-    lows, highs, estimates, accuracies, successes = out[0], out[1], out[2], out[3], out[4]
+def _info(low: Floats, high: Floats, success: Floats, over: Masks, epsilon: float, out: Floats) -> None:
+    lows, highs, estimates, accuracies, successes, costs = out[0], out[1], out[2], out[3], out[4], out[5]
     for at in range(len(low)):
         lows[at] = low[at]
         highs[at] = high[at]
         estimates[at] = (low[at] + high[at]) / 2
         accuracies[at] = hit_chance(high[at] - low[at], epsilon)
         successes[at] = success[at]
+        costs[at] = success[at] * over[at]
 
 
 @compiled
@@ -93,7 +97,7 @@ def _hide_missed(queries: Floats, keys: Floats, step: int, watched: float, out: 
 class Episodes(Batch):
     """Searches that start and end together. What they show follows from the responses, never the targets."""
 
-    info_keys: tuple[str, ...] = ("low", "high", "estimate", "accuracy", "adversary_success")
+    info_keys: tuple[str, ...] = ("low", "high", "estimate", "accuracy", "adversary_success", "cost")
 
     def __init__(self, game: Game, count: int) -> None:
         self.game = game
@@ -107,6 +111,11 @@ class Episodes(Batch):
         if self._hides:
             self.secrets = ("target", "watching")
 
+    def reseed(self, seed: int) -> np.random.Generator:
+        if self.game.owns_adversary and isinstance(self.game.adversary, CountingAdversary):
+            self.game.adversary.forget()
+        return super().reseed(seed)
+
     def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None:
         count = len(self.over)
         rules = self.game.rules
@@ -119,6 +128,9 @@ class Episodes(Batch):
         self._paid = np.zeros(count)
         self.success: Floats = np.full(count, rules.problem.window**rules.problem.dimensions)
         self.over[:] = False
+        self._adversary = self.game.adversary  # As it follows these episodes.
+        if isinstance(self._adversary, CountingAdversary):
+            self._adversary = Follower(self._adversary, rules.problem, count)
 
     @property
     def transcripts(self) -> Floats:
@@ -145,6 +157,8 @@ class Episodes(Batch):
         if step + 1 == length:
             self.over[:] = True
             self._ended = None if self.oracle else (self.transcripts, self.targets)
+            if self._ended and isinstance(self.game.adversary, CountingAdversary):
+                self._teach(self.game.adversary)
         elif not self.game.shaped:
             return np.zeros(len(queries))
         paid_before = self._paid
@@ -163,11 +177,15 @@ class Episodes(Batch):
         """Bring the learner's state and the adversary's success up to date."""
         rules = self.game.rules
         low, high = rules.narrow(self.low, self.high, queries, responses)
-        success = self.game.adversary.success(shown, low, high, rules.problem)
+        success = self._adversary.success(shown, low, high, rules.problem)
         if self._watched < 1 and not self._hides:  # It is up to date only if it saw this query.
             success = self._watched * success + (1 - self._watched) * self.success
         self.low, self.high = low, high
         self.success = success
+
+    def _teach(self, adversary: CountingAdversary) -> None:
+        """Show the adversary the episodes that have just ended, with their targets."""
+        adversary.learn(self.game.rules.problem, self.transcripts, self.shown, self.targets)
 
     def _earned(self) -> Floats:
         """The return so far."""
@@ -191,7 +209,7 @@ class Episodes(Batch):
 
     def info(self) -> Floats:
         values = np.empty((len(self.info_keys), len(self.over)))
-        _info(self.low, self.high, self.success, self._epsilon, values)
+        _info(self.low, self.high, self.success, self.over, self._epsilon, values)
         return values
 
     def guess(self) -> Guess | None:
@@ -199,6 +217,8 @@ class Episodes(Batch):
         has_adversary = "leak" not in self.info_keys  # The public view of a noisy search has none.
         if not (self.responses and has_adversary):
             return None
+        if isinstance(self._adversary, Follower) and self._adversary.steps == len(self.responses):
+            return self._adversary.guess(self.shown, self.game.rules.problem).rows(np.zeros(1, np.intp))
         return self.game.adversary.guess(self.shown[:1], self.game.rules.problem)
 
     def last_episode(self, index: int) -> PastEpisode | None:

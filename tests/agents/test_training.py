@@ -48,6 +48,7 @@ def test_the_folder_keeps_the_best_policy_and_not_the_last(tmp_path):
         ("discrete", "exact"),
         ("continuous", "exact"),
         ("discrete", "learned"),
+        ("discrete", "learned-counts"),
         ("continuous", "learned-sequence"),
     ],
 )

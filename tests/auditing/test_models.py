@@ -239,7 +239,7 @@ def test_the_neutral_settings_give_exactly_the_basic_model():
     strategy = load_strategy("two-phase", neutral)
     assert all(privgym.play(strategy, env, seed=3) == privgym.play(strategy, basic, seed=3) for env in others)
     quiet, plain = (
-        privgym.play(strategy, env, target=0.3)
+        privgym.play(strategy, env, seed=0, target=0.3)
         for env in (gym.make(NOISY, **neutral.to_json(), noise=0), basic)
     )
     assert quiet.run == plain.run and quiet.info.items() <= plain.info.items()
@@ -321,7 +321,7 @@ def test_the_commands_serve_each_model(cli, options):
         (["train", "--env", "discrete", "--noise", 0.1], "use noisy"),
         (["train", "--env", "public", "--dimensions", 2], "use multi"),
         (["train", "--env", "continuous", "--watched", 0.5, "--adversary", "learned"], "basic model"),
-        (["train", "--noise", 0.1, "--adversary", "exact"], "only a scripted"),
+        (["train", "--noise", 0.1, "--adversary", "exact"], "only learned-counts or a scripted"),
     ],
 )
 def test_what_is_unsupported_is_refused(cli, arguments, cause):

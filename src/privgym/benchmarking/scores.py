@@ -16,7 +16,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import bootstrap, trim_mean
+import scipy
 
 from privgym.allocation import in_words
 from privgym.benchmarking.folder import BenchmarkFolder
@@ -30,7 +30,7 @@ RESAMPLES = 10_000
 
 
 def _interquartile_mean(*problems: Any, axis: int = -1) -> Any:
-    return trim_mean(np.concatenate(problems, axis), 0.25, axis)
+    return scipy.stats.trim_mean(np.concatenate(problems, axis), 0.25, axis)
 
 
 class MeanScore(NamedTuple):
@@ -46,7 +46,7 @@ class MeanScore(NamedTuple):
         iqm = float(_interquartile_mean(*scores))
         if len(scores[0]) == 1:
             return cls(iqm, None, None)
-        resampled = bootstrap(
+        resampled = scipy.stats.bootstrap(
             scores,
             _interquartile_mean,
             n_resamples=RESAMPLES,

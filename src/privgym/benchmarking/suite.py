@@ -12,6 +12,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
+from privgym.baselines.search.adversaries import ADVERSARIES, DEFAULT
 from privgym.core.errors import PrivgymError
 from privgym.core.importing import import_function
 from privgym.envs import make_unwrapped
@@ -25,7 +26,7 @@ STOCK_FUNCTION = "privgym.agents.benchmark.algorithm:train"
 MOST_JOBS = 100_000
 _HERE = Path(__file__).parent
 _LOADING = threading.Lock()
-_FORBIDDEN_ARGUMENTS = ("adversary", "problems", "public_table", "render_mode")
+_FORBIDDEN_ARGUMENTS = ("problems", "public_table", "render_mode")
 
 
 class Strict(BaseModel):
@@ -166,6 +167,10 @@ def _check_entry(name: str, entry: Entry, folder: Path) -> None:
         load_env(entry.env, folder)
         if refused := [each for each in _FORBIDDEN_ARGUMENTS if each in entry.arguments]:
             raise PrivgymError(f"a suite cannot set {', '.join(refused)}")
+        if entry.arguments.get("adversary", DEFAULT) not in (DEFAULT, *ADVERSARIES):
+            raise PrivgymError(
+                f"a suite cannot set adversary to other than {DEFAULT} or a scripted one's name"
+            )
         entry.search()
     except (PrivgymError, TypeError) as error:  # Gymnasium appends " was raised from ..." to a TypeError.
         raise PrivgymError(f"problems.{name}: {str(error).partition(' was raised from')[0]}") from error

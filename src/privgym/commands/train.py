@@ -37,7 +37,9 @@ def train(
     ] = None,
     adversary: Annotated[
         list[str] | None,
-        typer.Option(help=f"exact, learned, {options.OTHER_ADVERSARIES}.", show_default="exact"),
+        typer.Option(
+            help=f"exact, learned, learned-counts, {options.OTHER_ADVERSARIES}.", show_default="exact"
+        ),
     ] = None,
     algorithm: Annotated[
         str | None, options.option(f"One of {', '.join(ALGORITHMS)}.", "MaskablePPO, or PPO with no masks")

@@ -22,6 +22,8 @@ HIDDEN = -1.0
 ActionModel = Callable[[Observations], Floats]
 """A policy's sampled mode: for each of a batch of observations, the probability of each action."""
 
+_SHARPEST = 1e12  # It stands in for infinity, which would give NaN in a softmax.
+_LEAST_EXPONENT = -100.0  # Far lower ones give numbers that are slow to compute with.
 _BELOW_ONE = 1 - 2.0**-51  # It is still below the next whole number when an axis, at most 3, is added.
 
 
@@ -63,25 +65,84 @@ def split_by_axis(transcripts: Floats, dimensions: int) -> list[Floats]:
 def _window_masses(edges: Floats, density: Floats, width: float, starts: Floats, masses: Floats) -> None:
     """Fill `starts` and `masses` with two windows for each piece, both moved to lie inside [0, 1].
 
-    The first half of a row has the windows that start at a piece's left edge (side 0), and the second half
-    those that end at its right edge (side 1).
+    Each array has a column for each transcript, so that the inner loops work on several at once. The first
+    half of the rows has the windows that start at a piece's left edge, and the second half those that end at
+    its right edge.
     """
-    pieces = density.shape[1]
-    for row in range(len(edges)):
-        for side in range(2):
-            first = 0  # The first piece that the window touches. Windows come from left to right.
-            for piece in range(pieces):
-                start = min(max(edges[row, piece + side] - side * width, 0.0), 1 - width)
-                while first + 1 < pieces and edges[row, first + 1] <= start:
-                    first += 1
-                mass = 0.0
-                for other in range(first, pieces):
-                    if edges[row, other] >= start + width:
-                        break
-                    inside = overlap(start, width, edges[row, other], edges[row, other + 1])
-                    mass += density[row, other] * inside
-                starts[row, side * pieces + piece] = start
-                masses[row, side * pieces + piece] = mass
+    pieces, count = density.shape
+    for row in range(2 * pieces):
+        side, piece = divmod(row, pieces)
+        own_starts, own_masses = starts[row], masses[row]
+        for at in range(count):
+            own_starts[at] = edges[piece + side, at] - side * width
+            own_masses[at] = 0.0
+        for other in range(piece, -1 if side else pieces, -1 if side else 1):
+            lows, highs, densities = edges[other], edges[other + 1], density[other]
+            reaching = 0  # The windows that reach beyond this piece.
+            for at in range(count):
+                start = own_starts[at]
+                own_masses[at] += densities[at] * max(
+                    min(start + width, highs[at]) - max(start, lows[at]), 0.0
+                )
+                reaching += (start < lows[at]) if side else (start + width > highs[at])
+            if not reaching:
+                break
+    first, last = masses[0], masses[-1]
+    for row in range(2 * pieces):
+        own_starts, own_masses = starts[row], masses[row]
+        for at in range(count):
+            start = own_starts[at]
+            own_masses[at] = first[at] if start < 0 else last[at] if start > 1 - width else own_masses[at]
+            own_starts[at] = min(max(start, 0.0), 1 - width)
+
+
+@compiled
+def _exponents(masses: Floats, sharpness: float, relative: bool, scratch: Floats, out: Floats) -> None:
+    """The exponents of `softmax`. `scratch` is two rows of zeros."""
+    heaviest, scales = scratch[0], scratch[1]
+    for row in range(len(masses)):
+        for at in range(len(heaviest)):
+            heaviest[at] = max(heaviest[at], masses[row, at])
+    for at in range(len(heaviest)):
+        scales[at] = sharpness / heaviest[at] if relative else sharpness
+    for row in range(len(masses)):
+        for at in range(len(heaviest)):
+            out[row, at] = max(scales[at] * (masses[row, at] - heaviest[at]), _LEAST_EXPONENT)
+
+
+@compiled
+def _normalize(weights: Floats, totals: Floats) -> None:
+    """Divide each column by its sum. Unlike NumPy's sum, this rounds alike for any number of columns."""
+    totals[:] = 0
+    for row in range(len(weights)):
+        for at in range(len(totals)):
+            totals[at] += weights[row, at]
+    for row in range(len(weights)):
+        for at in range(len(totals)):
+            weights[row, at] /= totals[at]
+
+
+def softmax(masses: Floats, sharpness: float, relative: bool = False) -> Floats:
+    """For each column, a softmax of `sharpness` times its masses. Infinity splits the heaviest evenly.
+
+    If `relative`, the masses count as shares of their column's heaviest.
+    """
+    weights = np.empty(masses.shape)
+    scratch = np.zeros((2, masses.shape[1]))
+    _exponents(masses, float(min(sharpness, _SHARPEST)), relative, scratch, weights)
+    _normalize(np.exp(weights, out=weights), scratch[0])
+    return weights
+
+
+@compiled
+def _window_success(
+    starts: Floats, weights: Floats, width: float, low: Floats, high: Floats, out: Floats
+) -> None:
+    """Add to `out` each window's weight times its overlap with a bracket. A window is a row."""
+    for row in range(len(starts)):
+        own_starts, own_weights = starts[row], weights[row]
+        for at in range(len(out)):
+            out[at] += own_weights[at] * overlap(own_starts[at], width, low[at], high[at])
 
 
 @dataclass(frozen=True)
@@ -112,7 +173,9 @@ class Guess:
         return cls(np.array([[start]]), np.ones((1, 1)), problem.window)
 
     @classmethod
-    def against(cls, edges: Floats, density: Floats, problem: Problem, sharpness: float) -> "Guess":
+    def against(
+        cls, edges: Floats, density: Floats, problem: Problem, sharpness: float, relative: bool = False
+    ) -> "Guess":
         """The guess against known posteriors, which favours the heaviest windows.
 
         The candidates are the windows that start or end with a piece. The heaviest is always among them.
@@ -122,14 +185,14 @@ class Guess:
             density: the posterior density on each piece, shaped (transcripts, pieces).
             problem: gives the windows' width.
             sharpness: a window is drawn from a softmax of this times its mass. Infinity takes the heaviest.
+            relative: whether that mass counts as a share of the heaviest.
         """
         width = problem.window
-        starts, masses = np.empty((2, len(edges), 2 * density.shape[1]))
-        _window_masses(np.ascontiguousarray(edges), np.ascontiguousarray(density), width, starts, masses)
+        starts, masses = np.empty((2, 2 * density.shape[1], len(edges)))
+        _window_masses(np.ascontiguousarray(edges.T), np.ascontiguousarray(density.T), width, starts, masses)
         if sharpness == math.inf:
-            return cls.at(starts[np.arange(len(starts)), masses.argmax(axis=1)] + width / 2, problem)
-        weights = np.exp(sharpness * (masses - masses.max(axis=1, keepdims=True)))
-        return cls(starts, weights / weights.sum(axis=1, keepdims=True), width)
+            return cls.at(starts[masses.argmax(axis=0), np.arange(len(edges))] + width / 2, problem)
+        return cls(starts.T, softmax(masses, sharpness, relative).T, width)
 
     def rows(self, index: NDArray[np.intp]) -> "Guess":
         """The guesses for the transcripts at these indices, which may repeat."""
@@ -139,16 +202,21 @@ class Guess:
         """The left end and the chance of each window for the first transcript, the likeliest first."""
         starts, index = np.unique(self.starts[0], return_inverse=True)
         chances = np.bincount(index, self.weights[0])
-        return [(starts[i], chances[i]) for i in np.argsort(-chances, kind="stable") if chances[i] > 0]
+        return [(starts[i], chances[i]) for i in np.argsort(-chances, kind="stable") if chances[i] > SLACK]
 
     def success(self, low: Floats, high: Floats) -> Floats:
         """For each transcript, the chance that the named window holds a target uniform on [low, high).
 
         `low` and `high` have one end for each transcript.
         """
-        inside = overlap(self.starts, self.width, low[:, None], high[:, None])
-        chance: Floats = (self.weights * inside).sum(axis=1) / (high - low)
-        return chance
+        starts, weights = self.starts, self.weights
+        if not starts.shape == weights.shape == (len(low), starts.shape[-1]):  # A kernel does not broadcast.
+            starts, weights, _ = map(np.array, np.broadcast_arrays(starts, weights, low[:, None]))
+        inside = np.zeros(len(low))
+        starts, weights = (np.ascontiguousarray(each.T, np.float64) for each in (starts, weights))
+        _window_success(starts, weights, self.width, low, high.reshape(len(low)), inside)
+        chances: Floats = inside / (high - low)
+        return chances
 
 
 @shared

@@ -1,0 +1,309 @@
+"""`learned-counts`: an adversary that learns from finished episodes, by counting.
+
+The queries so far cut [0, 1) into pieces. All the targets in a piece got the same responses, so the learner
+treats them alike. This adversary keeps a model of the learner's next query, given the piece that holds the
+target, and weighs the pieces by Bayes' rule. The model has four layers, each the fallback of the next:
+
+| given                            | it predicts                                                          |
+|----------------------------------|----------------------------------------------------------------------|
+| nothing                          | that half the queries narrow the piece, mostly by halving it         |
+| the step and the piece's size    | the query's kind, which   holds for any position, and so learns fast |
+| the step and the piece           | the query                                                            |
+| those and all the queries so far | the query                                                            |
+
+The first layer needs no data, and already sees through plain decoys. The others are counts (see counts.py).
+
+Under noise or partial watching, it expects queries near the piece as well as in it. Queries that it missed
+cut [0, 1) too, so under partial watching it starts from a grid of pieces. In several dimensions each axis has
+its own pieces. The relative environment has a model of its own, in `privgym.envs.relative.counting`.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from privgym.baselines.search.counts import Codes, CountTable, mix
+from privgym.core.compiling import compiled, shared
+from privgym.core.numbers import SLACK, Floats
+from privgym.search.adversary import HIDDEN, Adversary, Guess
+from privgym.search.problem import MOST_CELLS, Problem
+
+_FEWEST_CELLS = 64
+_CELLS_A_WINDOW = 4
+
+
+# The kinds of query, as seen from a piece: at its middle, elsewhere in it, within δ of it, or further away.
+_MIDDLE, _INSIDE, _NEAR, _FAR = range(4)
+
+
+class _Scales(NamedTuple):
+    """A problem as the kernels need it."""
+
+    epsilon: float
+    window: float
+    dimensions: int
+    cells: int
+    """The pieces before any query."""
+    is_blurred: bool
+    """Whether a learner may have a use for queries on the edges of the target's piece, or near it."""
+
+    @classmethod
+    def of(cls, problem: Problem) -> "_Scales":
+        cells = 1
+        if problem.watched < 1:
+            wanted = max(_FEWEST_CELLS, math.ceil(_CELLS_A_WINDOW / problem.delta))
+            cells = min(math.ceil(1 / problem.epsilon), wanted, MOST_CELLS)
+        return cls(
+            float(problem.epsilon),
+            problem.window,
+            problem.dimensions,
+            cells,
+            bool(problem.noise) or cells > 1,
+        )
+
+
+class _Evidence(NamedTuple):
+    """One query in each search, as seen from each of its pieces. An entry is a piece of a search."""
+
+    by_size: Codes
+    by_piece: Codes
+    by_history: Codes
+    kinds: Codes
+    symbols: Codes
+    chances: Floats
+    """That of the query's kind, before any counts."""
+    shares: Floats
+    """The query's share of all the points of its kind."""
+
+
+@shared
+def _symbol(point: float, scales: _Scales) -> int:
+    """A point as a whole number, in half cells."""
+    return int(point * (2 / scales.epsilon) + 0.5)
+
+
+@compiled
+def _describe(
+    scales: _Scales,
+    step: int,
+    axis: int,
+    queries: Floats,
+    histories: Codes,
+    edges: Floats,
+    codes: Codes,
+    floats: Floats,
+) -> None:
+    """Fill in the fields of an `_Evidence`, shaped (pieces, searches). Short loops compile best."""
+    out = _Evidence(codes[0], codes[1], codes[2], codes[3], codes[4], floats[0], floats[1])
+    epsilon, window = scales.epsilon, scales.window
+    is_blurred = scales.is_blurred
+    turn = mix(step, axis)
+    for piece in range(len(edges) - 1):
+        lows, highs = edges[piece], edges[piece + 1]
+        sizes = out.shares[piece]
+        for at in range(len(queries)):
+            sizes[at] = 1.5 * (highs[at] - lows[at])
+        exponents = sizes.view(np.int64)  # A float's top bits are its logarithm, rounded down.
+        by_size, by_piece, by_history = out.by_size[piece], out.by_piece[piece], out.by_history[piece]
+        for at in range(len(queries)):
+            by_size[at] = mix(turn, exponents[at] >> 52)
+        for at in range(len(queries)):
+            by_piece[at] = mix(mix(by_size[at], _symbol(lows[at], scales)), _symbol(highs[at], scales))
+        for at in range(len(queries)):
+            by_history[at] = mix(by_piece[at], histories[at])
+        symbols = out.symbols[piece]
+        for at in range(len(queries)):
+            symbols[at] = _symbol(queries[at], scales)
+        kinds, chances, shares = out.kinds[piece], out.chances[piece], out.shares[piece]
+        for at in range(len(queries)):
+            low, high, point = lows[at], highs[at], queries[at] - axis
+            reach = max(epsilon, (high - low) * is_blurred)
+            is_inside = (low < point) & (point < high)
+            is_middle = (abs(2 * point - low - high) <= reach + SLACK) & (is_inside | is_blurred)
+            is_near = (max(low - window, 0.0) <= point) & (point <= min(high + window, 1.0))
+            kinds[at] = _MIDDLE if is_middle else _INSIDE if is_inside else _NEAR if is_near else _FAR
+            size = reach if is_middle else high - low if is_inside else 2 * window if is_near else 1.0
+            aimed = 0.1 * (is_inside | (is_near & is_blurred)) + 0.3 * (is_middle & (not is_blurred))
+            chances[at] = 0.5 * size + aimed
+            shares[at] = min(epsilon / size, 1.0)
+
+
+def _evidence(
+    scales: _Scales, step: int, axis: int, queries: Floats, histories: Codes, edges: Floats
+) -> _Evidence:
+    shape = len(edges) - 1, len(queries)
+    codes, floats = np.empty((5, *shape), np.int64), np.empty((2, *shape))
+    _describe(scales, step, axis, queries, histories, edges, codes, floats)
+    return _Evidence(*codes.reshape(5, -1), *floats.reshape(2, -1))
+
+
+@compiled
+def _weigh_and_cut(
+    queries: Floats, axis: int, chances: Floats, before: tuple[Floats, Floats], after: tuple[Floats, Floats]
+) -> None:
+    """Bayes' rule on the edges and densities of each search's pieces, of which its query then cuts one.
+
+    A query that cuts none adds an empty piece. `chances` is overwritten.
+    """
+    edges, density = before
+    new_edges, new_density = after
+    pieces, searches = density.shape
+    totals = new_edges[0]
+    totals[:] = 0
+    for piece in range(pieces):
+        weights, lows, highs, old = chances[piece], edges[piece], edges[piece + 1], density[piece]
+        for at in range(searches):
+            weights[at] = old[at] * (1.0 if queries[at] == HIDDEN else weights[at])
+            totals[at] += weights[at] * (highs[at] - lows[at])
+    for piece in range(pieces + 1):
+        left, right = chances[max(piece - 1, 0)], chances[min(piece, pieces - 1)]
+        lows, highs = edges[piece], edges[min(piece + 1, pieces)]
+        densities, cuts = new_density[piece], new_edges[piece + 1]
+        for at in range(searches):
+            densities[at] = (left[at] if queries[at] - axis < lows[at] else right[at]) / totals[at]
+        for at in range(searches):
+            cuts[at] = min(max(queries[at] - axis, lows[at]), highs[at])
+    totals[:] = 0
+
+
+@compiled
+def _extend(histories: Codes, queries: Floats, scales: _Scales) -> None:
+    """Add one query to the hash of each search's queries, if it was seen."""
+    for at in range(len(queries)):
+        if queries[at] != HIDDEN:
+            histories[at] = mix(histories[at], _symbol(queries[at], scales))
+
+
+@compiled
+def _narrow(brackets: Floats, queries: Floats, axis: int, targets: Floats) -> None:
+    for at in range(len(queries)):
+        point = queries[at] - axis
+        if brackets[0, at] < point < brackets[1, at]:
+            brackets[int(targets[at] < point), at] = point
+
+
+class CountingAdversary(Adversary):
+    """Learns a model of the learner from the episodes that end in its environments, and applies Bayes' rule.
+
+    The name "learned-counts" gives an environment one of its own, which `reset(seed=...)` clears. An object
+    of this class is never cleared, and several environments in one process may share it.
+
+    Attributes:
+        episodes: how many it has learned from.
+        table: its counts.
+    """
+
+    name = "learned-counts"
+    sharpness = 32.0  # On the windows' masses as shares of the heaviest, so that it only splits near ties.
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop all that it has learned."""
+        self.episodes = 0
+        self.table = CountTable()
+
+    def state(self) -> tuple[dict[str, NDArray[Any]], dict[str, Any] | None]:
+        """What a checkpoint holds: its table's arrays, and a JSON record."""
+        return {"checks": self.table.checks.view(np.int16), "rows": self.table.rows}, {
+            "episodes": self.episodes
+        }
+
+    def restore(self, arrays: Mapping[str, NDArray[Any]], record: Mapping[str, Any]) -> None:
+        """Load what `state` gave."""
+        self.episodes = record["episodes"]
+        self.table = CountTable.of(arrays["checks"].view(np.uint16), arrays["rows"])
+
+    def next_episodes(self, episodes: int, steps: int) -> int:
+        """Make room for counting so many more episodes of so many steps, and return the first's number."""
+        if not self.episodes:
+            self.table = CountTable(steps)
+        self.episodes += episodes
+        return self.episodes - episodes
+
+    def learn(self, problem: Problem, asked: Floats, shown: Floats, targets: Floats) -> None:
+        """Count finished episodes.
+
+        Args:
+            problem: the one that was searched.
+            asked: their transcripts, with a row for each.
+            shown: the same as they were seen at the time, with HIDDEN for a query that was missed.
+            targets: one for each, or in several dimensions a row.
+        """
+        first = self.next_episodes(len(asked), asked.shape[1] * problem.dimensions)
+        scales = _Scales.of(problem)
+        for axis, points in enumerate(targets.reshape(len(asked), -1).T.copy()):
+            brackets = (np.floor(points * scales.cells) + np.arange(2)[:, None]) / scales.cells
+            histories = np.zeros(len(asked), np.int64)
+            for step, (queries, seen) in enumerate(
+                zip(*map(np.ascontiguousarray, (asked.T, shown.T)), strict=True)
+            ):
+                evidence = _evidence(scales, step, axis, queries, histories, brackets)
+                self.table.count(evidence.by_size, evidence.kinds, first)
+                self.table.count(evidence.by_piece, evidence.symbols, first)
+                self.table.count(evidence.by_history, evidence.symbols, first)
+                _extend(histories, seen, scales)
+                _narrow(brackets, seen, axis, points)
+
+    def guess(self, transcripts: Floats, problem: Problem) -> Guess:
+        return Follower(self, problem, len(transcripts)).guess(transcripts, problem)
+
+    def box_success(self, transcripts: Floats, low: Floats, high: Floats, problem: Problem) -> Floats:
+        return Follower(self, problem, len(transcripts)).box_success(transcripts, low, high, problem)
+
+
+class Follower(Adversary):
+    """A `CountingAdversary` in searches that are under way. It keeps their posteriors from step to step.
+
+    So each call must be about the same searches, with at least the queries of the call before.
+    """
+
+    name = CountingAdversary.name
+
+    def __init__(self, adversary: CountingAdversary, problem: Problem, searches: int) -> None:
+        self._adversary = adversary
+        self._scales = _Scales.of(problem)
+        self.steps = 0
+        self._histories = np.zeros(searches, np.int64)
+        cells = self._scales.cells
+        edges = np.repeat(np.arange(cells + 1)[:, None] / cells, searches, axis=1)
+        self._posteriors: list[tuple[Floats, Floats]] = [
+            (edges, np.ones((cells, searches)))
+        ] * problem.dimensions
+
+    def _catch_up(self, transcripts: Floats) -> None:
+        table = self._adversary.table
+        for step in range(self.steps, transcripts.shape[1]):
+            queries = np.ascontiguousarray(transcripts[:, step])
+            for axis, (edges, density) in enumerate(self._posteriors):
+                evidence = _evidence(self._scales, step, axis, queries, self._histories, edges)
+                chances = evidence.chances
+                table.predict(evidence.by_size, evidence.kinds, chances)
+                chances *= evidence.shares
+                table.predict(evidence.by_piece, evidence.symbols, chances)
+                table.predict(evidence.by_history, evidence.symbols, chances)
+                after = np.empty((len(edges) + 1, len(queries))), np.empty(edges.shape)
+                _weigh_and_cut(queries, axis, chances.reshape(density.shape), (edges, density), after)
+                self._posteriors[axis] = after
+            _extend(self._histories, queries, self._scales)
+        self.steps = transcripts.shape[1]
+
+    def _guess_on(self, axis: int, problem: Problem) -> Guess:
+        edges, density = self._posteriors[axis]
+        return Guess.against(edges.T, density.T, problem, self._adversary.sharpness, relative=True)
+
+    def guess(self, transcripts: Floats, problem: Problem) -> Guess:
+        self._catch_up(transcripts)
+        return self._guess_on(0, problem)
+
+    def box_success(self, transcripts: Floats, low: Floats, high: Floats, problem: Problem) -> Floats:
+        self._catch_up(transcripts)
+        axes = range(problem.dimensions)
+        chances: Floats = np.prod(
+            [self._guess_on(axis, problem).success(low[:, axis], high[:, axis]) for axis in axes], axis=0
+        )
+        return chances
