@@ -4,6 +4,8 @@
 the posterior itself, and asks only for the policy's probabilities.
 """
 
+import copy
+from collections.abc import Callable
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -12,11 +14,14 @@ from stable_baselines3.common.callbacks import BaseCallback
 from privgym.agents.adversaries.boxes import BoxPosterior
 from privgym.agents.adversaries.posterior import Posterior
 from privgym.agents.policies.actor import Actor, Network, is_readable
+from privgym.agents.policies.probabilities import ProbabilityFunction
 from privgym.agents.policies.provenance import note_masking
-from privgym.agents.policies.strategies import uses_masks, why_unreadable
+from privgym.agents.policies.strategies import name_of, uses_masks, why_unreadable
 from privgym.agents.policies.wrappers import Wrappers
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats, Observations
+from privgym.envs.noisy.episodes import NoisyRules
+from privgym.envs.search.rules import GridRules, RealRules
 from privgym.search.adversary import Adversary, Guess, read_sharpness
 from privgym.search.problem import Problem
 
@@ -27,25 +32,51 @@ _NO_POLICY = "the exact adversary has seen no policy: pass callback=adversary.ca
 class ExactAdversary(Adversary):
     """Works out the exact posterior of the target under the sampled mode of the policy in training.
 
-    Give it to the environment as `adversary`, and its `callback()` to `learn`. Until it has read a policy, a
-    guess raises PrivgymError.
+    Give it to the environment as `adversary`. With Stable-Baselines3, give its `callback()` to `learn`, and
+    until it has read a policy a guess raises PrivgymError. With any other library, give it `policy`.
 
     Args:
         sharpness: it draws its window from a softmax of this times the windows' posterior masses, so that
             near ties give the learner a gradient too. Infinity takes the heaviest window.
+        policy: a function from a batch of the environment's own observations (and `action_masks`, if it has
+            that parameter) to the probabilities of the discrete actions. It is called on each step, so it
+            follows a network that is trained in place.
 
     Raises:
-        PrivgymError: if `sharpness` is not positive.
+        PrivgymError: if `sharpness` is not positive, or `policy` is no function.
     """
 
     name = "exact"
     catches_up = True
     knows_policy = True
 
-    def __init__(self, sharpness: float = SHARPNESS) -> None:
+    def __init__(self, sharpness: float = SHARPNESS, *, policy: Callable[..., Any] | None = None) -> None:
+        if policy is not None and not callable(policy):
+            raise PrivgymError(
+                f"policy must be a function that returns action probabilities, not {policy!r}. For a "
+                "Stable-Baselines3 model, leave it out and pass callback() to learn()"
+            )
         self.sharpness = read_sharpness(sharpness)
-        self._network: Network | None = None
+        self._function = policy
+        self._network: Network | ProbabilityFunction | None = None
         self._posterior: Any = None
+
+    def for_episodes(self, rules: Any, count: int) -> Adversary:
+        """With a function, which may change at any time, the posteriors last for these episodes alone."""
+        if self._function is None:
+            return self
+        if isinstance(rules, RealRules | NoisyRules):
+            raise PrivgymError(
+                "ExactAdversary(policy=...) needs discrete actions and no noise: use the default adversary"
+            )
+        choices = rules.choices if isinstance(rules, GridRules) else rules.layout.parts
+        self._network = ProbabilityFunction(self._function, name_of(self._function), choices)
+        if isinstance(rules, GridRules):
+            self._read(Actor(self._network, rules))
+        return copy.copy(self)
+
+    def _read(self, actor: Actor) -> None:
+        self._posterior = Posterior(actor) if actor.rules.problem.dimensions == 1 else BoxPosterior(actor)
 
     def callback(self) -> BaseCallback:
         """A callback for `learn`, which calls `watch` before each rollout and when training ends."""
@@ -74,8 +105,7 @@ class ExactAdversary(Adversary):
             raise PrivgymError(f"the exact adversary cannot read this policy: {reason}")
         self._network = Network(model.policy, getattr(model, "exploration_rate", 0.0), wrappers.normalizer)
         if base.observes_bracket:
-            actor = Actor(self._network, rules, uses_masks(model, use_masking))
-            self._posterior = Posterior(actor) if rules.problem.dimensions == 1 else BoxPosterior(actor)
+            self._read(Actor(self._network, rules, uses_masks(model, use_masking)))
 
     def _current_posterior(self) -> Any:
         if self._posterior is None:

@@ -56,6 +56,7 @@ class Network:
     def __init__(self, policy: Any, exploration: float = 0.0, normalizer: VecNormalize | None = None) -> None:
         self.policy = policy
         policy.set_training_mode(False)
+        self.takes_masks = isinstance(policy, MaskableActorCriticPolicy)
         self._exploration = exploration
         self._normalizer = normalizer
 
@@ -90,16 +91,21 @@ class Actor:
     """A readable policy under an environment's rules.
 
     Args:
-        network: the policy.
+        network: the policy, as a `Network`. A `ProbabilityFunction` serves for the sampled mode on a grid.
         rules: what gives its observations and masks, and turns its actions into queries.
         use_masking: whether a policy that takes action masks gets them.
     """
 
-    def __init__(self, network: Network, rules: Rules, use_masking: bool = True) -> None:
-        self.policy = network.policy
+    def __init__(self, network: Any, rules: Rules, use_masking: bool = True) -> None:
         self.rules = rules
-        self.masked = use_masking and isinstance(self.policy, MaskableActorCriticPolicy)
-        self._network = network
+        self.masked = use_masking and network.takes_masks
+        self.is_network = isinstance(network, Network)
+        self._network: Network = network
+
+    @property
+    def policy(self) -> Any:
+        """The Stable-Baselines3 policy."""
+        return self._network.policy
 
     def _masks(self, transcripts: Floats) -> dict[str, Any]:
         """The keyword argument with the policy's masks, if it gets any."""

@@ -71,10 +71,9 @@ def check_fit(model: Any, wrappers: Wrappers, is_own_env: bool) -> None:
             steps = model.num_timesteps - model._num_timesteps_at_start
         _check_statistics(wrappers, steps)
     _check_normalizer(model, [each for each in wrappers.outer if isinstance(each, VecNormalize)])
-    outermost: Any = [wrappers.base, *wrappers.inner, *wrappers.outer][-1]
     for kind in ("observation", "action"):
         trained = getattr(model, f"{kind}_space")
-        given = getattr(outermost, f"{kind}_space")
+        given = getattr(wrappers.outermost, f"{kind}_space")
         if trained != given:
             raise PrivgymError(
                 f"the model has {kind}s of shape {trained.shape} in {trained}, but the environment's are in "

@@ -17,6 +17,7 @@ from functools import partial
 from typing import Any, cast
 
 import numpy as np
+from gymnasium.spaces import Discrete
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
@@ -25,6 +26,7 @@ from privgym.agents.policies.actor import Actor, Network, is_readable
 from privgym.agents.policies.frozen_env import FrozenEnv
 from privgym.agents.policies.greedy import GreedyPolicy
 from privgym.agents.policies.idle_guard import IdleGuard, unguarded
+from privgym.agents.policies.probabilities import ProbabilityFunction
 from privgym.agents.policies.provenance import check_fit, trained_with_masks
 from privgym.agents.policies.wrappers import Wrappers, snapshot
 from privgym.core.errors import PrivgymError, StrategyError
@@ -87,7 +89,7 @@ class BracketAgent(Strategy):
         rules = self.actor.rules
         transcript = np.zeros((1, 0))
         low, high = rules.start(1)
-        if self.user_code:
+        if self.user_code and self.actor.is_network:  # A function counts its own calls.
             self.user_code.calls += rules.queries
         for _ in range(rules.queries):
             if self.sample:
@@ -262,15 +264,22 @@ def as_strategy(
     guard = IdleGuard(name, [] if is_stock else environments.values())
     masked = uses_masks(model, use_masking)
     space = None if wrappers.opaque else base.action_space
-    greedy = partial(GreedyPolicy, policy, name, use_masking=masked, space=space, user_code=user_code)
+    actions = wrappers.outermost.action_space
+    choices = int(actions.n) if isinstance(actions, Discrete) else None
+    options: dict[str, Any] = {"use_masking": masked, "user_code": user_code, "choices": choices}
+    greedy = partial(GreedyPolicy, policy, name, space=space, **options)
     wrapped = WrappedAgent(greedy(), wrappers, frozen, guard)
 
     faster: Strategy | None = None
     normalizer = snapshot(wrappers.normalizer)
     if not wrappers.opaque and not sample and (is_readable(policy) or not hasattr(policy, "predict")):
         faster = base.as_strategy(name, greedy(normalizer=normalizer, guard=guard))
-    if not faster and not wrappers.opaque and is_readable(policy):
+    network: Network | ProbabilityFunction | None = None
+    if is_readable(policy):
         network = Network(policy, getattr(_model_behind(model), "exploration_rate", 0.0), normalizer)
+    elif sample and choices and not hasattr(policy, "predict"):
+        network = ProbabilityFunction(policy, name, normalizer=normalizer, guard=guard, **options)
+    if not faster and not wrappers.opaque and network:
         if rules := bracket_rules(base):
             faster = BracketAgent(name, Actor(network, rules, masked), sample)
         elif sample:
@@ -290,6 +299,7 @@ def why_unreadable(policy: object, wrappers: Wrappers) -> str:
     cause = ", ".join(wrappers.opaque) if wrappers.opaque else type(policy).__name__
     return (
         f"its action probabilities cannot be worked out through {cause}. They can for PPO, MaskablePPO, A2C, "
-        "DQN and SAC without gSDE, under VecNormalize and wrappers that only record or change rewards. "
-        "The environment has masks already, and needs no ActionMasker"
+        "DQN and SAC without gSDE, and for a function that returns those of discrete actions, under "
+        "VecNormalize and wrappers that only record or change rewards. The environment has masks already, "
+        "and needs no ActionMasker"
     )

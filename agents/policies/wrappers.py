@@ -115,6 +115,11 @@ class Wrappers:
         return [type(layer).__name__ for layer in (*base, *inner, *outer)]
 
     @property
+    def outermost(self) -> Any:
+        """The layer whose spaces the policy has."""
+        return [self.base, *self.inner, *self.outer][-1]
+
+    @property
     def normalizer(self) -> sb3.VecNormalize | None:
         """The innermost VecEnv wrapper, if it is a VecNormalize."""
         return next((each for each in self.outer[:1] if type(each) is sb3.VecNormalize), None)

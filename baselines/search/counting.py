@@ -249,6 +249,9 @@ class CountingAdversary(Adversary):
                 _extend(histories, seen, scales)
                 _narrow(brackets, seen, axis, points)
 
+    def for_episodes(self, rules: Any, count: int) -> "Follower":
+        return Follower(self, rules.problem, count)
+
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
         return Follower(self, problem, len(transcripts)).guess(transcripts, problem)
 

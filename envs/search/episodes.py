@@ -128,9 +128,7 @@ class Episodes(Batch):
         self._paid = np.zeros(count)
         self.success: Floats = np.full(count, rules.problem.window**rules.problem.dimensions)
         self.over[:] = False
-        self._adversary = self.game.adversary  # As it follows these episodes.
-        if isinstance(self._adversary, CountingAdversary):
-            self._adversary = Follower(self._adversary, rules.problem, count)
+        self._adversary = self.game.adversary.for_episodes(rules, count)
 
     @property
     def transcripts(self) -> Floats:

@@ -12,6 +12,7 @@ from privgym.core.errors import PrivgymError, StorageError, StrategyError
 from privgym.envs import play
 from privgym.mining.api import mine
 from privgym.publishing import benchmark, report
+from privgym.saved import load_model
 from privgym.search.adversary import Adversary, Guess
 from privgym.search.coins import Coins
 from privgym.search.problem import Problem
@@ -37,6 +38,7 @@ __all__ = [
     "compare",
     "compare_allocators",
     "from_policy",
+    "load_model",
     "load_strategy",
     "mine",
     "play",

@@ -123,3 +123,8 @@ def hold(folder: Path, manifest: str, check: Callable[[], None]) -> Iterator[Non
     with lock:
         check_free()  # Another process may have written to it before the lock was taken.
         yield
+
+
+def zoo_settings(folder: Path) -> Path | None:
+    """The folder with the settings, if `folder` is a run of the RL Baselines3 Zoo."""
+    return next((file.parent for file in folder.glob("*/args.yml")), None)

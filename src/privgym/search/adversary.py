@@ -253,6 +253,13 @@ class Adversary(ABC):
         """The learner's `ActionModel`, if this adversary `knows_policy`."""
         raise NotImplementedError
 
+    def for_episodes(self, rules: Any, count: int) -> "Adversary":
+        """What an environment asks about so many episodes, which are starting under its `rules`.
+
+        By default that is this adversary. One that keeps state from step to step returns a new object.
+        """
+        return self
+
     def check(self, problem: Problem) -> None:
         """Raise PrivgymError if this adversary is for another problem."""
         if self.problem not in (None, problem):

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import SLACK
+from privgym.core.numbers import SLACK, Actions
+from privgym.envs.public import PublicSearch
+from privgym.envs.public.playing import moves_asking
 from privgym.envs.search.env import SearchEnv
 from privgym.search.leaves import Point
 from privgym.search.strategy import Run, Strategy
@@ -28,7 +31,8 @@ def play(
 
     Args:
         strategy: a strategy for the environment's problem.
-        env: a search environment whose actions are queries. It may be wrapped.
+        env: a search environment, but not the public view of a noisy one. It may have wrappers that leave
+            its actions as they are, such as a recorder or Minari's collector.
         seed: seeds both the environment and the strategy's coins.
         target: fixes the target, which is otherwise drawn. In several dimensions it is a tuple.
 
@@ -37,16 +41,18 @@ def play(
 
     Raises:
         PrivgymError: if the environment is of another kind or for another problem, if it allows too few
-            queries, or if a query does not fit its grid or resolution.
+            queries, or if its actions cannot express the strategy.
     """
     base = env.unwrapped
-    if not (isinstance(base, SearchEnv) and base.actions_are_queries):
+    if not (isinstance(base, PublicSearch) or (isinstance(base, SearchEnv) and base.actions_are_queries)):
         raise PrivgymError(f"{env} is not a search environment whose actions are queries")
     if strategy.problem != base.problem:
         raise PrivgymError(
             f"{strategy.name} is for {strategy.problem}, but the environment has {base.problem}"
         )
     _, info = env.reset(seed=seed, options={} if target is None else {"target": target})
+    if isinstance(base, PublicSearch):
+        return _play_public(strategy, env, base, seed)
     rewards: list[float] = []
     latest: Any = None  # The last action taken.
 
@@ -57,7 +63,7 @@ def play(
             raise PrivgymError(
                 f"too few queries: the environment allows {len(rewards)}, and {strategy.name} needs {needed}"
             )
-        _, reward, _, _, info = env.step(action if action.dtype.kind == "i" else action.reshape(1))
+        _, reward, _, _, info = env.step(action if action.dtype.kind == "i" else _boxed(action, base))
         rewards.append(float(reward))
         latest = action
 
@@ -74,3 +80,27 @@ def play(
     while len(rewards) < base.rules.queries:
         step(latest)
     return Playthrough(run, tuple(rewards), info)
+
+
+def _boxed(action: Any, base: SearchEnv) -> Actions:
+    """A real action in single precision, as its space has it, unless that would ask another query."""
+    exact: Actions = action.reshape(1)
+    single = exact.astype(np.float32)
+    return single if base.rules.to_queries(single, 1) == base.rules.to_queries(exact, 1) else exact
+
+
+def _play_public(
+    strategy: Strategy, env: gym.Env[Any, Any], base: PublicSearch, seed: int | None
+) -> Playthrough:
+    """Run the strategy on the episode's target, and then make the moves that ask the same."""
+    base.check_auditable()
+    run = strategy.run(float(base.episode.targets[0]).__ge__, seed)
+    if len(run.queries) > base.queries:
+        raise PrivgymError(
+            f"too few queries: the environment allows {base.queries}, and {strategy.name} needs "
+            f"{len(run.queries)}"
+        )
+    if (moves := moves_asking(base.episode, run.queries)) is None:
+        raise PrivgymError(f"the moves of the public environment cannot express {strategy.name}")
+    steps = [env.step(np.int64(move)) for move in moves]
+    return Playthrough(run, tuple(float(step[1]) for step in steps), steps[-1][4])

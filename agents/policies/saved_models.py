@@ -1,0 +1,134 @@
+"""Loading a Stable-Baselines3 zip file, or a run of the RL Baselines3 Zoo, with the environment that it had.
+
+Both hold pickles, so loading one runs whatever code its author put there. The caller must have asked.
+"""
+
+import io
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+from typing import Any
+
+import sb3_contrib
+import stable_baselines3 as sb3
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+
+from privgym.core.errors import PrivgymError, StorageError
+from privgym.core.files import zoo_settings
+from privgym.envs import IDS, AuditedEnv, make_unwrapped
+from privgym.envs.registration import env_class, env_id_of
+from privgym.search.problem import Problem
+
+# A zip file names its policy's class, and not its algorithm. A2C and TRPO have PPO's policy, and DDPG TD3's.
+_ALGORITHMS = (
+    *(sb3_contrib.RecurrentPPO, sb3_contrib.MaskablePPO, sb3.PPO, sb3.DQN, sb3_contrib.QRDQN),
+    *(sb3.SAC, sb3_contrib.TQC, sb3_contrib.CrossQ, sb3.TD3, sb3_contrib.ARS),
+)
+
+
+def load_with_env(
+    path: Path, env: str | None, problem: Problem | None, normalizer: Path | None, arguments: dict[str, Any]
+) -> tuple[BaseAlgorithm, VecEnv]:
+    """A saved model, and its wrapped environment. `privgym.load_model` documents the arguments."""
+    folder = path if path.is_dir() else path.parent
+    if settings := zoo_settings(folder):
+        if normalizer or arguments:
+            raise PrivgymError(f"{path} is a run of the Zoo, which has its own normaliser and arguments")
+        model = _load_zip(path if path != folder else _zoo_model(settings))
+        return model, _zoo_env(settings)
+    model = _load_zip(path)
+    base = _fitting_env(model, env, problem, arguments)
+    vec_env: VecEnv = DummyVecEnv([lambda: base])
+    if normalizer:
+        try:
+            vec_env = VecNormalize.load(str(normalizer), vec_env)
+        except Exception as error:  # Unpickling can raise anything.
+            raise StorageError(f"{normalizer} is no VecNormalize for {path}: {error!r}") from error
+    return model, vec_env
+
+
+def _load_zip(path: Path) -> BaseAlgorithm:
+    try:
+        data: Any = load_from_zip_file(path, device="cpu")[0]
+        kind = next(
+            each
+            for each in _ALGORITHMS
+            if issubclass(data["policy_class"], each.policy_aliases[_alias(each)])
+        )
+        model: BaseAlgorithm = kind.load(path, device="cpu", custom_objects={"buffer_size": 1})
+    except Exception as error:  # Unpickling can raise anything.
+        raise StorageError(f"{path} does not load as a Stable-Baselines3 model: {error!r}") from error
+    return model
+
+
+def _alias(algorithm: type[BaseAlgorithm]) -> str:
+    """The name of the policy that the algorithm's others derive from."""
+    return next(iter(algorithm.policy_aliases))
+
+
+def _fitting_env(
+    model: BaseAlgorithm, env: str | None, problem: Problem | None, arguments: dict[str, Any]
+) -> Any:
+    """The environment that has the model's spaces. They may also show its parts or its queries."""
+    names = [env] if env else [name for name in IDS if issubclass(env_class(name), AuditedEnv)]
+    arguments = (problem.to_json() if problem else {}) | arguments
+    fitting = []
+    for name in names:
+        parameters = env_class(name).parameters()
+        own = dict(arguments)
+        if "parts" in parameters and hasattr(model.action_space, "n"):
+            own.setdefault("parts", int(model.action_space.n))
+        if env and not own.keys() <= parameters:
+            raise PrivgymError(f"the {name} environment takes no {', '.join(own.keys() - parameters)}")
+        with suppress(*(() if env else (PrivgymError, TypeError))):
+            made: Any = make_unwrapped(name, **own)
+            size = made.observation_space.shape[0]
+            missing = (model.observation_space.shape or (0,))[-1] - size
+            if missing and "queries" not in own and made.observes_bracket:
+                made = make_unwrapped(name, **own, queries=made.queries + missing // made.problem.dimensions)
+            is_for_problem = problem in (None, made.problem)
+            same_spaces = (made.observation_space, made.action_space) == (
+                model.observation_space,
+                model.action_space,
+            )
+            if env or (is_for_problem and same_spaces):
+                fitting.append(made)
+    if len(fitting) != 1:
+        found = " and ".join(each.name for each in fitting) or "no"
+        raise PrivgymError(
+            f"a zip file does not say what it was trained on, and {found} environment for this problem has "
+            "its spaces: give the problem, and --env and --argument as they were in training"
+        )
+    return fitting[0]
+
+
+def _zoo_model(settings: Path) -> Path:
+    """The model that a run ended with, which is the one that its normaliser was saved with."""
+    return settings.with_name(f"{settings.name}.zip")
+
+
+def _zoo_env(settings: Path) -> VecEnv:
+    """The environment of a run, as the Zoo's own `enjoy` makes it."""
+    try:
+        import yaml
+        from rl_zoo3.utils import create_test_env, get_saved_hyperparams
+    except ImportError as error:
+        raise PrivgymError("a run of the Zoo needs its package: pip install rl_zoo3") from error
+    try:
+        options = yaml.unsafe_load((settings / "args.yml").read_bytes())
+        hyperparameters, statistics = get_saved_hyperparams(str(settings), test_mode=True)
+        arguments = hyperparameters.get("env_kwargs") or options["env_kwargs"]
+        with redirect_stdout(io.StringIO()):
+            env: VecEnv = create_test_env(
+                env_id_of(options["env"]),
+                stats_path=statistics,
+                should_render=False,
+                hyperparams=hyperparameters,
+                env_kwargs=arguments,
+            )
+    except PrivgymError:
+        raise
+    except Exception as error:  # Its settings can hold any code.
+        raise StorageError(f"{settings.parent} does not load as a run of the Zoo: {error!r}") from error
+    return env
