@@ -23,7 +23,7 @@ def main() -> None:
     torch.set_num_threads(1)
     columns = ["trained against", *ADVERSARIES, *LEARNED, "leak", "accuracy"]
     print(f"| {' | '.join(columns)} |\n" + "|---" * len(columns) + "|")
-    for name in (*ADVERSARIES, *LEARNED, "exact"):
+    for name in (*ADVERSARIES, "learned-counts", *LEARNED, "exact"):
         folder = arguments.out / f"{name}-{arguments.seed}"
         train(
             Settings.create(privgym.Problem(), adversary=name, seed=arguments.seed), folder, arguments.steps
