@@ -2,18 +2,35 @@
 
 Each is a function of a `Problem`, and gives None outside the regime in which it is proved. Logarithms are
 base 2. Xu is Xu (2018), and XXY is Xu, Xu and Yang (2021). docs/theory.md has the formulas, and the proofs of
-the bounds that are our own.
+the bounds that are our own. The formulas are for [0, 1), so ε and δ count as shares of the range. All but
+`support_lower` assume a uniform prior.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from fractions import Fraction
+from functools import wraps
 from itertools import count
-from typing import NamedTuple
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import ceil_log2, floor_log2
+from privgym.core.numbers import MOST_ROUNDING, ceil_log2, floor_log2
 from privgym.search.problem import Problem
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _for_uniform_prior(
+    bound: Callable[Concatenate[Problem, P], T],
+) -> Callable[Concatenate[Problem, P], T | None]:
+    """Make a formula for [0, 1) serve any range, and give None under a prior."""
+
+    @wraps(bound)
+    def on_any_range(problem: Problem, *arguments: P.args, **options: P.kwargs) -> T | None:
+        return None if problem.prior else bound(problem.unit, *arguments, **options)
+
+    return cast(Callable[Concatenate[Problem, P], T | None], on_any_range)
 
 
 def _ratio(problem: Problem) -> Fraction:
@@ -35,26 +52,30 @@ def binary_entropy(probability: float) -> float:
     return -sum(p * math.log2(p) for p in (probability, 1 - probability) if p)
 
 
+@_for_uniform_prior
 def leading_term(problem: Problem) -> float:
     """L·log(1/ε), Xu's Corollary 2.2. An asymptote as ε → 0, and no bound at a fixed ε."""
     return problem.level * math.log2(1 / problem.epsilon)
 
 
+@_for_uniform_prior
 def xu_upper(problem: Problem) -> float | None:
     """Xu's Theorem 2.1 as printed, without ceilings."""
     if not _in_xu_regime(problem):
         return None
-    return leading_term(problem) - problem.level * (math.log2(problem.level) - 1) - 1
+    return problem.level * (math.log2(1 / problem.epsilon) - math.log2(problem.level) + 1) - 1
 
 
+@_for_uniform_prior
 def xu_lower(problem: Problem) -> float | None:
     """Xu's Theorem 2.1. It is negative, and so says nothing, until δ/ε is about 3,100."""
     if not _in_xu_regime(problem):
         return None
     loss = math.log2(2 / problem.delta) + 3 * math.log2(math.log2(_ratio(problem)))
-    return leading_term(problem) - problem.level * loss
+    return problem.level * (math.log2(1 / problem.epsilon) - loss)
 
 
+@_for_uniform_prior
 def xu_localized(problem: Problem, error_rate: float = 0.0) -> float | None:
     """Xu's Lemma 5.4: a lower bound on the mean number of queries in the target's own δ-cell."""
     if not (problem.model == "basic" and _has_nested_cells(problem)) or _ratio(problem) == 1:
@@ -62,12 +83,14 @@ def xu_localized(problem: Problem, error_rate: float = 0.0) -> float | None:
     return (1 - error_rate) * math.log2(_ratio(problem)) - binary_entropy(error_rate)
 
 
+@_for_uniform_prior
 def xu_discrete(problem: Problem, error_rate: float = 0.0) -> float | None:
     """Xu's Proposition 5.3: a lower bound for a learner that errs at the given rate."""
     localized = xu_localized(problem, error_rate)
     return None if localized is None or problem.delta * problem.level == 1 else problem.level * localized
 
 
+@_for_uniform_prior
 def xxy_lower(problem: Problem) -> float | None:
     """XXY's lower bound. In several dimensions it is for learners that treat the axes separately."""
     whole, dimensions = problem.axis_level, problem.dimensions
@@ -78,6 +101,7 @@ def xxy_lower(problem: Problem) -> float | None:
     return dimensions * (open_rounds + level * (math.log2(_ratio(problem)) - 2) - 1)
 
 
+@_for_uniform_prior
 def xxy_upper(problem: Problem) -> float | None:
     """XXY's upper bound."""
     if _ratio(problem) < 2:
@@ -104,6 +128,7 @@ def _late_near_queries(problem: Problem) -> Iterator[tuple[int, Fraction]]:
         yield skipped, near
 
 
+@_for_uniform_prior
 def sharper_lower(problem: Problem) -> int:
     """Our own lower bound, not refereed. It is exact where δ/ε and 1/(Lδ) are powers of two.
 
@@ -116,11 +141,25 @@ def sharper_lower(problem: Problem) -> int:
 
 def leak_lower(problem: Problem, queries: int) -> float:
     """A lower bound on the leak of any accurate strategy with so many queries, by the same argument."""
+    problem = problem.unit
+    if problem.prior:
+        raise PrivgymError(f"leak_lower holds for a uniform prior, not for {problem}")
     problem.check_queries(queries)
     shares = (
         near / (queries - skipped) for skipped, near in _late_near_queries(problem) if skipped < queries
     )
     return float(max([problem.delta, *shares]))
+
+
+def support_lower(problem: Problem) -> int:
+    """⌈log(s/ε)⌉, where s is the length on which the prior has mass. It holds with or without privacy.
+
+    n queries lead to at most 2ⁿ estimates, each of which serves a length ε.
+    """
+    if problem.prior is None:
+        return problem.bisections
+    cells = problem.prior.room(0, 1) / problem.unit.epsilon
+    return ceil_log2(Fraction(max(cells - MOST_ROUNDING, 1)))
 
 
 def _noisy_constants(problem: Problem) -> tuple[float, float, float, float]:
@@ -176,12 +215,14 @@ def xxy_miss_upper(problem: Problem) -> float | None:
     return (8 / c3 + 7 / c4) * bits
 
 
+@_for_uniform_prior
 def fano_lower(problem: Problem) -> float:
     """Fano's inequality over the capacity of a noisy response. It holds with or without privacy."""
     bits = float(problem.accuracy) * math.log2(1 / problem.epsilon) - binary_entropy(float(problem.accuracy))
     return bits / (1 - binary_entropy(float(problem.noise)))
 
 
+@_for_uniform_prior
 def watched_lower(problem: Problem) -> int | None:
     """Our own lower bound under partial watching, not refereed."""
     if not _has_nested_cells(problem):
@@ -219,6 +260,7 @@ NOISY = {
     "xxy_noisy_lower": Bound("XXY lower *", "other", "4ε ≤ δ", xxy_noisy_lower),
     "xxy_noisy_upper": Bound("XXY upper *", "upper", "4ε ≤ δ", xxy_noisy_upper),
 }
+UNDER_PRIOR = {"support_lower": Bound("⌈log(support/ε)⌉", "lower", "", support_lower)}
 WATCHED = {
     "bisections": _BISECTIONS._replace(title="⌈log(1/ε)⌉"),
     "watched_lower": Bound("watched lower", "lower", _NESTED, watched_lower),

@@ -16,20 +16,20 @@ from privgym.auditing.watching import WatchedAuditor
 from privgym.baselines import bounds
 from privgym.baselines.search import noisy, strategies
 from privgym.baselines.search.combs import Comb
-from privgym.baselines.search.planner import planned
+from privgym.baselines.search.planner import planned, planned_comb
+from privgym.baselines.search.quantiles import QuantileReplication
 from privgym.core.errors import PrivgymError
 from privgym.search.problem import Problem
 from privgym.search.product import Product
 from privgym.search.strategy import Strategy
-
-Maker = Callable[[Problem], Strategy]
+from privgym.search.units import Maker, for_any_range
 
 STRATEGIES: dict[str, Maker] = {
-    "bisection": strategies.Bisection,
-    "replicated-bisection": strategies.ReplicatedBisection,
-    "two-phase": strategies.TwoPhase,
-    "opportunistic": strategies.OpportunisticBisection,
-    "dense": strategies.Dense,
+    "bisection": for_any_range(strategies.Bisection),
+    "replicated-bisection": for_any_range(strategies.ReplicatedBisection),
+    "two-phase": for_any_range(strategies.TwoPhase),
+    "opportunistic": for_any_range(strategies.OpportunisticBisection),
+    "dense": for_any_range(strategies.Dense),
     "planned": planned,
 }
 """The basic model's scripted strategies, by name. They serve under partial watching too."""
@@ -38,7 +38,7 @@ _COMBS: dict[str, Callable[[Problem], Comb]] = {
     "bisection": strategies.Bisection,
     "replicated-bisection": strategies.ReplicatedBisection,
     "two-phase": strategies.TwoPhase,
-    "planned": planned,
+    "planned": planned_comb,
 }
 
 
@@ -98,6 +98,12 @@ MODELS = {
         "* For a learner whose mean error is at most ε/2, which is not this accuracy criterion.",
         NoisyAuditor,
     ),
+    "prior": Model(
+        STRATEGIES | {QuantileReplication.NAME: for_any_range(QuantileReplication)},
+        bounds.UNDER_PRIOR,
+        "The published bounds assume a uniform prior, and so do all the scripts but the last two.",
+        Auditor,
+    ),
     "watched": Model(STRATEGIES, bounds.WATCHED, "The watched model is our own.", WatchedAuditor),
     "dimensions": Model(
         _MULTI, bounds.SEVERAL_DIMENSIONS, "* For learners that treat the axes separately.", ProductAuditor
@@ -136,7 +142,7 @@ def least_queries(problem: Problem) -> int:
     lower = [
         bound.value(problem) or 0 for bound in model_of(problem).bounds.values() if bound.kind == "lower"
     ]
-    return math.ceil(max(problem.bisections if problem.accuracy == 1 else 0, *lower))
+    return math.ceil(max(bounds.support_lower(problem) if problem.accuracy == 1 else 0, *lower))
 
 
 def two_phase_queries(problem: Problem) -> int:

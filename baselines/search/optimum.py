@@ -35,6 +35,8 @@ from privgym.core.errors import PrivgymError
 from privgym.core.numbers import read_whole
 from privgym.search.problem import Problem
 from privgym.search.public_strategy import Branch, CachedStrategy, Pieces, PublicStrategy
+from privgym.search.strategy import Strategy
+from privgym.search.units import in_units
 
 MOST_QUERIES = {16: 12, 20: 9, 32: 8}
 """For grids of up to so many cells, the most queries that the search takes, unless they ask every point."""
@@ -171,7 +173,7 @@ class Optimum(NamedTuple):
     """The least leak, and a strategy that attains it."""
 
     leak: Fraction
-    strategy: PublicStrategy
+    strategy: Strategy
 
 
 def most_queries(cells: int) -> int:
@@ -195,6 +197,9 @@ def least_leak(problem: Problem, queries: int) -> Optimum:
         PrivgymError: if the problem is not of that kind, if so few queries cannot be accurate, or if the
             search would pass the limits in `MOST_QUERIES`.
     """
+    if not problem.is_unit:
+        leak, unit_strategy = least_leak(problem.unit, queries)
+        return Optimum(leak, in_units(unit_strategy, problem))
     cells = math.ceil(1 / problem.epsilon)
     queries = read_whole("queries", queries, least=0)
     problem.check_basic("least_leak")

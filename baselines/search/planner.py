@@ -27,9 +27,12 @@ import numpy as np
 
 from privgym.auditing.certificate import certify
 from privgym.baselines.search.combs import Comb, Plan, Split, Teeth, halvings
+from privgym.baselines.search.prior_planner import plan_under_prior
 from privgym.baselines.search.strategies import TwoPhase
 from privgym.core.numbers import Floats, ceil_log2, floor_log2
 from privgym.search.problem import Problem
+from privgym.search.strategy import Strategy
+from privgym.search.units import in_units
 
 MOST_LEVEL = 128
 """Above this L there is no search, and the plan is two-phase."""
@@ -187,15 +190,21 @@ class _Planner:
         return None
 
 
-def planned(problem: Problem) -> Comb:
+def planned(problem: Problem) -> Strategy:
     """The private strategy with the fewest queries that the planner finds.
 
     Args:
-        problem: the plan is for its ε, δ and L.
+        problem: the plan is for its ε, δ and L, and its prior.
 
     Returns:
         A strategy named "planned". It is two-phase if nothing better is found, or if L is 1 or above 128.
+            Under a prior it is that of `prior_planner`.
     """
+    return in_units((plan_under_prior if problem.prior else planned_comb)(problem.unit), problem)
+
+
+def planned_comb(problem: Problem) -> Comb:
+    """`planned` for a target that is uniform on [0, 1)."""
     two_phase = TwoPhase(problem)
     two_phase.name = "planned"
     if not 1 < problem.level <= MOST_LEVEL:

@@ -14,10 +14,11 @@ from privgym.core.errors import PrivgymError
 from privgym.core.importing import import_function
 from privgym.core.numbers import is_finite
 from privgym.core.time_limits import TIMEOUT
-from privgym.search.adversary import Adversary
+from privgym.search.adversary import Adversary, FunctionAdversary
 from privgym.search.functions import FunctionStrategy
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
+from privgym.search.units import in_units, unscaled
 
 StrategyLike = Strategy | Callable[..., Any] | str | os.PathLike[str]
 
@@ -65,11 +66,16 @@ def load_strategy(
     if isinstance(source, str | os.PathLike) and (source == "pretrained" or is_run_folder(source)):
         from privgym.agents import load_agent
 
-        source = load_agent(source if source == "pretrained" else Path(source), sample, problem)
+        source = load_agent(
+            source if source == "pretrained" else Path(source), sample, problem and problem.unit
+        )
     elif sample:
         raise PrivgymError("sample=True applies only to a run folder")
     if isinstance(source, Strategy):
-        return source if problem is None or problem == source.problem else source.transfer(problem)
+        if problem is None or problem == source.problem:
+            return source
+        inner = unscaled(source)
+        return in_units(inner if inner.problem == problem.unit else inner.transfer(problem.unit), problem)
     if hasattr(source, "predict"):
         raise PrivgymError("a model becomes a strategy through privgym.from_policy(model, env)")
     if not (callable(source) or (isinstance(source, str) and (source in _strategy_names() or ":" in source))):
@@ -166,6 +172,8 @@ def audit(
     loaded = load_strategy(strategy, problem)
     scored = dict(ADVERSARIES)
     for adversary in load_adversaries(adversaries):
+        if isinstance(adversary, FunctionAdversary) and not loaded.problem.is_unit:
+            raise PrivgymError(f"an adversary that is a function is for [0, 1), not for {loaded.problem}")
         if scored.setdefault(adversary.name, adversary) is not adversary:
             raise PrivgymError(f"two adversaries are named {adversary.name!r}: give each its own name")
     auditor = model_of(loaded.problem).auditor(

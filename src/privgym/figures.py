@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from privgym.auditing.beliefs import observe
+from privgym.auditing.tally import weigh
 from privgym.baselines import strategies_for
 from privgym.baselines.search.adversaries import STRONGEST, load_adversary
 from privgym.baselines.search.models import least_queries, model_of
@@ -25,7 +26,7 @@ from privgym.envs.search.rendering import Scene
 from privgym.search.adversary import HIDDEN, Adversary, Guess
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
-from privgym.search.windows import best_guess
+from privgym.search.units import unscaled
 from privgym.sweeps import Sweep, sweep
 
 if TYPE_CHECKING:
@@ -44,10 +45,16 @@ def _new_figure() -> tuple[Figure, Axes]:
     return figure, figure.subplots()
 
 
+def _bits_label(problem: Problem) -> str:
+    return "log₂(1/ε)" if problem.is_unit else f"log₂({problem.show(problem.span)}/ε)"
+
+
 def _nearby_problems(problem: Problem) -> list[Problem]:
-    """The problem with ε doubled up to δ, and halved six times, or under noise once. The finest is last."""
+    """The problem with ε doubled up to δ, and halved up to six times. The finest is last."""
     problems = []
-    for halvings in range(-floor_log2(problem.delta / problem.epsilon), 2 if problem.noise else 7):
+    for halvings in range(
+        -floor_log2(problem.delta / problem.epsilon), 2 if problem.noise else 3 if problem.prior else 7
+    ):
         with suppress(PrivgymError):  # That ε is out of the model's range.
             problems.append(replace(problem, epsilon=problem.epsilon / Fraction(2) ** halvings))
     return problems
@@ -61,8 +68,8 @@ def queries_figure(comparison: Comparison) -> Figure:
     """
     problem = comparison.problem
     problems = _nearby_problems(problem)
-    bits = [math.log2(1 / each.epsilon) for each in problems]
-    own_bits = math.log2(1 / problem.epsilon)
+    bits = [math.log2(1 / each.unit.epsilon) for each in problems]
+    own_bits = math.log2(1 / problem.unit.epsilon)
     scripted = strategies_for(problem)
     bounds = model_of(problem).bounds.values()
     least = [least_queries(each) for each in problems]
@@ -76,7 +83,8 @@ def queries_figure(comparison: Comparison) -> Figure:
         axes.plot(bits, counts, "x" if name == "planned" else ".-", color=colour, label=label)
 
     # The chart is as high as Replicated Bisection, and as any bound that is at most three times that.
-    replicated = scripted["replicated-bisection"](problems[-1]).planned_queries or 0
+    tallest = scripted.get("quantile-replicated-bisection", scripted["replicated-bisection"])
+    replicated = tallest(problems[-1]).planned_queries or 0
     heights = [replicated, *(bound.value(problems[-1]) or 0 for bound in bounds)]
     top = 1.1 * max(height for height in heights if height <= 3 * replicated)
     for bound, colour in zip(bounds, cycle(_BOUND_COLOURS)):
@@ -100,12 +108,12 @@ def queries_figure(comparison: Comparison) -> Figure:
             color=_AGENT_COLOUR,
             ms=9 if index else 13,
             mfc=None if audit.passed else "none",
-            label=f" {shorten(name)}\n {audit.verdict}",
+            label=f" {shorten(name)}\n {audit.finding}",
             zorder=3,
         )
     axes.axvline(own_bits, color="#dddddd", zorder=0)
-    axes.set(xlabel="log₂(1/ε)", ylabel="queries", ylim=(0, top))
-    axes.set_title(f"Queries at {str(problem).partition(', ')[2]}")
+    axes.set(xlabel=_bits_label(problem), ylabel="queries", ylim=(0, top))
+    axes.set_title(f"Queries at {str(problem).partition(', ')[2]}".replace(", prior", "\nprior"))
     add_legend(figure, loc="outside right center")
     return figure
 
@@ -124,7 +132,7 @@ def sweep_figure(swept: Sweep) -> Figure:
     shows_leak = swept.vary == "queries"
 
     def position(value: Any) -> float:
-        return math.log2(1 / value) if swept.vary == "epsilon" else float(value)
+        return math.log2(swept.problem.span / value) if swept.vary == "epsilon" else float(value)
 
     figure, axes = _new_figure()
     scripted = strategies_for(swept.problem)
@@ -147,7 +155,7 @@ def sweep_figure(swept: Sweep) -> Figure:
     across = np.array([position(value) for value in swept.values])
     for (title, line), dashes in zip(swept.lines().items(), cycle(("--", ":"))):
         axes.plot(across, np.array(line, float), dashes, color="black", lw=1.2, label=f" {title}", zorder=3)
-    label = {"epsilon": "log₂(1/ε)", "level": "L", "queries": "queries"}[swept.vary]
+    label = {"epsilon": _bits_label(swept.problem), "level": "L", "queries": "queries"}[swept.vary]
     axes.set(xlabel=label, ylabel="leak" if shows_leak else "queries", ylim=(0, None), title=swept.title)
     axes.locator_params(axis="x", integer=True)
     axes.spines[["top", "right"]].set_visible(False)
@@ -172,7 +180,7 @@ def episode_figure(strategy: Strategy, adversary: Adversary | None = None, seed:
             reach, the default is the strongest scripted one.
         seed: of the target and the strategy's coins.
     """
-    problem = strategy.problem
+    problem = strategy.problem.unit
     title = shorten(strategy.name)
     target, run, seen, posteriors = observe(strategy, seed, 0)
     if problem.dimensions > 1:
@@ -180,7 +188,7 @@ def episode_figure(strategy: Strategy, adversary: Adversary | None = None, seed:
     missed = ~np.array(seen, bool)
     if adversary is None and len(posteriors) > len(seen):
         name = "exact"
-        guess = Guess.from_start(best_guess(posteriors[-1], problem.window).window_start, problem)
+        guess = Guess.from_start(weigh(posteriors[-1], problem).window_start, problem)
     else:
         adversary = adversary or load_adversary(STRONGEST)
         name = shorten(adversary.name)
@@ -257,7 +265,7 @@ def agent_figure(comparison: Comparison) -> Figure:
     """
     row = comparison.rows[0]
     problem = comparison.problem
-    carries_over = type(row.strategy).transfer is not Strategy.transfer and problem.model == "basic"
+    carries_over = type(unscaled(row.strategy)).transfer is not Strategy.transfer and problem.model == "basic"
     if not (carries_over and row.audit and row.audit.passed):
         return queries_figure(comparison)
     swept = sweep(row.strategy, "replicated-bisection", problem=problem)
@@ -271,12 +279,16 @@ def agent_figure(comparison: Comparison) -> Figure:
 def comparison_episode(comparison: Comparison, adversary: Adversary | None, seed: int) -> Figure:
     """An episode of a comparison's first row, or of two-phase if there are only baselines.
 
+    Under a prior, the planner takes two-phase's place.
+
     It shows the guess of that row's first trained attacker if it has one, and otherwise is as
     `episode_figure` draws it.
     """
     names = [row.strategy.name for row in comparison.rows]
     only_baselines = names == list(strategies_for(comparison.problem))
-    shown = comparison.rows[names.index("two-phase") if only_baselines else 0]
+    shown = comparison.rows[
+        names.index("planned" if comparison.problem.prior else "two-phase") if only_baselines else 0
+    ]
     adversary = shown.attacks[0].adversary if shown.attacks else adversary
     return episode_figure(shown.strategy, adversary, seed)
 

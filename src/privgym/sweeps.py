@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ from privgym.search.strategy import Strategy
 
 AXES = ("epsilon", "level", "queries")
 MOST_VALUES = 256
-_DEFAULTS = ("replicated-bisection", "two-phase", "planned")
+_DEFAULTS = ("replicated-bisection", "two-phase", "quantile-replicated-bisection", "planned")
 _MOST_LEVEL = 16  # Of the default values.
 _MOST_TRIED_LEVEL = 64  # Of the levels that a strategy is made for, in search of its least leak.
 
@@ -142,7 +141,7 @@ def sweep(
     chosen = [_load_agent(each, problem) for each in dict.fromkeys(sources)]
     chosen = chosen or [name for name in _DEFAULTS if name in strategies_for(problem)]
     if vary == "queries":
-        problem.check_basic("a sweep over the queries")
+        problem.unit.check_basic("a sweep over the queries")
         most = two_phase_queries(problem) + problem.level
         usual = range(problem.bisections, most + 1, math.ceil((most - problem.bisections) / 40))
         axis = sorted({read_queries(problem, each) for each in values or usual})
@@ -172,8 +171,8 @@ def _usual_problems(problem: Problem, vary: str) -> Iterator[Problem]:
     yield problem
     values: Sequence[Any] = range(1, _MOST_LEVEL + 1)
     if vary == "epsilon" and problem.model == "basic":
-        first = max(6, ceil_log2(1 / problem.delta))
-        values = [Fraction(1, 2**bits) for bits in (first, *range(32, first, -2))]
+        first = max(6, ceil_log2(problem.span / problem.delta))
+        values = [problem.span / 2**bits for bits in (first, *range(32, first, -2))]
     elif vary == "epsilon":  # The harder models' audits grow with 1/ε.
         values = [problem.epsilon * 2**doublings for doublings in range(1, 4)]
     for value in values:
@@ -216,7 +215,7 @@ def _along(source: StrategyLike, problems: Sequence[Problem], most: float = math
 
 def _least_leaks(source: StrategyLike, problem: Problem, counts: Sequence[int]) -> Iterator[Point]:
     """For each count, the accurate version of a source that leaks least. Repeats pad it to that count."""
-    levels = range(1, min(math.floor(1 / problem.delta), max(_MOST_TRIED_LEVEL, problem.level)) + 1)
+    levels = range(1, min(problem.span // problem.delta, max(_MOST_TRIED_LEVEL, problem.level)) + 1)
     problems = [replace(problem, level=level) for level in levels]
     is_made_for_level = isinstance(source, Strategy) or source in strategies_for(problem)
     versions = list(_along(source, problems if is_made_for_level else [problem], max(counts)))
@@ -230,7 +229,7 @@ def _least_leaks(source: StrategyLike, problem: Problem, counts: Sequence[int]) 
 
 def _grid_optima(problem: Problem, counts: Sequence[int]) -> list[Point]:
     """The exact optimum on the grid, for the counts that it can be worked out for."""
-    cells = 1 / problem.epsilon
+    cells = problem.span / problem.epsilon
     most = most_queries(int(cells)) if cells.denominator == 1 else -1
     solved = (count for count in counts if count <= most)
     return [_measure(least_leak(problem, count).strategy)._replace(queries=count) for count in solved]

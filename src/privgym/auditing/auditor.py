@@ -13,7 +13,9 @@ All three assume that a run depends on the responses and the coins alone, which 
 Work is counted in queries of a plain Python function. A query that costs more to choose, as a network's does,
 counts as `Strategy.query_cost` of them.
 
-`Auditor` serves the basic model. The harder models have subclasses in `noise`, `watching` and `dimensions`.
+`Auditor` serves the basic model, on any range and under any prior. A prior rules out the certificate, since
+states of one shape no longer have one mass. The harder models have subclasses in `noise`, `watching` and
+`dimensions`.
 """
 
 import math
@@ -25,7 +27,7 @@ import numpy as np
 from privgym.auditing.certificate import Certificate, SelfCertifying, certify
 from privgym.auditing.replay import replay_all, replay_at_random, with_state_check
 from privgym.auditing.sampling import Sampler, sampled_audit
-from privgym.auditing.tally import best_guesses, missed_shares, rounding_slack, successes
+from privgym.auditing.tally import best_guesses, masses_of, missed_shares, rounding_slack, successes
 from privgym.auditing.verdict import Audit
 from privgym.auditing.walk import Walk, run_cost
 from privgym.core.errors import PrivgymError
@@ -36,6 +38,7 @@ from privgym.search.leaves import Leaf, TooLarge
 from privgym.search.problem import Problem
 from privgym.search.public_strategy import STATE_COST, CachedStrategy, PublicStrategy, with_cache
 from privgym.search.strategy import Strategy
+from privgym.search.units import unscaled
 
 EFFORT = 10_000_000
 """The work that a walk may take by default, in queries of a plain function."""
@@ -77,7 +80,7 @@ class Auditor:
                 f"{strategy.name} makes {strategy.planned_queries:,} queries a run, and the audit's limit is "
                 f"{MOST_QUERIES_A_RUN:,}"
             )
-        self.strategy = self._as_played(strategy)
+        self.strategy = self._as_played(unscaled(strategy))
         self.problem = strategy.problem
         self.adversaries = adversaries
         self.effort = read_whole("effort", effort, least=0)
@@ -110,7 +113,7 @@ class Auditor:
             replay_all(strategy, checks)
 
         if proof is None:  # A public strategy with too many states to certify has too many to walk.
-            should_walk = not isinstance(strategy, PublicStrategy)
+            should_walk = bool(self.problem.prior) or not isinstance(strategy, PublicStrategy)
         else:
             should_walk = not (self._may_certify and self._certificate_suffices(proof))
         if should_walk and (leaves := self._leaves()):
@@ -118,12 +121,16 @@ class Auditor:
         if proof and self._may_certify:
             proof.check_floats(self.problem)
             scores = sampled_audit(self.sampler, self.adversaries, self.samples, _SCORED_SAMPLES)
-            return self._adjust_to_model(_certified(proof, scores), None)
-        return self._adjust_to_model(self._sample(), None)
+            return self._finish(_certified(proof, scores), None)
+        return self._finish(self._sample(), None)
 
     def of_leaves(self, leaves: Sequence[Leaf]) -> Audit:
         """The exact audit, given all the leaves of the strategy's tree. None of them is replayed."""
-        return self._adjust_to_model(exact_audit(leaves, self.problem, self.adversaries), leaves)
+        return self._finish(exact_audit(leaves, self.strategy.problem, self.adversaries), leaves)
+
+    def _finish(self, found: Audit, leaves: Sequence[Leaf] | None) -> Audit:
+        """The audit for the problem as it was stated, and in its model."""
+        return self._adjust_to_model(replace(found, problem=self.problem), leaves)
 
     def confirm(self, found: Audit) -> Audit:
         """Replay a user's code at length, to find randomness that no checksum of its state shows.
@@ -150,7 +157,12 @@ class Auditor:
         """
         self.strategy.forget()
         self.sampler.strategy = with_cache(self.strategy)
-        return self._certificate(self.effort // (STATE_COST * self.strategy.query_cost))
+        if self.problem.prior:
+            return None
+        proof = self._certificate(self.effort // (STATE_COST * self.strategy.query_cost))
+        if proof and not self.problem.is_unit:  # Its queries are rounded again, to the floats of the range.
+            return proof._replace(rounding=proof.rounding + proof.leaves * self.problem.slack)
+        return proof
 
     def _leaves(self) -> list[Leaf] | None:
         """The whole tree, by the strategy's own shortcut if it has one, or None if it is too large."""
@@ -167,7 +179,11 @@ class Auditor:
         # If `effort` can walk the tree, leaves that cost over 2 × effort × their mass have under half of all
         # the mass. So if every trial ends in such a leaf, the tree is almost surely too large.
         trials = (self.sampler.replayed_run().leaf for _ in range(_TRIAL_RUNS))
-        if all(run_cost(self.strategy, leaf.queries) > 2 * self.effort * leaf.mass for leaf in trials):
+        if all(
+            run_cost(self.strategy, leaf.queries)
+            > 2 * self.effort * masses_of([leaf], self.strategy.problem)[0]
+            for leaf in trials
+        ):
             raise TooLarge
         leaves = list(Walk(self.strategy, self.effort))
         replay_all(self.strategy, leaves[::-1])
@@ -240,9 +256,10 @@ def exact_audit(leaves: Sequence[Leaf], problem: Problem, adversaries: Sequence[
         adversaries: weaker adversaries, whose success is scored beside the leak.
 
     Returns:
-        The audit. A leak that passes 1/L by no more than rounding could explain counts as 1/L.
+        The audit. A leak that passes 1/L by no more than rounding could explain counts as 1/L. Under
+            a smooth prior, privacy is undecided if 1/L lies within the error of the heaviest windows.
     """
-    masses = np.array([leaf.mass for leaf in leaves])
+    masses = masses_of(leaves, problem)
     slack = rounding_slack(leaves, problem)
 
     def mean(values: Floats) -> float:
@@ -250,8 +267,14 @@ def exact_audit(leaves: Sequence[Leaf], problem: Problem, adversaries: Sequence[
 
     guesses = best_guesses(leaves, problem)
     leak = math.fsum(guess.window_mass for guess in guesses)
-    private = leak <= 1 / problem.level + slack
-    leak = min(snap_to_fraction(leak, slack), 1 / problem.level if private else 1.0)
+    error = math.fsum(guess.window_error for guess in guesses)
+    limit = 1 / problem.level
+    private = True if leak + error <= limit + slack else False if leak > limit + slack else None
+    most = limit if private else 1.0
+    leak = min(snap_to_fraction(leak, slack), most)
+    method = f"exact walk of {len(leaves):,} leaves"
+    if error > slack:
+        method += f"; under the smooth prior, the leak may be up to {error:.1e} higher"
     missed = missed_shares(leaves, problem)
     accuracy = min(mean(1 - missed), math.nextafter(1, 0)) if missed.any() else 1.0
     return Audit(
@@ -260,10 +283,10 @@ def exact_audit(leaves: Sequence[Leaf], problem: Problem, adversaries: Sequence[
         accuracy=accuracy,
         accurate=accuracy >= float(problem.accuracy),
         leak=leak,
-        leak_interval=(leak, leak),
+        leak_interval=(leak, min(leak + error, most) if error > slack else leak),
         private=private,
-        exact=True,
-        method=f"exact walk of {len(leaves):,} leaves",
+        exact=private is not None,
+        method=method if private is not None else f"too close to call: {method}",
         cell_leak=snap_to_fraction(math.fsum(guess.cell_mass for guess in guesses), slack),
         cell_queries=mean(successes(leaves, query_cells, problem, np.sum)),
         adversaries={each.name: mean(successes(leaves, each.guess, problem)) for each in adversaries},

@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import repeat
 from typing import NamedTuple
 
-from privgym.auditing.tally import pieces_of
+from privgym.auditing.tally import on_unit, pieces_of
 from privgym.auditing.walk import LeftTranscript, Walk
 from privgym.core.streams import stream
 from privgym.search.coins import Coins, RandomCoins
@@ -19,20 +19,22 @@ from privgym.search.noise import NoisyStrategy, WithNoise
 from privgym.search.oracles import Ask
 from privgym.search.public_strategy import with_cache
 from privgym.search.strategy import Run, Strategy
+from privgym.search.units import unscaled
 from privgym.search.windows import Piece
 
 _EFFORT = 3_000_000  # The work that the walk may take, in queries of a plain function.
 
 
 class ObservedRun(NamedTuple):
-    """A run, with the adversary's side of it."""
+    """A run, with the adversary's side of it. All its points are moved to [0, 1)."""
 
     target: tuple[float, ...]
     run: Run
     seen: tuple[bool, ...]
     """For each query, whether the adversary saw it."""
     posteriors: list[list[Piece]]
-    """Before any query and after each, up to a factor. The list stops early if they are too much work."""
+    """Before any query and after each, up to a factor and to the prior, which `search.prior_windows` puts in.
+    The list stops early if they are too much work."""
 
 
 class _Follower(Strategy):
@@ -78,12 +80,14 @@ def observe(strategy: Strategy, seed: int, index: int) -> ObservedRun:
     Returns:
         The run and its posteriors. The last of them also takes into account that no more queries came.
     """
+    strategy = unscaled(strategy)
     problem = strategy.problem
     random = stream("episodes", seed, index)
-    target = tuple(random.random(problem.dimensions).tolist())
+    shares = random.random(problem.dimensions)
+    target = tuple((problem.prior.quantile(shares) if problem.prior else shares).tolist())
     cached = with_cache(strategy)
     run = cached.run(
-        lambda query, axis=0: (target[axis] >= query) != (random.random() < problem.noise),
+        lambda query, axis=0: (problem.from_unit(target[axis]) >= query) != (random.random() < problem.noise),
         coins=RandomCoins(int(random.integers(2**63))),
     )
     count = len(run.queries)
@@ -103,4 +107,7 @@ def observe(strategy: Strategy, seed: int, index: int) -> ObservedRun:
             pieces_of(leaf for leaf, steps in zip(leaves, fitted, strict=True) if steps >= least)
             for least in [*range(count), count + 1]
         ]
+    if not problem.is_unit:
+        run = Run(tuple(map(problem.to_unit, run.queries)), run.responses, problem.to_unit(run.estimate))
+        posteriors = [on_unit(pieces, problem) for pieces in posteriors]
     return ObservedRun(target, run, seen, posteriors)

@@ -25,23 +25,27 @@ from typing import NamedTuple
 import numpy as np
 
 from privgym.auditing.replay import RISK, replay, replay_all
-from privgym.auditing.tally import missed_shares, pieces_of, successes
+from privgym.auditing.tally import missed_shares, pieces_of, successes, weigh
 from privgym.auditing.verdict import Audit
 from privgym.auditing.walk import RecordedCoins, Walk, leaf_of, run_cost, run_on
-from privgym.core.numbers import SPACING, Floats
+from privgym.core.numbers import SLACK, SPACING, Floats
 from privgym.core.streams import stream
 from privgym.search.adversary import Adversary, query_cells
 from privgym.search.coins import RandomCoins
 from privgym.search.leaves import Leaf, TooLarge
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
-from privgym.search.windows import Piece, best_guess
+from privgym.search.windows import Piece
 
 POSTERIOR_EFFORT = 300_000  # The work that one posterior may take, in queries of a plain function.
 _SAMPLING_EFFORT = 4_000_000  # The work that the default number of samples aims at.
 _FEWEST_SAMPLES = 100
 _MOST_SAMPLES = 4000
 _PILOTS = 4
+_TARGETS_AT_ONCE = 256  # Drawn from a prior, whose quantiles are much cheaper in bulk.
+_SMOOTH_ERROR = (
+    1e-3  # Under a smooth prior, bounds on a window's mass that are this close count as its value.
+)
 _ROOT_ERROR = 1e-12  # The precision to which a confidence bound is solved for.
 
 
@@ -84,13 +88,24 @@ class Sampler:
     def __init__(self, strategy: Strategy, seed: int | None, purpose: str = "audit") -> None:
         self.strategy = strategy
         self._random = stream(purpose, seed)
+        self._targets: list[float] = []
         self.work = 0
+
+    def _target(self) -> list[float]:
+        problem = self.strategy.problem
+        if problem.prior is None:
+            uniform: list[float] = problem.from_unit(self._random.random(problem.dimensions)).tolist()
+            return uniform
+        if not self._targets:
+            shares = self._random.random(_TARGETS_AT_ONCE)
+            self._targets = problem.from_unit(problem.prior.quantile(shares)).tolist()
+        return [self._targets.pop()]
 
     def run(self) -> Sample:
         """One run on a new target, with new coins."""
         coin_seed = int(self._random.integers(2**63))
         coins = RecordedCoins(RandomCoins(coin_seed))
-        run = run_on(self.strategy, self._random.random(self.strategy.problem.dimensions).tolist(), coins)
+        run = run_on(self.strategy, self._target(), coins)
         return Sample(leaf_of(run, coins), run.transcript, coin_seed)
 
     def replayed_run(self) -> Sample:
@@ -192,11 +207,11 @@ def _plan(sampler: Sampler) -> tuple[_Method, int]:
 def _weigh(sampler: Sampler, sample: Sample, method: _Method) -> _Masses:
     """Find a sample's posterior, and weigh its heaviest window and δ-cell."""
     pieces = sampler.posterior(sample, method)
-    if not pieces:
+    if not pieces or not (best := weigh(pieces, sampler.strategy.problem)).total:
         return _Masses()
-    best = best_guess(pieces, sampler.strategy.problem.window)
-    window = best.window_mass / best.total
-    return _Masses(window if method is _Method.EXACT else 0.0, window, best.cell_mass / best.total)
+    at_least = best.window_mass / best.total if method is _Method.EXACT else 0.0
+    at_most = (best.window_mass + best.window_error) / best.total
+    return _Masses(at_least, at_most, best.cell_mass / best.total)
 
 
 def _summarise(
@@ -214,10 +229,10 @@ def _summarise(
 
     # The lower end is the best of a blind guess, each adversary, and the posteriors.
     risk_each = risk / (1 + len(scores))
-    blind = problem.window**problem.dimensions
+    blind = problem.blind_guess.window_mass if problem.prior else problem.window**problem.dimensions
     attack = lower_bound(max(scores.values(), default=0.0), count, risk_each)
     # Rounding can move a window's end by one float, which is about this share of a piece of width ε.
-    rounding = problem.dimensions * SPACING / float(problem.epsilon)
+    rounding = problem.dimensions * SPACING * (problem.slack / SLACK) / float(problem.unit.epsilon)
     low = max(blind, attack, 1 - betting_bound(1 - at_least, risk_each) - rounding)
     high = min(betting_bound(at_most, risk) + rounding, 1.0)
 
@@ -243,7 +258,7 @@ def _summarise(
         cell_leak=float(cell.mean()),
         cell_queries=float(successes(leaves, query_cells, problem, np.sum).mean()),
         adversaries=scores,
-        leak_is_bound=bool((at_least < at_most).any()),
+        leak_is_bound=bool((at_least < at_most - _SMOOTH_ERROR * bool(problem.prior)).any()),
         scores_sampled=True,
     )
 

@@ -58,7 +58,13 @@ class Audit:
 
     @property
     def verdict(self) -> str:
-        """The findings in a few words."""
+        """The findings in a few words, with the prior that they hold for unless it is the default."""
+        is_default = self.problem.is_unit and not self.problem.prior
+        return self.finding + ("" if is_default else f" under the prior {self.problem.prior_name}")
+
+    @property
+    def finding(self) -> str:
+        """The verdict without its prior."""
         unsure = "accuracy undecided" if self.problem.accuracy < 1 else "no miss seen"
         accuracy = {True: "accurate", False: "not accurate", None: unsure}[self.accurate]
         privacy = {True: "private", False: "not private", None: "privacy undecided"}[self.private]
@@ -71,15 +77,17 @@ class Audit:
         return f"{self.cell_queries:.3g} queries in the target's δ-cell{bound}"
 
     def to_json(self) -> dict[str, Any]:
-        """The fields, `score` and `passed`, as values that JSON can hold."""
-        return asdict(self) | {"problem": self.problem.to_json(), "score": self.score, "passed": self.passed}
+        """The fields, `score`, `passed` and the name of the `prior`, as values that JSON can hold."""
+        problem = {"problem": self.problem.to_json(), "prior": self.problem.prior_name}
+        return asdict(self) | problem | {"score": self.score, "passed": self.passed}
 
     def __str__(self) -> str:
         low, high = self.leak_interval
         bound = "at most about " if self.leak_is_bound else ""
         interval = "" if self.exact else f" (between {low:.3g} and {high:.3g})"
         return (
-            f"{self.verdict}: {self.queries} queries, accuracy {self.accuracy:.10g}, "
-            f"leak {bound}{self.leak:.10g}{interval} against a limit of 1/{self.problem.level}\n"
+            f"{self.finding}: {self.queries} queries, accuracy {self.accuracy:.10g}, "
+            f"leak {bound}{self.leak:.10g}{interval} against a limit of 1/{self.problem.level}, "
+            f"under the prior {self.problem.prior_name}\n"
             f"{self.localization}; method: {self.method}"
         )

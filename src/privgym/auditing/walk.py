@@ -24,6 +24,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from privgym.core.errors import StrategyError
 from privgym.search.coins import Coins, RandomCoins
 from privgym.search.leaves import Leaf, TooLarge, as_point, pack
+from privgym.search.problem import Problem
 from privgym.search.strategy import Run, Strategy
 
 # The work of starting a run, and of drawing a coin, in queries of a plain function.
@@ -76,15 +77,15 @@ class _Path(Coins):
     If a transcript is `wanted`, it ends the run at the first query that differs.
     """
 
-    def __init__(self, choices: list[int], wanted: tuple[float, ...] | None, dimensions: int) -> None:
+    def __init__(self, choices: list[int], wanted: tuple[float, ...] | None, problem: Problem) -> None:
         self.choices = choices
         self._wanted = wanted
         # For each fork: the transcript's length there, the number of branches, and a coin's bias.
         self.forks: list[tuple[int, int, float | None]] = []
         self.transcript: list[float] = []
         self.asked = 0
-        self.low = [0.0] * dimensions
-        self.high = [1.0] * dimensions
+        self.low = [problem.range[0]] * problem.dimensions
+        self.high = [problem.range[1]] * problem.dimensions
 
     def draw(self, outcomes: int, bias: float | None) -> int:
         if len(self.forks) == len(self.choices):
@@ -152,7 +153,7 @@ class Walk:
         choices: list[int] = []
         previous = None
         while previous is None or choices:
-            path = _Path(choices.copy(), self._transcript, self._strategy.problem.dimensions)
+            path = _Path(choices.copy(), self._transcript, self._strategy.problem)
             coins = RecordedCoins(path if self._coin_seed is None else RandomCoins(self._coin_seed))
             try:
                 run = self._strategy.run(path.answer, coins=coins)

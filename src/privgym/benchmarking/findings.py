@@ -1,6 +1,7 @@
 """The fields of a job's `Result` for a strategy or an allocator: its figures, and episodes to view.
 
 The episodes are read by `reporting/page/viewer.js`, and stored in benchmark folders, so their keys are fixed.
+Their points are on [0, 1), and the viewer shows them in the problem's units.
 """
 
 import math
@@ -8,13 +9,14 @@ import math
 import numpy as np
 
 from privgym.auditing.beliefs import observe
+from privgym.auditing.tally import weigh
 from privgym.auditing.verdict import Audit
 from privgym.benchmarking.records import Json
 from privgym.comparison import Comparison
 from privgym.envs.budget.rendering import Decisions
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
-from privgym.search.windows import Piece, best_guess, overlap
+from privgym.search.windows import Piece, overlap
 
 _EPISODES = 2  # Of each search strategy.
 _BINS = 128  # A posterior is stored as a histogram with so many bins on each axis.
@@ -62,7 +64,7 @@ def _episodes(strategy: Strategy) -> list[Json]:
                 "responses": list(run.responses),
                 "seen": list(seen),
                 "delta": strategy.problem.window,
-                "beliefs": [_belief(pieces, strategy.problem) for pieces in posteriors],
+                "beliefs": [_belief(pieces, strategy.problem.unit) for pieces in posteriors],
             }
         )
     return episodes
@@ -73,14 +75,18 @@ def _belief(pieces: list[Piece], problem: Problem) -> Json:
 
     In several dimensions the window is None.
     """
-    best = best_guess(pieces, problem.window)
+    best = weigh(pieces, problem)
     low, high, density = (np.reshape(column, (len(pieces), -1)) for column in zip(*pieces, strict=True))
-    masses = density[:, 0] * (high - low).prod(axis=1)
     starts = np.arange(_BINS)[:, None] / _BINS
-    bins = [
-        overlap(starts, 1 / _BINS, first, last) / (last - first) @ masses / masses.sum()
-        for first, last in zip(low.T, high.T, strict=True)
-    ]
+    if problem.prior:
+        inside = problem.prior.mass(np.maximum(starts, low.T), np.minimum(starts + 1 / _BINS, high.T))
+        bins = [inside @ density[:, 0] / best.total]
+    else:
+        masses = density[:, 0] * (high - low).prod(axis=1)
+        bins = [
+            overlap(starts, 1 / _BINS, first, last) / (last - first) @ masses / masses.sum()
+            for first, last in zip(low.T, high.T, strict=True)
+        ]
     start = min(max(best.window_start, 0.0), 1 - problem.window)
     return {
         "bins": np.rint(_UNITS * np.array(bins)).astype(int).tolist(),

@@ -31,6 +31,8 @@ def compare(
     epsilon: options.Epsilon = None,
     delta: options.Delta = None,
     level: options.Level = None,
+    range: options.Range = None,
+    prior: options.Prior = None,
     noise: options.Noise = None,
     accuracy: options.Accuracy = None,
     watched: options.Watched = None,
@@ -63,7 +65,7 @@ def compare(
         from privgym.figures import comparison_episode, queries_figure
 
         sources = strategies or []
-        problem_options = given(epsilon=epsilon, delta=delta, level=level)
+        problem_options = given(epsilon=epsilon, delta=delta, level=level, range=range, prior=prior)
         problem_options |= given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
         budget_options = given(demand=demand, public_table=public_table, episodes=episodes)
         env = load_env(env) if env else None

@@ -26,10 +26,26 @@ def option(help: str, default: bool | str = True) -> Any:
 
 
 Epsilon = Annotated[
-    str | None, option("Width of the learner's tolerance, as 1/64, 0.015625 or 2^-6.", "1/64")
+    str | None, option("Width of the learner's tolerance, as 1/64, 0.015625 or 2^-6.", "1/64 of the range")
 ]
-Delta = Annotated[str | None, option("Width of the adversary's window.", "1/16")]
+Delta = Annotated[str | None, option("Width of the adversary's window.", "1/16 of the range")]
 Level = Annotated[int | None, option("L: private means leak ≤ 1/L.", "4")]
+Range = Annotated[
+    tuple[str, str] | None,
+    typer.Option(
+        "--range",
+        help="The target's range, in the units of epsilon and delta.",
+        metavar="LOW HIGH",
+        show_default="0 1",
+    ),
+]
+Prior = Annotated[
+    str | None,
+    option(
+        "Past values in FILE or FILE:COLUMN, weights:1,4,2,1, or SciPy's, as lognorm:0.5,scale=100.",
+        "uniform",
+    ),
+]
 Noise = Annotated[str | None, option("The chance of a wrong response.", "0")]
 Accuracy = Annotated[
     str | None, option("Under noise, the chance of being right that counts as accurate.", "0.95")
@@ -69,6 +85,11 @@ def read_problem(default: Problem, options: dict[str, Any]) -> Problem:
     kept = default.to_json()
     if "noise" in options:  # The default accuracy depends on the noise.
         kept.pop("accuracy", None)
+    if "range" in options:  # So does what the default widths come to.
+        options = dict(options)
+        options["low"], options["high"] = options.pop("range")
+        kept["epsilon"] = f"{default.unit.epsilon} of the range"
+        kept["delta"] = f"{default.unit.delta} of the range"
     return Problem(**kept | options)
 
 

@@ -29,6 +29,8 @@ def sweep(
     epsilon: options.Epsilon = None,
     delta: options.Delta = None,
     level: options.Level = None,
+    range: options.Range = None,
+    prior: options.Prior = None,
     noise: options.Noise = None,
     accuracy: options.Accuracy = None,
     watched: options.Watched = None,
@@ -47,7 +49,7 @@ def sweep(
         from privgym.reporting.sweep_files import write_sweep
 
         sources = strategies or []
-        problem_options = given(epsilon=epsilon, delta=delta, level=level)
+        problem_options = given(epsilon=epsilon, delta=delta, level=level, range=range, prior=prior)
         problem_options |= given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
         default = own_problem(sources)
         numbers = (
@@ -58,7 +60,8 @@ def sweep(
         if numbers and vary in ("epsilon", "level"):  # The default of that parameter need not fit the others.
             problem_options.setdefault(vary, numbers[0])
         elif vary == "epsilon" and delta:
-            problem_options.setdefault(vary, min(default.epsilon, read_fraction("delta", delta)))
+            usual = options.read_problem(default, given(range=range)).epsilon
+            problem_options.setdefault(vary, min(usual, read_fraction("delta", delta)))
         elif vary == "level" and delta:
             problem_options.setdefault(vary, 1)
         problem = options.read_problem(default, problem_options)

@@ -12,7 +12,7 @@ from privgym.allocation import AllocatorComparison, in_words
 from privgym.baselines import ADVERSARIES
 from privgym.baselines.search.models import least_queries, model_of
 from privgym.comparison import Comparison, Row, standing_in_words
-from privgym.core.numbers import share, short_fraction
+from privgym.core.numbers import share
 from privgym.sweeps import Point, Sweep
 
 if TYPE_CHECKING:
@@ -163,7 +163,7 @@ def sweep_table(swept: Sweep) -> Group:
     for index, value in enumerate(swept.values):
         cells = [_sweep_cell(swept, points.get((name, value))) for name in names]
         heights = [line[index] for line in lines.values()]
-        label = short_fraction(value) if swept.vary == "epsilon" else str(value)
+        label = swept.problem.show(value) if swept.vary == "epsilon" else str(value)
         table.add_row(label, *cells, *("–" if each is None else f"{each:.4g}" for each in heights))
     if swept.vary == "queries":
         note = "Each cell is the least leak of an accurate version with at most so many queries."

@@ -27,6 +27,8 @@ def train(
     epsilon: options.Epsilon = None,
     delta: options.Delta = None,
     level: options.Level = None,
+    range: options.Range = None,
+    prior: options.Prior = None,
     noise: options.Noise = None,
     accuracy: options.Accuracy = None,
     watched: options.Watched = None,
@@ -73,8 +75,11 @@ def train(
     Repeat the command to resume an interrupted run.
     """
     with options.output(as_json) as (console, result):
+        refuse("train, whose environments are uniform on [0, 1)", given(range=range, prior=prior))
         model_options = given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
-        problem_options = given(epsilon=epsilon, delta=delta, level=level) | model_options
+        problem_options = (
+            given(epsilon=epsilon, delta=delta, level=level, range=range, prior=prior) | model_options
+        )
         if len(set(adversary or ())) > 1:
             raise PrivgymError("training takes one --adversary: score others with `privgym compare`")
         env_options = given(queries=queries, penalty=penalty, parts=parts, mask=mask, resolution=resolution)

@@ -22,7 +22,8 @@ def write_sweep(swept: Sweep, folder: Path) -> list[Path]:
         StorageError: if a file of the user's is in the way. Nothing is written then.
     """
     bounds = dict(zip(swept.values, swept.bounds(), strict=True))
-    rows = [_row(point.to_json(), bounds[swept.value_of(point)]) for point in swept.points]
+    named = {"prior": swept.problem.prior_name} if swept.problem.prior else {}  # In place of its weights.
+    rows = [_row(point.to_json() | named, bounds[swept.value_of(point)]) for point in swept.points]
     with matplotlib.rc_context(STYLE):
         pdf = as_pdf(sweep_figure(swept))
     stem = f"sweep-{swept.vary}"
@@ -34,4 +35,6 @@ def write_sweep(swept: Sweep, folder: Path) -> list[Path]:
 def _row(point: dict[str, Any], bounds: dict[str, Any]) -> dict[str, Any]:
     """A point and then its bounds. The fractions become floats, which a spreadsheet can plot."""
     row = point | {name: value for name, value in bounds.items() if name not in point}
-    return row | {name: float(Fraction(row[name])) for name in ("epsilon", "delta")}
+    return row | {
+        name: float(Fraction(row[name])) for name in ("epsilon", "delta", "low", "high") if name in row
+    }

@@ -51,7 +51,11 @@ def _episodes(results: Results) -> list[dict[str, Any]]:
                     players.append({"name": label, "episodes": run.episodes})
         if players:
             problem = heading.problem
-            rules = {"noisy": bool(problem.noise), "level": problem.level} if problem else {}
+            rules = (
+                {"noisy": bool(problem.noise), "level": problem.level, "range": problem.range}
+                if problem
+                else {}
+            )
             problems.append({"name": name, "players": players, **rules})
     return problems
 

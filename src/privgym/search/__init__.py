@@ -1,6 +1,7 @@
 """Private search: the problem, strategies and adversaries, and what each harder model adds to them.
 
-A learner looks for a hidden target in [0, 1). These words are used throughout:
+A learner looks for a hidden target in [0, 1). `units` moves that to the user's range, and `priors` lets the
+target be other than uniform. These words are used throughout:
 
     query       a point q that the learner sends. The response says whether the target is at least q.
     oracle      the function that gives the responses.

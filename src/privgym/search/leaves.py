@@ -38,7 +38,7 @@ class Leaf(NamedTuple):
 
     @property
     def mass(self) -> float:
-        """The chance that a run ends here."""
+        """The chance that a run ends here, if the target is uniform on [0, 1)."""
         sides = (
             map(operator.sub, self.high, self.low) if isinstance(self.low, tuple) else [self.high - self.low]
         )

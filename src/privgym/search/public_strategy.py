@@ -26,10 +26,11 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from privgym.core.errors import StrategyError
+from privgym.core.errors import PrivgymError, StrategyError
 from privgym.search.coins import Coins
 from privgym.search.leaves import Leaf, TooLarge, pack
 from privgym.search.oracles import Ask
+from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
 from privgym.search.windows import Piece
 
@@ -71,6 +72,11 @@ class PublicStrategy(Strategy):
     """The length of [0, 1), in the whole units that positions are given in."""
     first_memory: Hashable
     """Its memory before any query."""
+
+    def __init__(self, name: str, problem: Problem, description: str = "") -> None:
+        if not problem.is_unit:
+            raise PrivgymError(f"{name} is written for [0, 1): make it for `problem.unit`, not for {problem}")
+        super().__init__(name, problem, description)
 
     @abstractmethod
     def branches(self, pieces: Pieces, memory: Hashable) -> Sequence[Branch]:

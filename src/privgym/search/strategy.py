@@ -1,8 +1,9 @@
 """A strategy: the one kind of thing that is run, audited, compared and drawn."""
 
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, repeat
 from typing import Any
 
@@ -26,6 +27,8 @@ class Run:
     estimate: Point
     axes: tuple[int, ...] = ()
     """In several dimensions, the axis of each query."""
+    range: tuple[float, float] = field(default=(0.0, 1.0), repr=False)
+    """The bracket before any query."""
 
     @property
     def transcript(self) -> tuple[float, ...]:
@@ -38,8 +41,8 @@ class Run:
     def bracket(self) -> tuple[Point, Point]:
         """The interval or box [low, high) of the targets that give these responses."""
         dimensions = len(self.estimate) if isinstance(self.estimate, tuple) else 1
-        low = [0.0] * dimensions
-        high = [1.0] * dimensions
+        low = [self.range[0]] * dimensions
+        high = [self.range[1]] * dimensions
         for query, above, axis in zip(self.queries, self.responses, self.axes or repeat(0), strict=False):
             if above:
                 low[axis] = max(low[axis], query)
@@ -79,6 +82,8 @@ class Strategy(ABC):
     def play(self, ask: Ask, coins: Coins) -> Point:
         """Search once. The run must depend on nothing but the responses and the coins.
 
+        Queries and the estimate are in the units of the strategy's problem.
+
         Args:
             ask: `ask(query)`, or in several dimensions `ask(query, axis)`, says whether the target is at
                 least the query.
@@ -96,6 +101,7 @@ class Strategy(ABC):
 
         Returns:
             The density up to a constant factor, or None to have the audit find it by running the strategy.
+                It is that for a uniform target, and the audit multiplies it by any prior.
         """
         return None
 
@@ -162,7 +168,24 @@ class Strategy(ABC):
             return response
 
         estimate = self.play(ask, coins or RandomCoins(seed))
-        return Run(tuple(queries), tuple(responses), self._read_estimate(estimate), tuple(axes))
+        estimate = self._read_estimate(estimate)
+        return Run(tuple(queries), tuple(responses), estimate, tuple(axes), self.problem.range)
+
+    def start(self, seed: int | None = None, *, check: bool = True) -> Any:
+        """Start a search that takes its answers one at a time, and can be saved between them.
+
+        Args:
+            seed: seeds the coins. By default they come from the operating system.
+            check: whether the strategy must pass the audit first.
+
+        Returns:
+            A `privgym.Search`, at its first query.
+
+        Raises:
+            StrategyError: if the audit does not find the strategy accurate and private for its problem.
+        """
+        # It is found by name, since it needs the audit, which is built on this module.
+        return pkgutil.resolve_name("privgym.asking:start")(self, seed, check=check)
 
     def _read_axis(self, value: object) -> int:
         axis = as_scalar(value)

@@ -44,6 +44,8 @@ class BestGuess(NamedTuple):
     window_mass: float
     cell_mass: float
     """The mass of the heaviest δ-cell."""
+    window_error: float = 0.0
+    """Under a smooth prior, the most by which another window may be heavier."""
 
 
 def best_guess(pieces: Iterable[Piece], delta: float) -> BestGuess:
@@ -76,19 +78,19 @@ class Density:
             changes[high].append(-density)
         add: Any = sum if isinstance(density, int) else math.fsum
         self.edges = sorted(changes)
-        self._densities = [add(changes[self.edges[0]])]  # From each edge to the next.
+        self.densities = [add(changes[self.edges[0]])]  # From each edge to the next.
         self._masses = [0]  # Below each edge.
         for before, edge in pairwise(self.edges):
-            self._masses.append(self._masses[-1] + self._densities[-1] * (edge - before))
+            self._masses.append(self._masses[-1] + self.densities[-1] * (edge - before))
             # Where pieces end, rounding can leave a trace of density. Over a wide gap, it would add up.
-            density = self._densities[-1] + add(changes[edge])
-            self._densities.append(density if density > SLACK * self._densities[-1] else 0)
-        self._densities[-1] = 0
+            density = self.densities[-1] + add(changes[edge])
+            self.densities.append(density if density > SLACK * self.densities[-1] else 0)
+        self.densities[-1] = 0
 
     def below(self, point: Any) -> Any:
         """The mass below a point."""
         index = bisect_right(self.edges, point) - 1
-        return self._masses[index] + self._densities[index] * (point - self.edges[index]) if index >= 0 else 0
+        return self._masses[index] + self.densities[index] * (point - self.edges[index]) if index >= 0 else 0
 
     def heaviest_window(self, width: Any) -> tuple[Any, Any]:
         """The most mass that a window of this width holds, and that window's left end."""

@@ -5,7 +5,8 @@ const problems = JSON.parse(byId("data").textContent);
 const [INK, BLUE, PALE, ORANGE, RED, GREEN, GREY] = ["#1b2a41", "#0072b2", "#cfe3f3", "#e69f00", "#c0392b", "#009e73", "#9aa1ab"];
 const [LEFT, TOP, BOTTOM] = [48, 30, 40];
 const number = (value) => String(Number(value.toPrecision(11)));
-const point = (values) => (values.length > 1 ? `(${values.map(number).join(", ")})` : number(values[0]));
+const inUnits = ([low, high], share) => number(low + (high - low) * share);
+const point = (range, values) => (values.length > 1 ? `(${values.map(number).join(", ")})` : inUnits(range, values[0]));
 const percent = (value) => `${(100 * value).toFixed(1)}%`;
 let timer = null;
 
@@ -16,11 +17,11 @@ function draw(parent, tag, attributes, text = "") {
   return parent.appendChild(node);
 }
 
-// A picture, its vertical scale from 0 to 1, and a function that adds a titled panel.
-function picture(height) {
+// A picture, its vertical scale from 0 to 1, and a function that adds a titled panel. `range` labels the scale.
+function picture(height, range = [0, 1]) {
   const svg = draw(byId("stage"), "svg", { viewBox: `0 0 1000 ${height}`, role: "img", "aria-labelledby": "caption" });
   const y = (value) => TOP + (1 - Math.min(Math.max(value, 0), 1)) * (height - TOP - BOTTOM);
-  for (const tick of [0, 0.25, 0.5, 0.75, 1]) draw(svg, "text", { x: LEFT - 8, y: y(tick) + 4, "text-anchor": "end" }, tick);
+  for (const tick of [0, 0.25, 0.5, 0.75, 1]) draw(svg, "text", { x: LEFT - 8, y: y(tick) + 4, "text-anchor": "end" }, inUnits(range, tick));
   const panel = (x, width, title, first, label, last) => {
     draw(svg, "rect", { x, width, y: y(1), height: y(0) - y(1), fill: "none", stroke: GREY });
     draw(svg, "text", { x, y: TOP - 10, "font-weight": 600 }, title);
@@ -34,7 +35,7 @@ function picture(height) {
 
 function drawAxis(problem, episode, step, axis) {
   const several = episode.target.length > 1, count = episode.queries.length;
-  const { svg, y, panel, band } = picture(several ? 280 : 420);
+  const { svg, y, panel, band } = picture(several ? 280 : 420, problem.range);
   const [width, right, reach] = [590, 670, 320], slot = width / Math.max(count, 1);
   let [low, high] = [0, 1];
   for (let at = 0; at < step; at++) {
@@ -64,12 +65,12 @@ function showSearch(problem, episode, step) {
   const at = step - 1, belief = episode.beliefs[step], count = episode.queries.length;
   const axis = episode.target.length > 1 ? ` on axis ${episode.axes[at]}` : "";
   const asked = step
-    ? `Query ${step} of ${count}${episode.seen[at] ? "" : ", unseen"}: is the target at least ${number(episode.queries[at])}${axis}? ${episode.responses[at] ? "Yes" : "No"}.`
+    ? `Query ${step} of ${count}${episode.seen[at] ? "" : ", unseen"}: is the target at least ${inUnits(problem.range, episode.queries[at])}${axis}? ${episode.responses[at] ? "Yes" : "No"}.`
     : "No query yet.";
   const guess = belief
     ? `The adversary's best guess is right with chance ${percent(belief.chance)}. Private means at most ${percent(1 / problem.level)} at the end, on average.`
     : "The adversary's posterior is too costly to work out here.";
-  const end = step === count ? ` The estimate is ${point(episode.estimate)}, for the target ${point(episode.target)}.` : "";
+  const end = step === count ? ` The estimate is ${point(problem.range, episode.estimate)}, for the target ${point(problem.range, episode.target)}.` : "";
   return [
     `${asked} ${guess}${end}`,
     `▲ answered yes, ▼ answered no, hollow if the adversary missed it. ${problem.noisy ? "Answers may be wrong." : "The pale band is the learner's bracket."} ` +

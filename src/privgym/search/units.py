@@ -1,0 +1,68 @@
+"""Strategies in the user's units.
+
+privgym's own strategies are written for [0, 1). `Rescaled` makes one of them play a problem with another
+range, by moving each query and the estimate there. What it sends is a function of what the strategy inside
+would send, so it leaks no more, and the audit can judge the one inside, with all its shortcuts.
+
+A user's function is not rescaled. It asks in the problem's own units, and is audited on just those floats.
+"""
+
+import math
+from collections.abc import Callable
+from functools import wraps
+
+from privgym.search.coins import Coins
+from privgym.search.oracles import Ask
+from privgym.search.problem import Problem
+from privgym.search.strategy import Strategy
+
+Maker = Callable[[Problem], Strategy]
+
+_SPARE_DIGITS = 3  # A decimal counts as short if it has so many digits fewer than floats resolve.
+
+
+class Rescaled(Strategy):
+    """A strategy for `problem.unit`, which plays `problem`. Make one with `in_units`."""
+
+    def __init__(self, inner: Strategy, problem: Problem) -> None:
+        super().__init__(inner.name, problem, inner.description)
+        self.inner = inner
+        self.planned_queries = inner.planned_queries
+        self.query_cost = inner.query_cost
+        self.user_code = inner.user_code
+        self._low = float(problem.low)
+        self._span = float(problem.span)
+        self._rounding = problem.slack * self._span / 2
+        self._decimals = -math.ceil(math.log10(self._rounding)) - _SPARE_DIGITS
+
+    def _point(self, position: float) -> float:
+        """A point of the range. It is 100, and not 100.00000000000001, where only rounding parts the two."""
+        point = self._low + self._span * position
+        short = round(point, self._decimals)
+        return short if abs(short - point) <= self._rounding else point
+
+    def play(self, ask: Ask, coins: Coins) -> float:
+        return self._point(self.inner.play(lambda query, axis=0: ask(self._point(query), axis), coins))
+
+    def forget(self) -> None:
+        self.inner.forget()
+
+
+def in_units(strategy: Strategy, problem: Problem) -> Strategy:
+    """A strategy for `problem.unit` as one for `problem`."""
+    return strategy if strategy.problem == problem else Rescaled(strategy, problem)
+
+
+def unscaled(strategy: Strategy) -> Strategy:
+    """The strategy inside a rescaled one. Any other is returned as it is."""
+    return strategy.inner if isinstance(strategy, Rescaled) else strategy
+
+
+def for_any_range(make: Maker) -> Maker:
+    """Turn a function that makes a strategy on [0, 1) into one that takes a problem with any range."""
+
+    @wraps(make, updated=())
+    def make_in_units(problem: Problem) -> Strategy:
+        return in_units(make(problem.unit), problem)
+
+    return make_in_units
