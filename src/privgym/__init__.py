@@ -6,6 +6,7 @@ Importing privgym registers its environments with Gymnasium. It does not import 
 from privgym import baselines
 from privgym.allocation import compare_allocators
 from privgym.api import audit, from_policy, load_strategy
+from privgym.asking import Search, resume
 from privgym.auditing.verdict import Audit
 from privgym.comparison import Comparison, compare
 from privgym.core.errors import PrivgymError, StorageError, StrategyError
@@ -27,6 +28,7 @@ __all__ = [
     "PrivgymError",
     "Problem",
     "Run",
+    "Search",
     "StorageError",
     "Strategy",
     "StrategyError",
@@ -41,5 +43,6 @@ __all__ = [
     "mine",
     "play",
     "report",
+    "resume",
     "sweep",
 ]

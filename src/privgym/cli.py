@@ -9,6 +9,7 @@ import typer
 from privgym.commands.benchmark import benchmark, report
 from privgym.commands.compare import compare
 from privgym.commands.mine import ledger, mine
+from privgym.commands.search import search
 from privgym.commands.sweep import sweep
 from privgym.commands.train import train
 from privgym.core.errors import PrivgymError
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # Rich help takes as long to import as Gymnasium does.
 )
-for _command in (train, compare, sweep, benchmark, report, mine, ledger):
+for _command in (train, compare, sweep, search, benchmark, report, mine, ledger):
     app.command()(_command)
 
 

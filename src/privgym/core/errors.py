@@ -10,4 +10,4 @@ class StrategyError(PrivgymError):
 
 
 class StorageError(PrivgymError):
-    """A run folder, a saved adversary or a ledger is damaged, in use, or not the one that was asked for."""
+    """A stored folder or file is damaged, in use, or not the one that was asked for."""

@@ -18,8 +18,13 @@ LOCK = ".lock"
 RUN_MANIFEST = "run.json"
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
     """Write a file so that a crash at any moment leaves either the old content or the new.
+
+    Args:
+        path: the file.
+        content: all of its bytes.
+        mode: its permissions from the first byte on, less the process's umask.
 
     Raises:
         OSError: naming `path`, if it cannot be written.
@@ -27,7 +32,8 @@ def write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(path.name + PARTIAL)
     with naming(path):
         try:
-            with partial.open("wb") as file:
+            partial.unlink(missing_ok=True)  # One that a crash has left would keep its own permissions.
+            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())

@@ -28,8 +28,11 @@ def consult(oracle: Ask, query: float, *axis: int) -> bool:
         raise
     except Exception as error:
         raise PrivgymError(f"the oracle raised {error!r} (query {query})") from error
-    if response is True or response is False:
-        return response
+    return response if response is True or response is False else read_response(response, query)
+
+
+def read_response(response: object, query: float) -> bool:
+    """The response to `query` as a bool. It raises PrivgymError unless it is True, False, 1 or 0."""
     scalar = as_scalar(response)
     if not isinstance(scalar, int | float) or scalar not in (0, 1):
         raise PrivgymError(f"the oracle must answer True or False, not {response!r} (query {query})")

@@ -1,0 +1,108 @@
+"""`privgym search`."""
+
+import os
+import shlex
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from privgym import asking
+from privgym.api import load_strategy
+from privgym.commands import options
+from privgym.commands.options import given, refuse
+from privgym.comparison import own_problem
+from privgym.core.errors import PrivgymError, StorageError
+from privgym.search.problem import Problem
+
+
+class Answer(StrEnum):
+    """Whether the target is at least the query."""
+
+    YES = "yes"
+    NO = "no"
+
+
+def search(
+    file: Annotated[Path, typer.Argument(help="The search's file. If there is none, a search starts.")],
+    answer: Annotated[
+        Answer | None, typer.Option(case_sensitive=False, help="Whether the target is at least the query.")
+    ] = None,
+    to: Annotated[
+        int | None,
+        typer.Option(min=1, help="The number of the query that is answered, which makes a repeat harmless."),
+    ] = None,
+    strategy: Annotated[
+        str | None, options.option("A name, a run folder or file.py:function.", "planned")
+    ] = None,
+    epsilon: options.Epsilon = None,
+    delta: options.Delta = None,
+    level: options.Level = None,
+    range: options.Range = None,
+    prior: options.Prior = None,
+    noise: options.Noise = None,
+    accuracy: options.Accuracy = None,
+    watched: options.Watched = None,
+    dimensions: options.Dimensions = None,
+    no_check: Annotated[
+        bool, typer.Option("--no-check", help="Start even if the strategy is not accurate and private.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Run a real search, one answer at a time, and keep it in a file.
+
+    With no answer, it shows the query that is waiting.
+    """
+    with options.output(as_json) as (console, result):
+        problem_options = given(epsilon=epsilon, delta=delta, level=level, range=range, prior=prior)
+        problem_options |= given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
+        if answer is None:
+            refuse("no --answer", given(to=to))
+        if answer is not None or os.path.lexists(file):
+            current = asking.resume(file, strategy)
+            _check_problem(current, problem_options, file)
+            if answer is not None:
+                _tell(current, answer is Answer.YES, to)
+                current.save(file)  # An answer is acknowledged only once it is on disk.
+                console.print(f"Saved answer {to or len(current.responses)}: {answer}.")
+        else:
+            source = strategy or "planned"
+            problem = options.read_problem(own_problem([source]), problem_options)
+            with console.status("Auditing"):
+                current = load_strategy(source, problem).start(check=not no_check)
+            current.save(file)
+        result |= current.to_json() | {"file": str(file)}
+        if answer is None:
+            console.print(f"{result['strategy']} is {result['verdict']}.")
+        console.print(_next_step(current, file, "dimensions" in result["problem"]))
+
+
+def _check_problem(current: asking.Search, problem_options: dict[str, Any], file: Path) -> None:
+    """The command that started a search may be repeated, but its problem cannot change."""
+    if problem_options:
+        problem = Problem(**current.to_json()["problem"])
+        if options.read_problem(problem, problem_options) != problem:
+            raise StorageError(f"{file} holds a search for {problem}: choose a new file for another problem")
+
+
+def _tell(current: asking.Search, above: bool, number: int | None) -> None:
+    """Answer the query with this number, or else the one that is waiting."""
+    waiting = len(current.responses) + 1
+    if number in (None, waiting):
+        current.tell(above)
+    elif number and number > waiting:
+        raise PrivgymError(f"query {number} has not been asked: there are {waiting - 1} answers so far")
+    elif number and current.responses[number - 1] != above:
+        raise PrivgymError(f"query {number} already has the other answer, which cannot be changed")
+
+
+def _next_step(current: asking.Search, file: Path, has_axes: bool) -> str:
+    answered = len(current.responses)
+    if current.query is None:
+        return f"The search is over after {answered} queries. The estimate is {current.estimate}."
+    axis = f" on axis {current.axis}" * has_axes
+    return (
+        f"Query {answered + 1}: is the target at least {current.query}{axis}?\n"
+        f"Then run: privgym search {shlex.quote(str(file))} --to {answered + 1} --answer yes (or no)"
+    )
