@@ -110,7 +110,9 @@ def _cuts(prior: Prior, low: Floats, high: Floats, halves_widest: bool) -> Float
     middles = (low[widest] + high[widest]) / 2
     below, above = prior.below(np.array([low, high]))
     masses = above - below
-    by_width = halves_widest | (masses[widest] < _LEAST_MASS) | (prior.room(middles - SLACK, middles) == 0)
+    reach = (high[widest] - low[widest]) / 16
+    is_hollow = prior.mass(middles - reach, middles + reach) < _LEAST_MASS
+    by_width = halves_widest | is_hollow | (prior.room(middles - SLACK, middles) == 0)
     shares = np.where(by_width, prior.share(0, middles, low[widest], high[widest]), 0.5)
     cuts: Floats = np.clip(prior.quantile(below + shares[:, None] * masses), low, high)
     cuts = np.where(masses < _LEAST_MASS, (low + high) / 2, cuts)

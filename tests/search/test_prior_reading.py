@@ -106,7 +106,7 @@ def test_a_bad_file_is_named(tmp_path, text, cause):
         (stats.norm(float("nan"), 1), "NaN"),
         (stats.beta(2, 5), "no mass from 20 to 500"),
         (stats.norm([1, 2], 1), "one number for each parameter"),
-        (stats.lognorm, "not one distribution"),
+        (stats.lognorm, "needs its parameters: s"),
         (stats.multivariate_normal([0, 0]), "not one distribution"),
         (stats.poisson(100), "must be continuous"),
         ("lognorm", "are s, loc, scale"),
@@ -140,6 +140,15 @@ def test_a_bad_prior_is_named(prior, cause):
 def test_a_bad_range_or_combination_is_named(arguments, cause):
     with pytest.raises(PrivgymError, match=cause):
         Problem(**arguments)
+
+
+def test_a_bare_density_is_put_into_bins():
+    class Ramp(stats.rv_continuous):
+        def _pdf(self, x):
+            return 2 * x
+
+    prior = Problem(prior=Ramp(a=0, b=1)).prior
+    assert prior.name.startswith("Ramp in 1,024 bins") and prior.below(0.25) == pytest.approx(1 / 16)
 
 
 def test_a_window_may_hold_exactly_its_share():

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +17,8 @@ from privgym.search.priors import BinnedPrior, Prior, SmoothPrior
 
 MOST_BINS = 2**16
 _BINS_A_WINDOW = 4  # For past values. Wider bins would spread out a cluster that gives the target away.
-_MOST_BINS_OF_VALUES = 1024
+_MOST_MADE_BINS = 1024
+_POINTS_A_BIN = 16  # At which a density is averaged.
 
 
 def read_prior(source: object, low: float, high: float, delta: float) -> Prior | None:
@@ -73,8 +75,7 @@ def _from_distribution(distribution: Any, low: float, high: float) -> Prior | No
         raise PrivgymError("a prior must be continuous: give a discrete one as the weights of bins")
     name = getattr(family, "name", "")
     if family is distribution or type(family) is not type(getattr(stats, name, None)):
-        own_name = name if family is distribution and name else type(family).__name__
-        return SmoothPrior(distribution, own_name, None, low, high)
+        return _from_unlisted(distribution, family, low, high)
 
     shapes = (distribution.dist.shapes or "").replace(",", " ").split()
     given = dict(zip([*shapes, "loc", "scale"], distribution.args, strict=False)) | distribution.kwds
@@ -90,6 +91,27 @@ def _from_distribution(distribution: Any, low: float, high: float) -> Prior | No
         distribution, f"{name}({', '.join(parameters)})", f"{name}:{','.join(parameters)}", low, high
     )
     return None if name == "uniform" and prior.room(0, 1) == 1 else prior
+
+
+def _from_unlisted(distribution: Any, family: Any, low: float, high: float) -> Prior | None:
+    """A distribution that no "NAME:PARAMETERS" stands for, such as a mixture.
+
+    One that defines only its density is put into bins. SciPy would integrate it anew for each point, which is
+    too slow for the audit, and too rough.
+    """
+    from scipy import stats
+
+    name = type(family).__name__
+    if family is distribution and getattr(family, "shapes", None):
+        raise PrivgymError(f"the prior {family.name} needs its parameters: {family.shapes}")
+    bases = type(family).__mro__
+    if stats.rv_continuous in bases and not any(
+        "_cdf" in vars(base) for base in bases[: bases.index(stats.rv_continuous)]
+    ):
+        points = np.linspace(low, high, 2 * _POINTS_A_BIN * _MOST_MADE_BINS + 1)[1::2]
+        return _from_weights(distribution.pdf(points).reshape(-1, _POINTS_A_BIN).mean(axis=1), name)
+    is_readable = re.fullmatch(r"\w+\([^\n]{,60}\)", written := str(distribution))
+    return SmoothPrior(distribution, written if is_readable else name, None, low, high)
 
 
 def _from_text(text: str, low: float, high: float, delta: float) -> Prior | None:
@@ -142,7 +164,7 @@ def _from_values(path: Path, column: str | None, low: float, high: float, delta:
     One more value is spread over the whole range. Without it, a strategy could ignore a stretch just because
     no value has fallen there yet.
     """
-    bins = min(math.ceil(_BINS_A_WINDOW * (high - low) / delta), _MOST_BINS_OF_VALUES)
+    bins = min(math.ceil(_BINS_A_WINDOW * (high - low) / delta), _MOST_MADE_BINS)
     values = _read_values(path, column)
     counts, _ = np.histogram(values[np.isfinite(values)], bins, (low, high))
     if not counts.any():
