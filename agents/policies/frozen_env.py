@@ -108,6 +108,7 @@ class FrozenEnv:
                 f"{' or '.join(self._opaque)} changes how episodes are drawn, and the audit holds for a "
                 "target that is uniform on [0, 1). For that verdict, pass the environment without it"
             )
+        has_masks = self._env.has_wrapper_attr("action_masks")
         state = None
         is_first_step = True
         while is_first_step or not self._broadcast.over:
@@ -116,7 +117,7 @@ class FrozenEnv:
                 observation = {key: value[0] for key, value in observations.items()}
             else:
                 observation = observations[0]
-            masks = self._env.get_wrapper_attr("action_masks")() if policy.masked else None
+            masks = self._env.get_wrapper_attr("action_masks")() if policy.masked and has_masks else None
             action, state = policy.act(
                 observation, masks, state=state, episode_start=np.array([is_first_step])
             )

@@ -18,6 +18,7 @@ from typing import Any, cast
 
 import numpy as np
 from gymnasium.spaces import Discrete
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
@@ -263,6 +264,16 @@ def as_strategy(
     }
     guard = IdleGuard(name, [] if is_stock else environments.values())
     masked = uses_masks(model, use_masking)
+    gym_env: Any = [base, *wrappers.inner][-1]
+    if (
+        masked
+        and isinstance(policy, MaskableActorCriticPolicy)
+        and not gym_env.has_wrapper_attr("action_masks")
+    ):
+        raise PrivgymError(
+            f"{name} takes action masks, and this environment has none: pass it with the wrapper that gave "
+            "them, or use_masking=False"
+        )
     space = None if wrappers.opaque else base.action_space
     actions = wrappers.outermost.action_space
     choices = int(actions.n) if isinstance(actions, Discrete) else None

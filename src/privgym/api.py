@@ -14,6 +14,7 @@ from privgym.core.errors import PrivgymError
 from privgym.core.importing import import_function
 from privgym.core.numbers import is_finite
 from privgym.core.time_limits import TIMEOUT
+from privgym.saved import is_saved_model
 from privgym.search.adversary import Adversary, FunctionAdversary
 from privgym.search.functions import FunctionStrategy
 from privgym.search.problem import Problem
@@ -63,6 +64,8 @@ def load_strategy(
         raise PrivgymError(f"problem must be a privgym.Problem, not {problem!r}")
     if not is_finite(timeout) or timeout <= 0:
         raise PrivgymError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    if is_saved_model(source):
+        raise PrivgymError(f"{source} runs code when it is loaded: use privgym.load_model(path, trust=True)")
     if isinstance(source, str | os.PathLike) and (source == "pretrained" or is_run_folder(source)):
         from privgym.agents import load_agent
 

@@ -7,69 +7,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from privgym.api import StrategyLike, audit, is_run_folder, load_adversaries, load_strategy
-from privgym.auditing.verdict import Audit
 from privgym.baselines import bounds, strategies_for
 from privgym.baselines.search.models import least_queries, model_of
+from privgym.comparison_rows import Row, comparison_table
+from privgym.core.printing import Printable
+from privgym.saved import with_models_loaded
 from privgym.search.functions import MOST_QUERIES_A_RUN
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
 
 if TYPE_CHECKING:
-    from privgym.agents import Attack, LearnedAdversary
+    from privgym.agents import LearnedAdversary
 
 
-def standing(problem: Problem, queries: int | None, passed: bool) -> dict[str, Any]:
-    """A strategy's queries above the best lower bound, and whether it is optimal: it passes with none."""
-    above = None if queries is None else queries - least_queries(problem)
-    return {"above_bound": above, "optimal": passed and above == 0}
-
-
-def standing_in_words(problem: Problem, queries: int) -> str:
-    """The same for a strategy that passes: "optimal", or such as "6 above the lower bound"."""
-    above = queries - least_queries(problem)
-    return f"{above:,} above the lower bound" if above else "optimal"
-
-
-@dataclass(frozen=True)
-class Row:
-    """One strategy in a comparison.
-
-    Attributes:
-        strategy: the strategy.
-        audit: its audit, or None for a baseline with more queries than the audit or an adversary takes.
-        attacks: one for each kind of attacker that was trained on it.
-    """
-
-    strategy: Strategy
-    audit: Audit | None
-    attacks: "tuple[Attack, ...]" = ()
-
-    def to_json(self) -> dict[str, Any]:
-        """The strategy's name and description, and its audit's fields."""
-        names: dict[str, Any] = {"strategy": self.strategy.name, "description": self.strategy.description}
-        if self.audit:
-            row = names | {key: value for key, value in self.audit.to_json().items() if key != "problem"}
-            row |= standing(self.strategy.problem, self.audit.queries, self.audit.passed)
-            if self.attacks:
-                attacks = [attack.to_json() for attack in self.attacks]
-                row["adversaries"]["learned"] = attacks[0]["success"]
-                row |= {"attack": attacks[0], "attacks": attacks}
-            return row
-        unknown = dict.fromkeys(("accuracy", "leak", "private"))
-        rest = {"exact": False, "passed": False, "method": "not audited: too many queries", "adversaries": {}}
-        queries = self.strategy.planned_queries
-        return {
-            **names,
-            "queries": queries,
-            **unknown,
-            **rest,
-            **standing(self.strategy.problem, queries, False),
-        }
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """The result of `compare`.
+@dataclass(frozen=True, repr=False)
+class Comparison(Printable):
+    """The result of `compare`. It prints as a table.
 
     Attributes:
         problem: the problem that all the strategies play.
@@ -78,6 +31,9 @@ class Comparison:
 
     problem: Problem
     rows: tuple[Row, ...]
+
+    def __rich__(self) -> Any:
+        return comparison_table(self.problem, self.rows)
 
     def to_json(self) -> dict[str, Any]:
         """What `privgym compare --json` prints, except for the pictures."""
@@ -109,6 +65,7 @@ def compare(
     adversaries: Sequence[object] = (),
     attacker: "type[LearnedAdversary] | Sequence[type[LearnedAdversary]] | None" = None,
     seed: int = 0,
+    trust: bool = False,
 ) -> Comparison:
     """Audit the given strategies, and all the baselines for their problem.
 
@@ -119,6 +76,7 @@ def compare(
         attacker: a class of learned adversary, or several. A new one is trained on each strategy, and scored
             on fresh runs.
         seed: of the audits and the attackers.
+        trust: whether a source may be a zip file or a run of the Zoo, as `load_model` takes them.
 
     Returns:
         A row for each source, and then one for each other baseline.
@@ -126,6 +84,7 @@ def compare(
     Raises:
         PrivgymError: as `audit` does, or if there is an `attacker` and the problem is not of the basic model.
     """
+    sources = with_models_loaded(sources, problem, trust=trust)
     problem = problem or own_problem(sources)
     scored = load_adversaries(adversaries)
     kinds = [attacker] if isinstance(attacker, type) else list(attacker or ())

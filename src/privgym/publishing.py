@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from privgym.api import is_run_folder
 from privgym.core.errors import PrivgymError, StorageError
+from privgym.saved import with_models_loaded
 from privgym.search.problem import Problem
 
 if TYPE_CHECKING:
@@ -79,6 +80,7 @@ def report(
     *,
     problem: Problem | None = None,
     history: Sequence["Progress"] = (),
+    trust: bool = False,
 ) -> Path:
     """Write report.html, with CSV files and PDF figures, in place of any earlier report.
 
@@ -87,6 +89,7 @@ def report(
         out: the folder for the report. By default, `source` if that is a folder, and otherwise "report".
         problem: the problem to play, unless the source knows its own.
         history: an AuditCallback's, which gives a model or a strategy its learning curve.
+        trust: whether the source may be a zip file or a run of the Zoo, as `load_model` takes them.
 
     Returns:
         The path of report.html.
@@ -102,6 +105,7 @@ def report(
     from privgym.reporting.one_run import measure
     from privgym.reporting.writing import write_report
 
+    (source,) = with_models_loaded([source], problem, trust=trust)
     source_folder = Path(source) if is_run_folder(source) else None
     folder = (source_folder or Path("report")) if out is None else Path(out).expanduser()
     if source_folder and not any((source_folder / name).exists() for name in (MANIFEST, RUN_MANIFEST)):

@@ -16,7 +16,7 @@ def is_saved_model(source: object) -> bool:
     if not isinstance(source, str | os.PathLike):
         return False
     path = Path(source)
-    return path.suffix.lower() == ".zip" or (os.path.isdir(path) and zoo_settings(path) is not None)
+    return zoo_settings(path) is not None if os.path.isdir(path) else path.suffix.lower() == ".zip"
 
 
 def load_model(
@@ -63,6 +63,6 @@ def load_model(
     return as_strategy(model, vec_env, name=os.fspath(path))
 
 
-def with_models_loaded(sources: Sequence[Any], problem: Problem | None, **options: Any) -> list[Any]:
+def with_models_loaded(sources: Sequence[Any], problem: Problem | None, **options: Any) -> tuple[Any, ...]:
     """The sources, with a strategy in the place of each saved model. `options` go to `load_model`."""
-    return [load_model(each, problem, **options) if is_saved_model(each) else each for each in sources]
+    return tuple(load_model(each, problem, **options) if is_saved_model(each) else each for each in sources)

@@ -11,9 +11,12 @@ from privgym.api import StrategyLike, audit, is_run_folder, load_strategy
 from privgym.baselines import bounds
 from privgym.baselines.search.models import least_queries, model_of, strategies_for, two_phase_queries
 from privgym.baselines.search.optimum import least_leak, most_queries
-from privgym.comparison import own_problem, standing
+from privgym.comparison import own_problem
+from privgym.comparison_rows import standing
 from privgym.core.errors import PrivgymError, StrategyError
-from privgym.core.numbers import ceil_log2
+from privgym.core.numbers import ceil_log2, share
+from privgym.core.printing import Printable
+from privgym.saved import with_models_loaded
 from privgym.search.problem import Problem, read_queries
 from privgym.search.strategy import Strategy
 
@@ -42,9 +45,9 @@ class Point(NamedTuple):
         return {"strategy": self.strategy} | self.problem.to_json() | figures | rest
 
 
-@dataclass(frozen=True)
-class Sweep:
-    """What `sweep` measured.
+@dataclass(frozen=True, repr=False)
+class Sweep(Printable):
+    """What `sweep` measured. It prints as a table.
 
     Attributes:
         problem: the problem whose other parameters stay fixed.
@@ -109,12 +112,49 @@ class Sweep:
             "bounds": self.bounds(),
         }
 
+    def __rich__(self) -> Any:
+        """A row for each value, and a column for each strategy and for the bounds."""
+        from rich import box
+        from rich.console import Group
+        from rich.table import Table
+        from rich.text import Text
+
+        names = self.strategies()
+        points = {(point.strategy, self.value_of(point)): point for point in self.points}
+        lines = self.lines()
+        table = Table(title=Text(self.title), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for heading in (self.symbol, *names, *lines):
+            table.add_column(Text(heading), justify="right", overflow="fold")
+        for index, value in enumerate(self.values):
+            cells = [self._cell(points.get((name, value))) for name in names]
+            heights = [line[index] for line in lines.values()]
+            label = self.problem.show(value) if self.vary == "epsilon" else str(value)
+            table.add_row(label, *cells, *("–" if each is None else f"{each:.4g}" for each in heights))
+        if self.vary == "queries":
+            note = "Each cell is the least leak of an accurate version with at most so many queries."
+        else:
+            note = "Each cell has the queries, and in brackets how many that is above the best lower bound."
+        return Group(table, Text(""), Text(f"{note} ~ = from samples."))
+
+    def _cell(self, point: Point | None) -> str:
+        if point is None:
+            return "–"
+        if point.queries is None or point.leak is None:
+            return "fails"
+        mark = "" if point.exact else "~"
+        if self.vary == "queries":
+            return mark + share(point.leak)
+        above = point.queries - least_queries(point.problem)
+        remark = "does not pass" if not point.passed else f"+{above}" if above else "optimal"
+        return f"{mark}{point.queries} ({remark})"
+
 
 def sweep(
     *sources: StrategyLike,
     problem: Problem | None = None,
     vary: str = "epsilon",
     values: Sequence[Any] | None = None,
+    trust: bool = False,
 ) -> Sweep:
     """Audit strategies at several values of ε or of L, or find their least leak with so many queries.
 
@@ -126,6 +166,7 @@ def sweep(
             version that leaks least within each count is shown. On a small grid, so is the exact optimum.
         values: at most 256. By default ε from 2⁻⁶ to 2⁻³², L from 1 to 16, or the queries from plain
             bisection's to a little over two-phase's.
+        trust: whether a source may be a zip file or a run of the Zoo, as `load_model` takes them.
 
     Returns:
         The figures and the bounds. `privgym.figures.sweep_figure` draws them.
@@ -133,6 +174,7 @@ def sweep(
     Raises:
         PrivgymError: if a value is out of range, or a strategy cannot be loaded or fits none of the values.
     """
+    sources = with_models_loaded(sources, problem, trust=trust)
     problem = problem or own_problem(sources)
     if vary not in AXES:
         raise PrivgymError(f"cannot vary {vary!r}: choose from {', '.join(AXES)}")

@@ -77,18 +77,12 @@ def test_the_table_has_agents_baselines_and_bounds_and_keeps_names_as_text(cli):
 
 
 def test_a_fine_problem_is_sampled_and_marked_so(monkeypatch):
-    from rich.console import Console
-
-    from privgym.commands.tables import comparison_table
-
     monkeypatch.setattr("privgym.auditing.sampling._SAMPLING_EFFORT", 0)
     comparison = privgym.compare(problem=privgym.Problem("2^-22", "1/4", 2))
     rows = {row["strategy"]: row for row in comparison.to_json()["rows"]}
     assert (rows["two-phase"]["exact"], rows["opportunistic"]["exact"]) == (True, False)
     assert (rows["dense"]["queries"], rows["dense"]["private"]) == (2**22 - 1, None)
-    console = Console(width=200, record=True)
-    console.print(comparison_table(comparison))
-    assert "opportunistic: ~ statistical" in (text := console.export_text())
+    assert "opportunistic: ~ statistical" in (text := str(comparison))
     assert "two-phase: certificate" in text
 
 

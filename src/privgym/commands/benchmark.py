@@ -59,17 +59,30 @@ def benchmark(
 
 def report(
     folder: Annotated[
-        Path, typer.Argument(exists=True, file_okay=False, help="A run's or a benchmark's folder.")
+        Path,
+        typer.Argument(exists=True, help="A run's or a benchmark's folder, a zip file, or a run of the Zoo."),
     ],
-    out: Annotated[Path | None, options.option("The folder for the report.", "the same folder")] = None,
-    env: Annotated[
-        list[str] | None, options.option("FILE.py:ID of an environment of your own.", False)
+    out: Annotated[
+        Path | None,
+        options.option("The folder for the report.", "the same folder, or report for a saved model"),
     ] = None,
+    env: Annotated[
+        list[str] | None, options.option("FILE.py:ID of an environment of your own, or a zip file's.", False)
+    ] = None,
+    epsilon: options.Epsilon = None,
+    delta: options.Delta = None,
+    level: options.Level = None,
+    trust: options.Trust = False,
+    normalizer: options.Normalizer = None,
+    arguments: options.Arguments = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write the report of a run or a benchmark again. A benchmark need not be finished."""
+    """Write the report of a run, a saved model or a benchmark, which need not be finished."""
     with options.output(as_json) as (console, result):
-        for each in env or ():
-            load_env(each)
-        result["report"] = str(publishing.report(folder, out))
+        last_env = [None, *map(load_env, env or ())][-1]
+        problem_options = options.given(epsilon=epsilon, delta=delta, level=level)
+        (source,) = options.load_models([folder], last_env, problem_options, trust, normalizer, arguments)
+        if source is folder:
+            options.refuse("a folder, which knows its problem", problem_options)
+        result["report"] = str(publishing.report(source, out))
         console.print(f"Report: {result['report']}")

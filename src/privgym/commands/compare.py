@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 def compare(
     strategies: Annotated[
         list[str] | None,
-        typer.Argument(help="Run folders, names or file.py:function.", metavar="[STRATEGY]..."),
+        typer.Argument(
+            help="Run folders, names, file.py:function, zip files or Zoo runs.", metavar="[STRATEGY]..."
+        ),
     ] = None,
     env: Annotated[
         str | None,
@@ -54,6 +56,9 @@ def compare(
     out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the pictures.")] = Path(
         "figures"
     ),
+    trust: options.Trust = False,
+    normalizer: options.Normalizer = None,
+    arguments: options.Arguments = None,
     as_json: options.Json = False,
 ) -> None:
     """Audit strategies, and show them beside the baselines and bounds.
@@ -64,7 +69,6 @@ def compare(
         from privgym.commands.showing import show
         from privgym.figures import comparison_episode, queries_figure
 
-        sources = strategies or []
         problem_options = given(epsilon=epsilon, delta=delta, level=level, range=range, prior=prior)
         problem_options |= given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
         budget_options = given(demand=demand, public_table=public_table, episodes=episodes)
@@ -73,11 +77,12 @@ def compare(
             refuse("--env budget", problem_options | given(adversary=adversary))
             with console.status("Tuning the scripted allocators, and playing"):
                 allocators = compare_allocators(
-                    *dict.fromkeys([*sources, "pretrained"]), seed=seed, env=env, **budget_options
+                    *dict.fromkeys([*(strategies or ()), "pretrained"]), seed=seed, env=env, **budget_options
                 )
             result |= show(allocators, {}, out, console)
             return
         refuse("a search: add --env budget", budget_options)
+        sources = options.load_models(strategies or (), env, problem_options, trust, normalizer, arguments)
         default = comparison.own_problem(sources, options.default_problem(env) if env else None)
         problem = options.read_problem(default, problem_options)
         fixed, attackers = _read_adversaries(adversary or [], problem)

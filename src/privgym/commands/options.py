@@ -2,14 +2,16 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from privgym.core.errors import PrivgymError
 from privgym.envs import make_unwrapped
+from privgym.saved import is_saved_model, with_models_loaded
 from privgym.search.problem import Problem
 
 if TYPE_CHECKING:
@@ -58,6 +60,15 @@ Demand = Annotated[
 PublicTable = Annotated[
     str | None, option("Budget: flights, or a public CSV or Parquet file.", "generated questions")
 ]
+Trust = Annotated[
+    bool,
+    typer.Option("--trust", help="Load Stable-Baselines3 zip files and Zoo runs, which runs their code."),
+]
+Normalizer = Annotated[Path | None, option("A zip file's VecNormalize.", False)]
+Arguments = Annotated[
+    list[str] | None,
+    typer.Option("--argument", help="NAME=VALUE for a zip file's environment.", show_default=False),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 
@@ -91,6 +102,29 @@ def read_problem(default: Problem, options: dict[str, Any]) -> Problem:
         kept["epsilon"] = f"{default.unit.epsilon} of the range"
         kept["delta"] = f"{default.unit.delta} of the range"
     return Problem(**kept | options)
+
+
+def load_models(
+    sources: Sequence[Any],
+    env: str | None,
+    problem_options: dict[str, Any],
+    trust: bool,
+    normalizer: Path | None,
+    arguments: list[str] | None,
+) -> tuple[Any, ...]:
+    """The sources, with a strategy in the place of each zip file and each run of the Zoo."""
+    if not any(map(is_saved_model, sources)):
+        refuse("anything but a zip file", given(normalizer=normalizer, argument=arguments))
+        return tuple(sources)
+    named: dict[str, Any] = {}
+    for argument in arguments or ():
+        name, equals, value = argument.partition("=")
+        if not equals or name in ("path", "problem", "trust", "env", "normalizer"):
+            raise PrivgymError(f"--argument takes one of the environment's, as in mask=all, not {argument!r}")
+        named[name] = int(value) if value.isdecimal() else value
+    default = default_problem(env) if env else Problem()
+    problem = read_problem(default, problem_options) if problem_options else None
+    return with_models_loaded(sources, problem, trust=trust, env=env, normalizer=normalizer, **named)
 
 
 @contextmanager

@@ -11,8 +11,9 @@ from PIL import Image
 from rich.console import Console
 
 from privgym.allocation import AllocatorComparison
-from privgym.commands.tables import allocator_table, comparison_table
+from privgym.commands.tables import allocator_table
 from privgym.comparison import Comparison
+from privgym.comparison_rows import comparison_table
 from privgym.core.errors import StorageError
 from privgym.core.files import write_atomically
 
@@ -42,7 +43,7 @@ def show(
         StorageError: if any other file has a picture's name. Nothing is written then.
     """
     if isinstance(comparison, Comparison):
-        console.print(comparison_table(comparison, named), soft_wrap=False)
+        console.print(comparison_table(comparison.problem, comparison.rows, named), soft_wrap=False)
     else:
         console.print(allocator_table(comparison), soft_wrap=False)
         figures = {"episode": comparison.example.figure(comparison.rows[0].strategy), **figures}

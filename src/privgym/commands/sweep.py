@@ -11,13 +11,14 @@ from privgym.commands.options import given
 from privgym.comparison import own_problem
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import read_fraction
+from privgym.envs.registration import load_env
 
 
 def sweep(
     strategies: Annotated[
         list[str] | None,
         typer.Argument(
-            help="Run folders, names or file.py:function.",
+            help="Run folders, names, file.py:function, zip files or Zoo runs.",
             metavar="[STRATEGY]...",
             show_default="replicated-bisection, two-phase and planned",
         ),
@@ -38,6 +39,12 @@ def sweep(
     out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the CSV and the PDF.")] = Path(
         "figures"
     ),
+    env: Annotated[
+        str | None, options.option("A zip file's environment, or FILE.py:ID of one of your own.", False)
+    ] = None,
+    trust: options.Trust = False,
+    normalizer: options.Normalizer = None,
+    arguments: options.Arguments = None,
     as_json: options.Json = False,
 ) -> None:
     """Show queries against epsilon or the level, or the least leak against the queries, with the bounds.
@@ -45,12 +52,12 @@ def sweep(
     The problem defaults to that of the first run folder.
     """
     with options.output(as_json) as (console, result):
-        from privgym.commands.tables import sweep_table
         from privgym.reporting.sweep_files import write_sweep
 
-        sources = strategies or []
         problem_options = given(epsilon=epsilon, delta=delta, level=level, range=range, prior=prior)
         problem_options |= given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
+        env = load_env(env) if env else None
+        sources = options.load_models(strategies or (), env, problem_options, trust, normalizer, arguments)
         default = own_problem(sources)
         numbers = (
             None
@@ -67,7 +74,7 @@ def sweep(
         problem = options.read_problem(default, problem_options)
         with console.status("Auditing"):
             swept = sweeps.sweep(*sources, problem=problem, vary=vary, values=numbers)
-        console.print(sweep_table(swept), soft_wrap=False)
+        console.print(swept, soft_wrap=False)
         files = list(map(str, write_sweep(swept, out)))
         console.print(f"Files: {', '.join(files)}")
         result |= swept.to_json() | {"files": files}

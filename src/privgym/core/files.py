@@ -133,4 +133,5 @@ def hold(folder: Path, manifest: str, check: Callable[[], None]) -> Iterator[Non
 
 def zoo_settings(folder: Path) -> Path | None:
     """The folder with the settings, if `folder` is a run of the RL Baselines3 Zoo."""
-    return next((file.parent for file in folder.glob("*/args.yml")), None)
+    folders = (file.parent for file in folder.glob("*/args.yml"))
+    return next((each for each in folders if (each / "config.yml").is_file()), None)

@@ -3,7 +3,7 @@
 from privgym.baselines.search.models import least_queries
 from privgym.benchmarking.records import Json, Result
 from privgym.benchmarking.scores import Results, Summary
-from privgym.comparison import standing_in_words
+from privgym.comparison_rows import standing_in_words
 from privgym.core.numbers import share
 
 

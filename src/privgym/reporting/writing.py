@@ -8,7 +8,7 @@ import jinja2
 
 from privgym.baselines.search.models import model_of
 from privgym.benchmarking.scores import RESAMPLES, Results
-from privgym.comparison import standing_in_words
+from privgym.comparison_rows import standing_in_words
 from privgym.core.numbers import share
 from privgym.reporting import verdicts
 from privgym.reporting.charts import Chart, charts

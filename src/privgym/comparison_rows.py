@@ -1,0 +1,200 @@
+"""The rows of a comparison, as JSON and as a table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from privgym.auditing.verdict import Audit
+from privgym.baselines import ADVERSARIES
+from privgym.baselines.search.models import least_queries, model_of
+from privgym.core.numbers import share
+from privgym.search.problem import Problem
+from privgym.search.strategy import Strategy
+
+if TYPE_CHECKING:
+    from rich.console import Group
+
+    from privgym.agents import Attack
+
+_SHORT_NAMES = {
+    "last-query": "last",
+    "proportional": "prop",
+    "truncated-proportional": "trunc",
+    "densest-window": "dens",
+    "prior": "prior",
+}
+
+
+def standing(problem: Problem, queries: int | None, passed: bool) -> dict[str, Any]:
+    """A strategy's queries above the best lower bound, and whether it is optimal: it passes with none."""
+    above = None if queries is None else queries - least_queries(problem)
+    return {"above_bound": above, "optimal": passed and above == 0}
+
+
+def standing_in_words(problem: Problem, queries: int) -> str:
+    """The same for a strategy that passes: "optimal", or such as "6 above the lower bound"."""
+    above = queries - least_queries(problem)
+    return f"{above:,} above the lower bound" if above else "optimal"
+
+
+@dataclass(frozen=True)
+class Row:
+    """One strategy in a comparison.
+
+    Attributes:
+        strategy: the strategy.
+        audit: its audit, or None for a baseline with more queries than the audit or an adversary takes.
+        attacks: one for each kind of attacker that was trained on it.
+    """
+
+    strategy: Strategy
+    audit: Audit | None
+    attacks: "tuple[Attack, ...]" = ()
+
+    def to_json(self) -> dict[str, Any]:
+        """The strategy's name and description, and its audit's fields."""
+        names: dict[str, Any] = {"strategy": self.strategy.name, "description": self.strategy.description}
+        if self.audit:
+            row = names | {key: value for key, value in self.audit.to_json().items() if key != "problem"}
+            row |= standing(self.strategy.problem, self.audit.queries, self.audit.passed)
+            if self.attacks:
+                attacks = [attack.to_json() for attack in self.attacks]
+                row["adversaries"]["learned"] = attacks[0]["success"]
+                row |= {"attack": attacks[0], "attacks": attacks}
+            return row
+        unknown = dict.fromkeys(("accuracy", "leak", "private"))
+        rest = {"exact": False, "passed": False, "method": "not audited: too many queries", "adversaries": {}}
+        queries = self.strategy.planned_queries
+        return {
+            **names,
+            "queries": queries,
+            **unknown,
+            **rest,
+            **standing(self.strategy.problem, queries, False),
+        }
+
+
+def comparison_table(problem: Problem, rows: Sequence[Row], named: Sequence[str] = ()) -> "Group":
+    """A comparison as a table with notes. Names are shown as they are, never read as markup.
+
+    Args:
+        problem: its bounds follow the rows.
+        rows: one for each strategy.
+        named: the adversaries that keep a column beside trained attackers, where the rest are summed up by
+            their best. Without attackers, every scored adversary has a column.
+    """
+    from rich import box
+    from rich.console import Group
+    from rich.table import Table
+    from rich.text import Text
+
+    attacks = next((row.attacks for row in rows if row.attacks), ())
+    scored = list(next((row.audit.adversaries for row in rows if row.audit), ADVERSARIES))
+    names = list(named) if attacks else scored
+    given_labels = iter(_numbered("given", sum(name not in _SHORT_NAMES for name in names)))
+    headings = [_SHORT_NAMES.get(name) or next(given_labels) for name in names]
+    legend = ", ".join(
+        name if label == name else f"{label} = {name}" for name, label in zip(names, headings, strict=True)
+    )
+    if attacks:
+        labels = _numbered("learned", len(attacks))
+        headings = [*(each for label in labels for each in (label, "99% interval")), *headings, "fixed"]
+        trained = [
+            f"{label} = a {attack.adversary.name} adversary trained on each strategy, on "
+            f"{attack.episodes:,} fresh episodes"
+            for label, attack in zip(labels, attacks, strict=True)
+        ]
+        legend = "; ".join(filter(None, [*trained, legend, f"fixed = the best of {', '.join(scored)}"]))
+
+    table = Table(title=Text(str(problem)), box=box.SIMPLE_HEAD, padding=(0, 0), show_edge=False)
+    table.add_column("", overflow="fold")
+    for heading in ("queries", "acc.", "private", "leak", *headings):
+        table.add_column(heading, justify="right", no_wrap=True, min_width=len(heading))
+    for row in rows:
+        style = "green" if row.audit and row.audit.passed else ""
+        table.add_row(*(Text(cell, style) for cell in _cells(row, names, len(attacks))))
+    table.add_section()
+    notes = []
+    for bound in model_of(problem).bounds.values():
+        value = bound.value(problem)
+        table.add_row(bound.title, "–" if value is None else f"{value:.4g}")
+        if value is None:
+            notes.append(f"{bound.title} applies only where {bound.regime}.")
+        elif value <= 0:
+            notes.append(f"{bound.title} is not positive here, so it says nothing.")
+
+    return Group(
+        table,
+        Text(""),
+        Text(
+            f"acc. = accuracy. leak = the best possible adversary's success, private if ≤ 1/{problem.level}."
+        ),
+        Text(_standings(problem, rows)),
+        Text(f"Success of weaker adversaries: {legend}."),
+        Text(model_of(problem).caveat),
+        *map(Text, notes),
+        *(Text(note) for row in rows if (note := _note(row))),
+    )
+
+
+def _standings(problem: Problem, rows: Sequence[Row]) -> str:
+    """The best lower bound, and how far from it each strategy is that passes."""
+    passing = [(row.audit.queries, row.strategy.name) for row in rows if row.audit and row.audit.passed]
+    standings = "; ".join(
+        f"{name} is {standing_in_words(problem, queries)}" for queries, name in sorted(passing)
+    )
+    return f"No accurate and private strategy needs fewer than {least_queries(problem)} queries" + (
+        f": {standings}." if standings else "."
+    )
+
+
+def _numbered(label: str, count: int) -> list[str]:
+    """So many column headings, which are numbered if there are several."""
+    return [label] if count == 1 else [f"{label}{number + 1}" for number in range(count)]
+
+
+def _cells(row: Row, names: list[str], attackers: int) -> list[str]:
+    """One strategy's row. "~" marks a sampled figure, and "≤" a leak that is only an upper bound."""
+    audit = row.audit
+    if audit is None:
+        return [row.strategy.name, f"{row.strategy.planned_queries:.2g}"]
+    sampled_mark = "" if audit.exact else "~"
+    format_success = "~{:.2f}".format if audit.scores_sampled else share
+    successes = [format_success(audit.adversaries[name]) for name in names]
+    if attackers:
+        learned = [
+            cell
+            for attack in row.attacks
+            for cell in (share(attack.success), "–".join(map(share, attack.interval)))
+        ]
+        successes = [
+            *(learned or ["–", "–"] * attackers),
+            *successes,
+            format_success(max(audit.adversaries.values())),
+        ]
+    return [
+        row.strategy.name,
+        f"{sampled_mark}{audit.queries}",
+        sampled_mark + share(audit.accuracy),
+        sampled_mark + {True: "yes", False: "no", None: "?"}[audit.private],
+        ("≤" if audit.leak_is_bound else sampled_mark) + share(audit.leak),
+        *successes,
+    ]
+
+
+def _note(row: Row) -> str:
+    """What the table says of a row below it, or "" if there is nothing to add."""
+    audit = row.audit
+    name = row.strategy.name
+    description = row.strategy.description
+    if audit is None:
+        return f"{name}: not audited, since it makes too many queries."
+    parts = []
+    if description:
+        parts += [description, audit.localization]
+    if not audit.exact:
+        low, high = audit.leak_interval
+        parts.append(f"~ {audit.method}; leak between {low:.3g} and {high:.3g}")
+    elif audit.scores_sampled:
+        parts.append(f"{audit.method}; ~ from samples")
+    return f"{name}: {'; '.join(parts)}." if parts else ""
