@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats
 from privgym.core.streams import stream
-from privgym.search.grid_posterior import Counts, after_responses, count_against, odds_table
+from privgym.search.grid_posterior import Counts, count_against, odds_table
 from privgym.search.leaves import Leaf
 from privgym.search.noise import NoisyStrategy, Probe, majority_error
 from privgym.search.problem import MOST_QUERIES, Problem
@@ -30,6 +30,8 @@ _MOST_VOTES = 201
 _TRIALS = 2000  # The simulated searches that decide the rounds of probabilistic bisection.
 _CELL_COST = 2000  # The audit's work to list the leaves of one cell, in queries of a plain function.
 _MOST_REMEMBERED = 100_000
+_BOTH_RESPONSES = np.array([False, True])
+_BOTH_HEARD = np.ones(2, np.bool_)
 
 
 def _too_noisy(problem: Problem) -> PrivgymError:
@@ -142,9 +144,26 @@ def _median(weights: Floats) -> Any:
     return abs(weights.cumsum(axis=-1)[..., :-1] - 0.5).argmin(axis=-1) + 1
 
 
-@lru_cache(2**14)
-def _cached_median(misses: bytes, noise: Fraction) -> int:
-    return int(_median(_posterior(np.frombuffer(misses, np.int16), noise)))
+@lru_cache(2**16)
+def _round(misses: bytes, noise: tuple[int, int]) -> tuple[int, tuple[bytes, bytes]]:
+    """The median of a posterior, and the posteriors after the responses "below" and "above" there.
+
+    `noise` is a ratio of whole numbers, which is much quicker to hash than a Fraction.
+    """
+    counts = np.frombuffer(misses, np.int16)
+    median = int(_median(_posterior(counts, Fraction(*noise))))
+    after = np.array([counts, counts])
+    count_against(after, np.array([median, median]), _BOTH_RESPONSES, _BOTH_HEARD)
+    return median, (after[0].tobytes(), after[1].tobytes())
+
+
+@lru_cache(2**12)
+def _replicated_probe(point: int, cells: int, replicas: int) -> Probe:
+    """A point of the grid, and the same offset in the other parts."""
+    width = cells // replicas
+    real_replica, offset = divmod(point, width)
+    queries = tuple((start + offset) / cells for start in range(0, cells, width))
+    return Probe(queries, end=real_replica + 1, votes=1)
 
 
 @cache
@@ -191,6 +210,7 @@ class ProbabilisticBisection(NoisyStrategy):
     ) -> None:
         self._replicas = replicas
         self._parts = parts
+        self._noise_ratio = problem.noise.as_integer_ratio()
         self._cells = replicas * math.ceil(1 / (replicas * problem.epsilon))
         self.planned_queries, self._votes, self._rounds = self._cheapest(problem)
         voting = f"majority of {self._votes} on the part, then " if parts > 1 else ""
@@ -227,17 +247,15 @@ class ProbabilisticBisection(NoisyStrategy):
             return Probe((boundary,) * self._votes, end=self._votes, votes=self._votes if part == step else 0)
         if step == self._parts - 1 + self._rounds:
             return None
-        width = self._cells // self._replicas
-        real_replica, offset = divmod(part * width + _cached_median(misses, self.problem.noise), width)
-        queries = tuple((start + offset) / self._cells for start in range(0, self._cells, width))
-        return Probe(queries, end=real_replica + 1, votes=1)
+        median, _ = _round(misses, self._noise_ratio)
+        return _replicated_probe(part * self._cells // self._replicas + median, self._cells, self._replicas)
 
     def next_memory(self, memory: Hashable, above: bool) -> Hashable:
         step, part, misses = cast(_Memory, memory)
         if step < self._parts - 1:
             return step + 1, part + above, misses
-        median = _cached_median(misses, self.problem.noise)
-        return step + 1, part, after_responses(np.frombuffer(misses, np.int16), [(median, above)]).tobytes()
+        _, after = _round(misses, self._noise_ratio)
+        return step + 1, part, after[above]
 
     def estimate(self, memory: Hashable, answered: Sequence[tuple[float, bool]]) -> float:
         _, part, misses = cast(_Memory, memory)

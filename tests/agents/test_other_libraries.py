@@ -44,10 +44,13 @@ def softmax_policy(env, seed=0):
 def test_the_exact_adversary_follows_a_function_that_changes_and_scores_its_leak(name):
     env = gym.make(IDS[name], **SMALL)
     probabilities, weights = softmax_policy(env)
+    weights[:] = 0
     envs = gym.make_vec(IDS[name], 4000, adversary=ExactAdversary(np.inf, policy=probabilities), **SMALL)
     leaks = []
-    for scale in (0.01, 300):
-        weights *= scale
+    choices = env.action_space.n
+    own_place = slice(choices, 2 * choices) if name == "discrete" else slice(choices)
+    for scale in (0, 30):  # It asks at random, and then it favours its own bracket.
+        weights[own_place] = scale * np.eye(choices)
         observations, _ = envs.reset(seed=0)
         for _ in range(env.unwrapped.queries):
             masks = envs.unwrapped.action_masks() if name == "discrete" else None

@@ -17,7 +17,7 @@ sum by the forward algorithm of hidden Markov models, which merges the paths tha
 
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -174,22 +174,29 @@ class NoisyStrategy(Strategy):
         edges = piece_edges(queries)
         lows = edges[:-1]
         total = np.zeros(len(lows))
-        # For each count of queries sent and memory: the chance of getting there, for a target in each piece.
-        frontier = {(0, self.first_memory): np.ones(len(lows))}
+        factor = cache(lambda heard: chance_of(lows, *heard[0]) if heard else 1.0)
+        # For each count of queries sent and memory, the ways to get there. Each is a chance for a target in
+        # each piece, and one more majority. Most are dead ends, so that is multiplied in only when needed.
+        frontier: dict[tuple[int, Hashable], list[tuple[Floats, Evidence]]]
+        frontier = {(0, self.first_memory): [(np.ones(len(lows)), ())]}
         while frontier:
             if len(frontier) > _MOST_MEMORIES:
                 return None
             previous, frontier = frontier, {}
-            for (asked, memory), chances in previous.items():
+            for (asked, memory), ways in previous.items():
                 if (probe := self.probe(memory)) is None:
-                    total += chances * (asked == len(queries))
-                elif not ended and probe.queries[: len(queries) - asked] == queries[asked:]:
+                    is_last = fits = asked == len(queries)
+                else:
+                    is_last = not ended and probe.queries[: len(queries) - asked] == queries[asked:]
+                    fits = is_last or probe.queries == queries[asked : asked + len(probe.queries)]
+                if not fits:
+                    continue
+                chances = reduce(np.add, [before * factor(heard) for before, heard in ways])
+                if probe is None or is_last:
                     total += chances
-                elif probe.queries == queries[asked : asked + len(probe.queries)]:
-                    for after, heard in self._successors(memory, probe):
-                        state = asked + len(probe.queries), after
-                        joint = chances * chance_of(lows, *heard[0]) if heard else chances
-                        frontier[state] = joint + frontier[state] if state in frontier else joint
+                    continue
+                for after, heard in self._successors(memory, probe):
+                    frontier.setdefault((asked + len(probe.queries), after), []).append((chances, heard))
         return _pieces(edges, total / total.max())
 
     def _all_leaves(self) -> list[Leaf]:
