@@ -6,6 +6,7 @@ more responses speak against each cell than against the likeliest.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,25 +39,46 @@ class NoisyRules(GridRules):
 
 
 @compiled
-def _add_noise(responses: Masks, keys: Floats, step: int, noise: float) -> None:
-    """Flip each response with probability `noise`, by a draw that its episode's key and the step decide."""
-    for at in range(len(responses)):
-        responses[at] ^= keyed_uniform(keys[at], step, 0) < noise
+def _respond(targets: Floats, queries: Floats, keys: Floats, step: int, noise: float, out: Masks) -> None:
+    """Each is wrong with probability `noise`, by a draw that its episode's key and the step decide."""
+    for at in range(len(out)):
+        out[at] = (targets[at] >= queries[at]) ^ (keyed_uniform(keys[at], step, 0) < noise)
+
+
+@compiled
+def _note_queries(queries: Floats, points: Any, times_asked: Counts, asked: Observations) -> None:
+    """Turn each query into its point of the grid, and update that point's entry of the observation."""
+    for at in range(len(queries)):
+        points[at] = point = int(queries[at] * times_asked.shape[1] + 0.5)
+        times_asked[at, point] += 1
+        asked[at, point] = np.float32(times_asked[at, point]) / np.float32(times_asked[at, point] + 4)
+
+
+@compiled
+def _info(belief: Floats, success: Floats, over: Masks, out: Floats) -> None:
+    for at in range(len(over)):
+        out[0, at], out[1, at] = belief[ESTIMATE, at], belief[ACCURACY, at]
+        out[2, at], out[3, at] = success[at], success[at] * over[at]
+
+
+@compiled
+def _returns(belief: Floats, success: Floats, penalty: float, out: Floats) -> None:
+    for at in range(len(out)):
+        out[at] = belief[ACCURACY, at] - penalty * success[at]
 
 
 @compiled
 def _observe_own(
-    misses: Counts, times_asked: Counts, odds: Floats, top_mass: Floats, spent: float, out: Observations
+    misses: Counts, asked: Observations, odds: Floats, belief: Floats, spent: float, out: Observations
 ) -> None:
-    """Write the own view. `top_mass` is the likeliest cell's, and `spent` the share of the queries asked."""
+    """Write the own view. `spent` is the share of the queries that were asked."""
     cells = misses.shape[1]
     for at in range(len(misses)):
-        posterior, asked = out[at, :cells], out[at, cells:]
+        posterior, own_asked, top_mass = out[at, :cells], out[at, cells:], belief[ACCURACY, at]
         for cell in range(cells):
-            posterior[cell] = odds[np.uint16(misses[at, cell])] * top_mass[at]
+            posterior[cell] = odds[np.uint16(misses[at, cell])] * top_mass
         for cell in range(cells):
-            times = np.float32(times_asked[at, cell])
-            asked[cell] = times / (times + np.float32(4))
+            own_asked[cell] = asked[at, cell]
         out[at, 2 * cells] = spent
 
 
@@ -77,35 +99,39 @@ class NoisyEpisodes(Episodes):
     def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None:
         super()._restart(index, secrets)
         self._misses, self._times_asked = np.zeros((2, len(index), self._cells), np.int16)
+        self._seen_asked = np.zeros(self._misses.shape, np.float32)
+        self._points = np.empty(len(index), np.int64)
         self._belief = np.empty((2, len(index)))
         weigh(self._misses, self._odds, self._belief)
 
     def _respond(self, queries: Floats) -> Masks:
-        responses = super()._respond(queries)
-        _add_noise(responses, self._keys, len(self.responses), self._noise)
+        responses = np.empty(len(queries), np.bool_)
+        _respond(self.targets, queries, self._keys, len(self.responses), self._noise, responses)
         return responses
 
     def _consult(self, oracle: Ask, queries: Floats) -> Masks:
         return np.array([consult(oracle, float(queries[0]))])
 
     def _learn(self, shown: Floats, queries: Floats, responses: Masks) -> None:
-        points = self.game.rules.to_actions(queries)
         if shown.shape[1] == self.game.rules.queries:
             low = np.floor(self.targets * self._cells) / self._cells
             self.success = self._adversary.success(shown, low, low + 1 / self._cells, self._problem)
-        self._times_asked[np.arange(len(points)), points] += 1
-        count_against(self._misses, points, responses, self._all)
+        _note_queries(queries, self._points, self._times_asked, self._seen_asked)
+        count_against(self._misses, self._points, responses, self._all)
         weigh(self._misses, self._odds, self._belief)
 
     def _earned(self) -> Floats:
-        earned: Floats = self._belief[ACCURACY] - self._penalty * self.success
+        earned = np.empty(len(self.over))
+        _returns(self._belief, self.success, self._penalty, earned)
         return earned
 
     def observe(self) -> Observations:
         observations = np.empty((len(self.over), 2 * self._cells + 1), np.float32)
         spent = len(self.responses) / self.game.rules.queries
-        _observe_own(self._misses, self._times_asked, self._odds, self._belief[ACCURACY], spent, observations)
+        _observe_own(self._misses, self._seen_asked, self._odds, self._belief, spent, observations)
         return observations
 
     def info(self) -> Floats:
-        return np.concatenate([self._belief, self.success[None], (self.success * self.over)[None]])
+        values = np.empty((len(self.info_keys), len(self.over)))
+        _info(self._belief, self.success, self.over, values)
+        return values

@@ -4,17 +4,19 @@ A query is coded as one number, its axis plus its point, so 1.25 asks 0.25 on ax
 `low` and `high` have a column for each axis.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from privgym.core.compiling import compiled
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Actions, Floats, Masks, Observations
 from privgym.envs.search.episodes import Episodes, Game, hit_chance
 from privgym.envs.search.rules import GridRules
-from privgym.search.adversary import split_by_axis
+from privgym.search.adversary import HIDDEN, Adversary, split_by_axis
 from privgym.search.oracles import Ask, consult
 from privgym.search.problem import Problem
 
@@ -25,7 +27,7 @@ class BoxRules(GridRules):
     def __init__(self, problem: Problem, queries: int, mask: str = "midpoints") -> None:
         super().__init__(problem, queries, mask)
         self.dimensions = problem.dimensions
-        self._one_axis = GridRules(problem.basic, queries, mask)
+        self.one_axis = GridRules(problem.basic, queries, mask)
         self.observation_size *= self.dimensions
         self.choices = self.dimensions * self.cells
         self.description = f"grid of {self.cells} cells on each of {self.dimensions} axes"
@@ -41,21 +43,16 @@ class BoxRules(GridRules):
     def narrow(self, low: Floats, high: Floats, queries: Floats, responses: Masks) -> tuple[Floats, Floats]:
         where, points = self.locate(queries)
         low, high = low.copy(), high.copy()
-        low[where], high[where] = self._one_axis.narrow(low[where], high[where], points, responses)
+        low[where], high[where] = self.one_axis.narrow(low[where], high[where], points, responses)
         return low, high
 
     def observe(self, transcripts: Floats, low: Floats, high: Floats) -> Observations:
-        observations = np.empty(
-            (len(transcripts), self.dimensions, self._one_axis.observation_size), np.float32
-        )
-        for axis, queries in enumerate(split_by_axis(transcripts, self.dimensions)):
-            self._one_axis.fill(queries, low[:, axis], high[:, axis], observations[:, axis])
-        return observations.reshape(len(transcripts), -1)
+        by_axis = np.stack(split_by_axis(transcripts, self.dimensions), axis=1)
+        sides = by_axis.reshape(low.size, transcripts.shape[1])
+        return self.one_axis.observe(sides, low.ravel(), high.ravel()).reshape(len(transcripts), -1)
 
     def masks(self, transcripts: Floats) -> Masks:
-        masks = np.hstack(
-            [self._one_axis.masks(each) for each in split_by_axis(transcripts, self.dimensions)]
-        )
+        masks = np.hstack([self.one_axis.masks(each) for each in split_by_axis(transcripts, self.dimensions)])
         if self.mask != "all":  # Only the first axis offers its pass, and only once every axis is finished.
             passes = masks[:, :: self.cells]
             passes &= passes.all(axis=1, keepdims=True) & (np.arange(self.dimensions) == 0)
@@ -63,15 +60,75 @@ class BoxRules(GridRules):
 
     def to_actions(self, queries: Floats) -> Actions:
         (_, axes), points = self.locate(queries)
-        actions: Actions = axes * self.cells + self._one_axis.to_actions(points)
+        actions: Actions = axes * self.cells + self.one_axis.to_actions(points)
         return actions
 
 
+@compiled
+def _respond(targets: Floats, queries: Floats, out: Masks) -> None:
+    for at in range(len(out)):
+        axis = np.uint32(queries[at])
+        out[at] = targets[at, axis] >= queries[at] - axis
+
+
+@compiled
+def _record(
+    queries: Floats, responses: Masks, low: Floats, high: Floats, counts: Any, transcripts: Floats
+) -> None:
+    """Narrow the side that each query asks about, and add the query to that side's transcript."""
+    dimensions = low.shape[1]
+    for at in range(len(queries)):
+        axis = np.uint32(queries[at])
+        side = np.uint64(at * dimensions + axis)
+        point = queries[at] - axis
+        low[at, axis] = max(low[at, axis], point if responses[at] else 0.0)
+        high[at, axis] = min(high[at, axis], 1.0 if responses[at] else point)
+        transcripts[np.uint64(counts[side]), side] = point
+        counts[side] += 1
+
+
+@compiled
+def _multiply_sides(shares: Floats, out: Floats) -> None:
+    dimensions = len(shares) // len(out)
+    for at in range(len(out)):
+        out[at] = 1.0
+        for side in range(at * dimensions, (at + 1) * dimensions):
+            out[at] *= shares[np.uint64(side)]
+
+
+@compiled
+def _returns(low: Floats, high: Floats, success: Floats, epsilon: float, penalty: float, out: Floats) -> None:
+    for at in range(len(out)):
+        volume = 1.0
+        for axis in range(low.shape[1]):
+            volume *= max(high[at, axis] - low[at, axis], epsilon)
+        out[at] = -math.log2(volume) - penalty * success[at]
+
+
+@compiled
+def _info(low: Floats, high: Floats, success: Floats, over: Masks, epsilon: float, out: Floats) -> None:
+    accuracies, successes, costs = out[-3], out[-2], out[-1]
+    for at in range(len(over)):
+        accuracies[at] = 1.0
+        successes[at] = success[at]
+        costs[at] = success[at] * over[at]
+    for axis in range(low.shape[1]):
+        estimates = out[axis]
+        for at in range(len(over)):
+            estimates[at] = (low[at, axis] + high[at, axis]) / 2
+            accuracies[at] *= hit_chance(high[at, axis] - low[at, axis], epsilon)
+
+
 class BoxEpisodes(Episodes):
-    """Searches in several dimensions. The return counts the bits learned on all the axes."""
+    """Searches in several dimensions. The return counts the bits learned on all the axes.
+
+    Each side of each box is also kept as a search in one dimension, so that one call serves all the axes.
+    """
 
     def __init__(self, game: Game, count: int) -> None:
         super().__init__(game, count)
+        assert isinstance(game.rules, BoxRules)
+        self._one_axis = game.rules.one_axis
         axes = range(game.rules.problem.dimensions)
         self.secrets = tuple(f"target_{axis}" for axis in axes)
         self.info_keys = (*(f"estimate_{axis}" for axis in axes), "accuracy", "adversary_success", "cost")
@@ -87,10 +144,13 @@ class BoxEpisodes(Episodes):
     def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None:
         super()._restart(index, secrets)
         self.targets = secrets.T
+        self._side_counts = np.zeros(self.low.size, np.int64)
+        self._side_transcripts = np.full((self.game.rules.queries, self.low.size), HIDDEN)
+        self._guesses_by_side = type(self._adversary).box_success is Adversary.box_success
 
     def _respond(self, queries: Floats) -> Masks:
-        where, points = self.game.rules.locate(queries)
-        responses: Masks = self.targets[where] >= points
+        responses = np.empty(len(queries), np.bool_)
+        _respond(self.targets, queries, responses)
         return responses
 
     def _consult(self, oracle: Ask, queries: Floats) -> Masks:
@@ -99,17 +159,31 @@ class BoxEpisodes(Episodes):
 
     def _learn(self, shown: Floats, queries: Floats, responses: Masks) -> None:
         rules = self.game.rules
-        low, high = rules.narrow(self.low, self.high, queries, responses)
-        if self.oracle and (low >= high).any():
+        if self.oracle and np.greater_equal(*rules.narrow(self.low, self.high, queries, responses)).any():
             raise PrivgymError("the oracle's responses fit no target")
-        self.success = self._adversary.box_success(shown, low, high, rules.problem)
-        self.low, self.high = low, high
+        _record(queries, responses, self.low, self.high, self._side_counts, self._side_transcripts)
+        if self._guesses_by_side:
+            transcripts = self._side_transcripts[: shown.shape[1]].T
+            self.success = np.empty(len(queries))
+            _multiply_sides(
+                self._adversary.success(transcripts, self.low.ravel(), self.high.ravel(), rules.problem),
+                self.success,
+            )
+        else:
+            self.success = self._adversary.box_success(shown, self.low, self.high, rules.problem)
 
     def _earned(self) -> Floats:
-        sides = np.maximum(self.high - self.low, self._epsilon).T
-        earned: Floats = -np.log2(np.prod([*sides], axis=0)) - self._penalty * self.success
+        earned = np.empty(len(self.over))
+        _returns(self.low, self.high, self.success, self._epsilon, self._penalty, earned)
         return earned
 
+    def observe(self) -> Observations:
+        transcripts = self._side_transcripts[: len(self.responses)].T
+        return self._one_axis.observe(transcripts, self.low.ravel(), self.high.ravel()).reshape(
+            len(self.over), -1
+        )
+
     def info(self) -> Floats:
-        accuracy = np.prod([*hit_chance(self.high - self.low, self._epsilon).T], axis=0)
-        return np.vstack([(self.low + self.high).T / 2, accuracy, self.success, self.success * self.over])
+        values = np.empty((len(self.info_keys), len(self.over)))
+        _info(self.low, self.high, self.success, self.over, self._epsilon, values)
+        return values

@@ -73,11 +73,15 @@ def weigh(misses: Counts, odds: Floats, out: Floats) -> None:
             posterior mass.
     """
     for episode in range(len(misses)):
-        total = 0.0
-        best = 0
-        for cell in range(misses.shape[1] - 1, -1, -1):
-            total += odds[np.uint16(misses[episode, cell])]
-            best = best if misses[episode, cell] else cell
+        row = misses[episode]
+        best = np.int16(len(row))
+        for cell in range(len(row)):
+            best = min(best, np.int16(len(row)) if row[cell] else np.int16(cell))
+        even = odd = 0.0  # Two sums, so that each addition need not wait for the last.
+        for cell in range(0, len(row) - 1, 2):
+            even += odds[np.uint16(row[np.uint64(cell)])]
+            odd += odds[np.uint16(row[np.uint64(cell + 1)])]
+        total = even + odd + odds[np.uint16(row[-1])] * (len(row) % 2)
         out[_ESTIMATE, episode] = (best + 0.5) / misses.shape[1]
         out[_MASS, episode] = 1 / total
 
