@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-bounds lint setup
+.PHONY: run test test-bounds lint docs setup
 
 run: setup
 	$(BIN)/privgym train --epsilon 1/64 --delta 1/16 --level 4 $(ARGS)
@@ -18,6 +18,9 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: setup
+	$(BIN)/mkdocs build
 
 setup: .venv/.installed
 

@@ -16,6 +16,7 @@ import gymnasium as gym
 from timing import row, run_parts, seconds, table, with_peak
 
 import privgym
+from privgym.envs.registration import env_class
 
 IDS = [name for name in gym.registry if name.startswith("privgym/")]
 CARTPOLE = "CartPole-v1"
@@ -29,9 +30,9 @@ def peak_megabytes(work):
     return peak / 1e6
 
 
-def stepper(name, copies):
+def stepper(name, copies, **arguments):
     """A function that takes random steps, with resets, and the number of steps that it takes."""
-    env = gym.make_vec(name, copies) if copies else gym.make(name)
+    env = gym.make_vec(name, copies, **arguments) if copies else gym.make(name, **arguments)
     env.reset(seed=0)
     env.action_space.seed(0)
     actions = [env.action_space.sample() for _ in range(280 if copies else 3000)]
@@ -45,9 +46,12 @@ def stepper(name, copies):
     return steps, len(actions) * (copies or 1)
 
 
-def rates(copies, repeats=7):
+def rates(copies, repeats=7, with_scripted=False):
     """Steps a second: the best of several turns, which the environments take in rotation."""
     steppers = {name: stepper(name, copies) for name in (CARTPOLE, *IDS)}
+    for name in IDS if with_scripted else ():
+        if "adversary" in env_class(name).parameters():
+            steppers[f"{name}, scripted"] = stepper(name, copies, adversary="truncated-proportional")
     turns = [
         {name: count / seconds(steps) for name, (steps, count) in steppers.items()} for _ in range(repeats)
     ]
@@ -59,7 +63,7 @@ def short(name):
 
 
 def environments():
-    many, one = rates(1024), rates(None)
+    many, one = rates(1024, with_scripted=True), rates(None, with_scripted=True)
     table("", "1,024 copies, steps/s", "× CartPole", "single, steps/s", "× CartPole")
     for name in many:
         row(
@@ -111,6 +115,7 @@ def share():
         "continuous, scripted": Settings.create(problem, "continuous", adversary="truncated-proportional"),
         "public": Settings.create(problem, "public"),
         "budget": Settings.create(None, "budget"),
+        "relative, exact adversary": Settings.create(problem, "relative", queries=12),
         "discrete, exact adversary": Settings.create(problem),
     }.items():
         with tempfile.TemporaryDirectory() as folder:

@@ -4,9 +4,11 @@ import shutil
 from importlib.metadata import version
 from pathlib import Path
 
+import jupytext
 import pytest
 import typer
 import yaml
+from nbclient import NotebookClient
 
 import privgym
 from privgym.cli import app
@@ -15,6 +17,7 @@ from privgym.core.tables.reading import flights_file
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = [page for page in PAGES if page.name != "CONTRIBUTING.md"]  # test_extending.py runs that one.
+TUTORIAL = ROOT / "docs/tutorial.md"
 SLOW = re.compile("--env budget|--noise|--adversary learned|^benchmark")
 
 
@@ -22,15 +25,30 @@ def examples(page, language="python"):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in MANUAL if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in MANUAL if examples(page) and page != TUTORIAL], ids=lambda page: page.name
+)
 def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {}
     for example in examples(page):
         exec(example, names)
-        printed = capsys.readouterr().out
-        for promised in re.findall(r"^print\(.*# (.*) \.\.\.$", example, re.MULTILINE):
-            assert promised in printed
+        check_promises(example, capsys.readouterr().out)
+
+
+def check_promises(example, printed):
+    for promised in re.findall(r"^print\(.*# (.*) \.\.\.$", example, re.MULTILINE):
+        assert promised in printed
+
+
+def test_the_notebook_is_the_tutorial_and_runs(tmp_path):
+    notebook = jupytext.read(TUTORIAL.with_suffix(".ipynb"))
+    assert [cell.source for cell in notebook.cells] == [cell.source for cell in jupytext.read(TUTORIAL).cells]
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            check_promises(cell.source, "".join(output.get("text", "") for output in cell.outputs))
+    assert (tmp_path / "queries.png").is_file()
 
 
 def commands(page):

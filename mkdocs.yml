@@ -1,0 +1,63 @@
+site_name: privgym
+strict: true
+use_directory_urls: false
+hooks: [docs/site_hooks.py]
+exclude_docs: |
+  site_hooks.py
+  __pycache__/
+validation:
+  anchors: warn
+  omitted_files: warn
+  unrecognized_links: warn
+theme:
+  name: readthedocs
+  highlightjs: false  # It would come from another site.
+markdown_extensions:
+  - pymdownx.superfences
+  - toc:
+      slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } }
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_options: { warn_missing_types: false, warn_unknown_params: false, returns_multiple_items: false }
+            show_root_heading: true
+            show_source: false
+nav:
+  - README.md
+  - tutorial.md
+  - Environments:
+      - environments.md
+      - relative.md
+      - discrete.md
+      - continuous.md
+      - public.md
+      - noisy.md
+      - multi.md
+      - watching.md
+      - adversaries.md
+  - Training and auditing:
+      - training.md
+      - own-library.md
+      - audit.md
+      - sweep.md
+      - report.md
+      - benchmark.md
+      - real-searches.md
+  - Mining tables:
+      - bpminer.md
+      - budget.md
+  - Theory and results:
+      - theory.md
+      - results.md
+      - best-known.md
+      - benchmark-results.md
+  - Reference:
+      - glossary.md
+      - api.md
+      - formats.md
+      - CONTRIBUTING.md
+      - CHANGELOG.md
