@@ -38,7 +38,7 @@ class Batch(ABC):
     """Whether each episode has ended, or has yet to start."""
 
     secrets: tuple[str, ...] = ("target",)
-    """The names of the uniform numbers in [0, 1) that decide an episode, and that `reset` can fix."""
+    """The names of the random numbers in [0, 1) that decide an episode, and that `reset` can fix."""
 
     info_keys: tuple[str, ...]
     """The keys of `info`."""
@@ -69,7 +69,7 @@ class Batch(ABC):
             PrivgymError: if a fixed secret is not in [0, 1), or has the wrong shape.
         """
         index = which.nonzero()[0]
-        secrets = random.random((len(self.secrets), len(index)))
+        secrets = self.draw(random, len(index))
         if isinstance(options, list):
             for at, episode_options in enumerate(options):
                 self._fix(secrets[:, at : at + 1], episode_options)
@@ -77,6 +77,10 @@ class Batch(ABC):
             self._fix(secrets, options)
         self.latest_secrets = secrets
         self._restart(index, secrets)
+
+    def draw(self, random: np.random.Generator, count: int) -> Floats:
+        """The secrets of so many episodes, with a row for each name."""
+        return random.random((len(self.secrets), count))
 
     def _fix(self, secrets: Floats, options: Mapping[str, Any]) -> None:
         """Overwrite the secrets that the options name."""

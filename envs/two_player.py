@@ -77,7 +77,8 @@ class SearchGame(ParallelEnv[str, Observations, Any]):  # type: ignore[misc]
             raise PrivgymError("this game is never truncated: set `queries` in place of max_episode_steps")
         self._adversary = _PlayerAdversary()
         self._env = make_search(env, adversary=self._adversary, **arguments)
-        if self._env.problem.model != "basic" or "noise" in self._env.parameters():
+        self._env.problem.check_basic("the two-player game")
+        if "noise" in self._env.parameters():
             raise PrivgymError(f"the two-player game is for the basic model, not for {self._env.problem}")
         self.rules = self._env.rules
         self.render_mode = self._env.render_mode

@@ -39,7 +39,7 @@ def answer(search, target, count):
     ("source", "problem", "target", "is_listed"),
     [
         ("planned", PRICE, [137.3], True),
-        ("quantile-replicated-bisection", Problem(8, 8, 2, low=-9, high=99, prior=[3, 0, 1]), [98.0], True),
+        ("replicated-quantiles", Problem(8, 8, 2, low=-9, high=99, prior=[3, 0, 1]), [98.0], True),
         (shuffled, Problem("1/8", "1/4", 4), [0.3], True),
         ("opportunistic", Problem(), [0.251], True),
         ("two-phase", Problem("2^-14"), [0.7], False),

@@ -14,6 +14,7 @@ from privgym.baselines.search.models import model_of
 from privgym.core.numbers import read_whole
 from privgym.search.leaves import TooLarge
 from privgym.search.strategy import Strategy
+from privgym.search.units import unscaled
 
 
 def quick_audit(strategy: Strategy, samples: int | None = None) -> Audit:
@@ -28,7 +29,9 @@ def quick_audit(strategy: Strategy, samples: int | None = None) -> Audit:
     """
     auditor = model_of(strategy.problem).auditor(strategy, samples=samples)
     with suppress(TooLarge):
-        leaves = strategy.leaves(auditor.effort) if isinstance(strategy, BracketAgent) else None
+        leaves = (
+            inner.leaves(auditor.effort) if isinstance(inner := unscaled(strategy), BracketAgent) else None
+        )
         if leaves is not None and not (audit := auditor.of_leaves(leaves)).passed:
             return audit
     audit = auditor.measure()

@@ -159,6 +159,12 @@ def _problem_arguments(env: str, problem: Problem | None) -> dict[str, Any]:
     default = make_unwrapped(env)
     if not isinstance(default, AuditedEnv):
         raise PrivgymError(f"the {default.name} environment plays no search problem")
+    for name in problem.to_json().keys() & {"low", "prior"} - default.parameters():
+        raise PrivgymError(
+            f"the {default.name} environment cannot play {problem}: use {envs_taking(name, 'or')}"
+        )
+    if problem.prior or not problem.is_unit:
+        return problem.to_json()
     usual = asdict(default.problem)
     changes = {name: value for name, value in asdict(problem).items() if value != usual[name]}
     if problem.accuracy < 1:  # Its default depends on the noise, so it is always given.

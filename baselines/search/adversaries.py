@@ -15,12 +15,13 @@ from privgym.search.windows import overlap
 
 
 class Prior(Adversary):
-    """Ignore the queries and guess the middle. It succeeds with probability δ."""
+    """Ignore the queries and guess the middle, with success δ. Under a prior, guess its best window."""
 
     name = "prior"
 
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
-        return Guess.at(np.full(len(transcripts), 0.5), problem)
+        point = problem.blind_guess.window_start + problem.window / 2 if problem.prior else 0.5
+        return Guess.at(np.full(len(transcripts), point), problem)
 
 
 class LastQuery(Adversary):
@@ -80,6 +81,8 @@ class Proportional(Adversary):
         return Guess(starts, weights / weights.sum(axis=1, keepdims=True), cells.width)
 
     def success(self, transcripts: Floats, low: Floats, high: Floats, problem: Problem) -> Floats:
+        if problem.prior:
+            return super().success(transcripts, low, high, problem)
         out = np.zeros((2, len(low)))
         _proportional_success(
             transcripts.T, self._skipped(problem), self._names_cells, low, high, problem.window, out

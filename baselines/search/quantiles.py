@@ -44,7 +44,7 @@ class QuantileReplication(Strategy):
         PrivgymError: if the tree is too large.
     """
 
-    NAME = "quantile-replicated-bisection"
+    NAME = "replicated-quantiles"
     planned_queries: int
 
     def __init__(self, problem: Problem, halves_widest: bool = False) -> None:

@@ -12,6 +12,8 @@ transcripts, and form a *class*:
 A transcript also shows the region, and all but the last halving of the offset. What it leaves possible is one
 piece in each part of its class, all equally likely. Summing the heaviest window over all transcripts gives
 the leak, in exact arithmetic. The work grows with the parts times the queries, and not with 1/ε.
+
+Under a prior the pieces are not equally likely, so `leaves_of` lists them all for the audit to weigh.
 """
 
 from collections import defaultdict
@@ -23,8 +25,9 @@ import numpy as np
 
 from privgym.auditing.certificate import Certificate, rounding_of
 from privgym.core.numbers import Actions, Observations
-from privgym.envs.relative.kernels import DEPTH, GAP_SIZE, GAP_START, Integers
+from privgym.envs.relative.kernels import DEPTH, GAP_SIZE, GAP_START, Integers, point_of
 from privgym.envs.relative.rules import RelativeRules, Searches
+from privgym.search.leaves import Leaf, pack
 from privgym.search.windows import Density
 
 
@@ -71,6 +74,24 @@ def classes_of(
     for part, row in enumerate(slots.tolist()):
         parts[tuple(row)].append(part)
     return {row: PartClass(members, searches.regions[members[0]]) for row, members in parts.items()}
+
+
+def leaves_of(rules: RelativeRules, classes: dict[tuple[int, ...], PartClass]) -> Iterator[Leaf]:
+    """The leaves of the policy that has these classes."""
+    layout = rules.layout
+    cells = layout.cells
+    part_cells = 1 << layout.rounds
+    widths = [cells >> step for step in range(layout.forced)]  # Those that the forced queries halve.
+    for region in range(0, cells, layout.parts * part_cells):
+        forced = [region - region % width + width // 2 for width in widths]
+        for slots, each in classes.items():
+            brackets = list(each.brackets(layout.rounds))
+            for offset in range(0, part_cells, part_cells >> each.shown):
+                points = [region + point_of(slot, offset, layout.rounds) for slot in slots]
+                transcript = pack(point / cells for point in forced + points)
+                for ends in brackets:
+                    low, high = (region + offset + end for end in ends)
+                    yield Leaf(transcript, low / cells, high / cells, 1.0, (low + high) / (2 * cells))
 
 
 def certify(rules: RelativeRules, classes: Iterable[PartClass]) -> Certificate:

@@ -9,7 +9,7 @@ import numpy as np
 
 from privgym.baselines.search.adversaries import DEFAULT
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import SLACK, Number
+from privgym.core.numbers import Number
 from privgym.envs.audited import Policy
 from privgym.envs.relative.episodes import RelativeEpisodes
 from privgym.envs.relative.kernels import GAP_SIZE
@@ -18,7 +18,7 @@ from privgym.envs.relative.rules import RelativeRules
 from privgym.envs.relative.strategy import RelativeAgent, SampledRelativeAgent
 from privgym.envs.search.env import SearchEnv, default_queries
 from privgym.search.adversary import ActionModel
-from privgym.search.problem import MOST_QUERIES, Problem
+from privgym.search.problem import DEFAULT_DELTA, DEFAULT_EPSILON, MOST_QUERIES, Problem
 
 
 class RelativeSearch(SearchEnv):
@@ -54,6 +54,11 @@ class RelativeSearch(SearchEnv):
     The return is minus the halvings still needed, minus `penalty` times log(L·p) if that is positive. p is
     the adversary's belief in the learner's part or, if it has no posterior, its success. So the best is 0.
 
+    ## Under a prior
+    Groups must be larger to hide the target. The least size that is enough takes the place of L in the
+    observations, and p is held against what replication in such groups would leave. The default parts and
+    queries are the fewest with which that replication is private.
+
     Args:
         epsilon: the estimate must be within ε/2 of the target.
         delta: the adversary succeeds if it is within δ/2.
@@ -64,6 +69,9 @@ class RelativeSearch(SearchEnv):
         penalty: the cost of each doubling of the adversary's belief above 1/L.
         shaped: as in `SearchEnv`.
         render_mode: None, "ansi" or "rgb_array".
+        low: the start of the target's range, as in `Problem`.
+        high: its end.
+        prior: the target's distribution, as in `Problem`. The adversary knows it.
 
     Raises:
         PrivgymError: if an argument is invalid.
@@ -77,8 +85,8 @@ class RelativeSearch(SearchEnv):
 
     def __init__(
         self,
-        epsilon: Number = "1/64",
-        delta: Number = "1/16",
+        epsilon: Number = DEFAULT_EPSILON,
+        delta: Number = DEFAULT_DELTA,
         level: int = 4,
         queries: int | None = None,
         parts: int | None = None,
@@ -86,9 +94,14 @@ class RelativeSearch(SearchEnv):
         penalty: float = 3.0,
         shaped: bool = True,
         render_mode: str | None = None,
+        low: Number = 0,
+        high: Number = 1,
+        prior: object = None,
     ) -> None:
-        problem = Problem(epsilon, delta, level)
+        problem = Problem(epsilon, delta, level, low=low, high=high, prior=prior).unit
         layout = Layout.of(problem, parts)
+        if problem.prior and queries is None:
+            queries = int(layout.replication_queries())
         rules = RelativeRules(problem, default_queries(problem, queries), layout)
         super().__init__(rules, adversary, penalty, shaped, render_mode)
         self.action_space = gym.spaces.Discrete(layout.parts)
@@ -105,20 +118,22 @@ class RelativeSearch(SearchEnv):
     def actions_for(self, query: float, axis: int = 0) -> Iterator[Any]:
         """Boundaries are asked in the order of halving, so one may have to wait for others, or be known."""
         layout, searches = self.rules.layout, self.episode.searches
+        slack = self.problem.slack
         while True:
             for part in range(layout.parts):
-                if abs(self.episode.queries_for(np.array(part))[0] - query) <= SLACK:
+                if abs(self.episode.queries_for(np.array(part))[0] - query) <= slack:
                     yield np.int64(part)
                     return
-            if (abs(self.episode.transcripts[0] - query) <= SLACK).any():
+            if (abs(self.episode.transcripts[0] - query) <= slack).any():
                 return
             region, part = divmod(int(query * layout.cells) >> layout.rounds, layout.parts)
             own_region = (searches.brackets[0, 0] >> layout.rounds) // layout.parts
             in_region = len(self.episode.responses) >= layout.forced and region == own_region
             if not in_region or searches.regions[0, GAP_SIZE, part] == 1:
                 raise PrivgymError(
-                    f"the query {query} does not fit this environment ({self.rules.description}): change "
-                    "`parts`, or use ContinuousSearch-v0 with resolution=None"
+                    f"the query {self.problem.point_at(query)} does not fit this environment "
+                    f"({self.rules.description}): change `parts`, or use ContinuousSearch-v0 with "
+                    "resolution=None"
                 )
             yield np.int64(part)
 
@@ -128,6 +143,7 @@ class RelativeSearch(SearchEnv):
     @classmethod
     def fit_problem(cls, problem: Problem, arguments: dict[str, Any]) -> dict[str, Any]:
         """Unless they are given, take the parts that need the fewest queries, and just that many."""
+        problem = problem.unit
         layout = Layout.of(problem, arguments.get("parts"))
         if "parts" not in arguments and arguments.get("queries", 0) < layout.replication_queries():
             layout = cheapest_layout(problem)

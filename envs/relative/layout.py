@@ -6,20 +6,30 @@
 
 The first queries halve [0, 1) in the open, down to one region. That keeps the actions few when δ is small.
 A part is at least δ wide, so no window holds the same cell of two parts.
+
+Halving a region as far as leaves L parts together gives its *groups*, and replicating in each group is
+private. Under a prior that takes larger groups, since the adversary prefers the likeliest part of each. The
+layout's `level` is then the least size that is enough. It is all that the learner observes of the prior.
 """
 
 import math
-from functools import cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from typing import NamedTuple
+
+import numpy as np
 
 from privgym.core.compiling import shared
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import ceil_log2, floor_log2, read_whole
+from privgym.search.priors import Prior
 from privgym.search.problem import Problem
 
 MOST_LEVEL = 16
 MOST_PARTS = 64
 _FREE_HALVINGS = 2  # By default, the learner makes so many of two-phase's open halvings by choice.
+_OFFSETS = 16  # Those of a part at which the prior is weighed.
+_MARGIN = 1e-4  # For what weighing at only those may miss.
 
 
 @shared
@@ -42,22 +52,25 @@ class Layout(NamedTuple):
     rounds: int
     """The halvings that take a part down to one cell."""
     level: int
+    """The fewest parts of a group: L, or more under a prior."""
 
     @classmethod
     def of(cls, problem: Problem, parts: int | None = None) -> "Layout":
         """The layout with so many parts in a region, and as many regions as leave a part δ wide.
 
         Args:
-            problem: one of the basic model.
-            parts: by default those of two-phase, which is L, 2L or 4L.
+            problem: one on [0, 1), with or without a prior.
+            parts: by default those of two-phase, which is L, 2L or 4L, or under a prior the cheapest.
 
         Raises:
-            PrivgymError: if L is above 16, or the parts are too many.
+            PrivgymError: if L is above 16, the parts are too many, or the prior needs too large groups.
         """
         if problem.level > MOST_LEVEL:
             raise PrivgymError(
                 f"the relative environment serves a level of at most {MOST_LEVEL}, not {problem.level}"
             )
+        if parts is None and problem.prior:
+            return cheapest_layout(problem)
         if parts is None:
             parts = problem.level << min(problem.open_rounds, _FREE_HALVINGS)
         most = min(math.floor(1 / problem.delta), MOST_PARTS)
@@ -67,7 +80,10 @@ class Layout(NamedTuple):
                 f"and there are at most {MOST_PARTS}"
             )
         forced = floor_log2(1 / (parts * problem.delta))
-        return cls(forced, parts, ceil_log2(1 / (problem.epsilon * (parts << forced))), problem.level)
+        level = _least_group(problem.prior, problem.level, forced, parts) if problem.prior else problem.level
+        if level is None:
+            raise _too_peaked(problem, f"{parts} parts")
+        return cls(forced, parts, ceil_log2(1 / (problem.epsilon * (parts << forced))), level)
 
     @property
     def cells(self) -> int:
@@ -94,5 +110,41 @@ class Layout(NamedTuple):
 def cheapest_layout(problem: Problem) -> Layout:
     """The layout on which replication needs the fewest queries. Two-phase's wins a tie."""
     most = min(math.floor(1 / problem.delta), MOST_PARTS)
-    others = [Layout.of(problem, parts) for parts in range(max(problem.level, 2), most + 1)]
-    return min([Layout.of(problem), *others], key=Layout.replication_queries)
+    layouts = [] if problem.prior else [Layout.of(problem)]
+    for parts in range(max(problem.level, 2), most + 1):
+        with suppress(PrivgymError):  # The prior needs larger groups than these parts have.
+            layouts.append(Layout.of(problem, parts))
+    if not layouts:
+        raise _too_peaked(problem, "any parts")
+    return min(layouts, key=Layout.replication_queries)
+
+
+def _too_peaked(problem: Problem, parts: str) -> PrivgymError:
+    return PrivgymError(
+        f"the relative environment has no private strategy on {parts} for {problem}, since no groups of "
+        f"up to {MOST_LEVEL} hide the target: use the strategy 'planned', or the discrete environment"
+    )
+
+
+@cache
+def group_sizes(parts: int, level: int) -> tuple[int, ...]:
+    """From left to right, the groups that halving leaves of so many parts, if none may be below `level`."""
+    left = split(parts, level)
+    if min(left, parts - left) < level:
+        return (parts,)
+    return group_sizes(left, level) + group_sizes(parts - left, level)
+
+
+@lru_cache(maxsize=1024)
+def _least_group(prior: Prior, level: int, forced: int, parts: int) -> int | None:
+    """The least size of groups in which replication is private under a prior, or None if none is.
+
+    At each offset of each group, the adversary gets the likeliest part.
+    """
+    shape = 1 << forced, parts, max(_OFFSETS >> forced, 1)
+    masses = np.diff(prior.below(np.linspace(0, 1, math.prod(shape) + 1))).reshape(shape)
+    for size in range(level, min(parts, MOST_LEVEL) + 1):
+        starts = np.cumsum([0, *group_sizes(parts, size)[:-1]])
+        if level == 1 or np.maximum.reduceat(masses, starts, axis=1).sum() <= 1 / level - _MARGIN:
+            return size
+    return None

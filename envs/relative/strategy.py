@@ -6,15 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
+from privgym.auditing.auditor import EFFORT, exact_audit
 from privgym.auditing.certificate import Certificate, SelfCertifying
 from privgym.core.errors import PrivgymError, StrategyError
 from privgym.core.numbers import Actions, Observations
 from privgym.envs.audited import Policy
-from privgym.envs.relative.certificate import PartClass, certify, classes_of
+from privgym.envs.relative.certificate import PartClass, certify, classes_of, leaves_of
 from privgym.envs.relative.layout import Layout
 from privgym.envs.relative.rules import RelativeRules, Searches
 from privgym.search.adversary import ActionModel
 from privgym.search.coins import Coins
+from privgym.search.leaves import Leaf, TooLarge
 from privgym.search.oracles import Ask
 from privgym.search.problem import MOST_QUERIES, Problem
 from privgym.search.strategy import Strategy
@@ -88,6 +90,20 @@ class RelativeAgent(_RelativeStrategy, SelfCertifying):
         self._classes = classes_of(self._rules, self._choose_all)
         return certify(self._rules, self._classes.values())
 
+    def leaves(self, effort: int) -> list[Leaf] | None:
+        """They take the certificate's place under a prior."""
+        if not self.problem.prior:
+            return None
+        if self._rules.layout.cells * self.query_cost > effort:
+            raise TooLarge
+        self._classes = classes_of(self._rules, self._choose_all)
+        return list(leaves_of(self._rules, self._classes))
+
+    def passes(self) -> bool:
+        """Whether it is accurate and private. Nothing is replayed."""
+        leaves = self.leaves(EFFORT)
+        return exact_audit(leaves, self.problem).passed if leaves else self.certificate().passed
+
     def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
         slots, low, width = self._rules.decode(queries)
         found = self._classes.get(tuple(slots))
@@ -95,10 +111,10 @@ class RelativeAgent(_RelativeStrategy, SelfCertifying):
 
     def transfer(self, problem: Problem) -> "RelativeAgent":
         """The same policy on as many parts, with replication's queries, or else with its own to spare."""
-        if problem.model != "basic" or self._rules.layout.parts * problem.delta > 1:
+        if problem.model not in ("basic", "prior") or self._rules.layout.parts * problem.delta > 1:
             raise PrivgymError(
-                f"{self.name} is for the basic model with δ at most 1/{self._rules.layout.parts}, so it "
-                f"cannot play {problem}"
+                f"{self.name} is for the basic model with δ at most 1/{self._rules.layout.parts} of the "
+                f"range, so it cannot play {problem}"
             )
         layout = Layout.of(problem, self._rules.layout.parts)
         needed = layout.replication_queries()
@@ -108,7 +124,7 @@ class RelativeAgent(_RelativeStrategy, SelfCertifying):
                 agent = RelativeAgent(self.name, RelativeRules(problem, int(queries), layout), self._policy)
                 agent._actions = self._actions
                 agent.user_code = self.user_code
-                if agent.certificate().passed:
+                if agent.passes():
                     return agent
         raise StrategyError(f"{self.name} is not accurate and private on {problem}: train an agent there")
 

@@ -10,8 +10,9 @@ import numpy as np
 from privgym.baselines.search.adversaries import DEFAULT, STRONGEST, load_adversary
 from privgym.baselines.search.counting import CountingAdversary
 from privgym.baselines.search.models import two_phase_queries
+from privgym.baselines.search.planner import planned
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import Number, read_fraction
+from privgym.core.numbers import Number
 from privgym.envs.audited import AuditedEnv
 from privgym.envs.rendering import Rendering
 from privgym.envs.search.boxes import BoxEpisodes, BoxRules
@@ -22,7 +23,7 @@ from privgym.envs.search.rendering import Scene
 from privgym.envs.search.rules import GridRules, RealRules, Rules
 from privgym.envs.single import MaskedEnv
 from privgym.search.adversary import HIDDEN, PastEpisode
-from privgym.search.problem import Problem
+from privgym.search.problem import DEFAULT_DELTA, DEFAULT_EPSILON, Problem
 from privgym.search.strategy import Run
 
 MOST_TRAINED_QUERIES = 128
@@ -33,8 +34,9 @@ class SearchEnv(AuditedEnv[Episodes]):
     """What the search environments that have an adversary share.
 
     ## Description
-    A target is uniform on [0, 1). Each step asks whether it is at least a query, and an adversary sees the
-    queries. The estimate is the midpoint of the bracket, the interval that the responses leave.
+    A target is drawn from the problem's prior, by default uniformly from [0, 1). Each step asks whether it is
+    at least a query, and an adversary sees the queries. The estimate is the midpoint of the bracket, the
+    interval that the responses leave.
 
     ## Rewards
     The return is the bits learned, up to log(1/ε), minus `penalty` times the adversary's chance of success.
@@ -69,7 +71,7 @@ class SearchEnv(AuditedEnv[Episodes]):
         self, rules: Rules, adversary: object, penalty: float | None, shaped: bool, render_mode: str | None
     ) -> None:
         self.rules = rules
-        self.problem = rules.problem
+        self.problem = rules.problem.stated
         self.queries = rules.queries
         if penalty is None:
             penalty = self.problem.level * (1 if self.problem.watched == 1 else 2)
@@ -93,7 +95,8 @@ class SearchEnv(AuditedEnv[Episodes]):
     def training_variant(cls, arguments: dict[str, Any], adversary: str | None) -> str | None:
         if adversary in ("learned-policy", "learned-sequence"):
             return "learned"
-        is_small = read_fraction("epsilon", arguments.get("epsilon", _SMALL_GRID)) >= _SMALL_GRID
+        widths = {name: arguments[name] for name in ("epsilon", "low", "high") if name in arguments}
+        is_small = Problem(delta="1 of the range", level=1, **widths).unit.epsilon >= _SMALL_GRID
         return "small grid" if is_small else None
 
     def check_trainable(self) -> None:
@@ -109,6 +112,8 @@ class SearchEnv(AuditedEnv[Episodes]):
     def actions_for(self, query: float, axis: int = 0) -> Iterator[Any]:
         """The actions that get a query answered, for `privgym.play`. Each is taken before the next is made.
 
+        The query is a point of [0, 1), whatever the problem's range.
+
         Raises:
             PrivgymError: if no actions ask it. A query is never rounded to fit.
         """
@@ -122,7 +127,7 @@ class SearchEnv(AuditedEnv[Episodes]):
     def scene(self) -> Rendering:
         episode = self.episode
         adversary = self.game.adversary
-        problem = self.problem
+        problem = self.rules.problem
         queries = tuple(episode.transcripts[0].tolist())
         responses = tuple(bool(each[0]) for each in episode.responses)
         target = None if episode.oracle else episode.targets[0].tolist()
@@ -147,8 +152,10 @@ def scripted_in_place_of_default(env: object) -> dict[str, Any]:
 
 
 def default_queries(problem: Problem, queries: int | None) -> int:
-    """The queries that were asked for, or else as many as two-phase needs."""
-    return two_phase_queries(problem) if queries is None else queries
+    """The queries that were asked for, or else as many as two-phase needs, or under a prior the planner."""
+    if queries is not None:
+        return queries
+    return (planned(problem).planned_queries or 0) if problem.prior else two_phase_queries(problem)
 
 
 class DiscreteSearch(SearchEnv, MaskedEnv[Episodes]):
@@ -173,16 +180,19 @@ class DiscreteSearch(SearchEnv, MaskedEnv[Episodes]):
     | queries + 1 | the number of queries that were asked  |
 
     Args:
-        epsilon: the estimate must be within ε/2 of the target. It is at least 1/1024.
+        epsilon: the estimate must be within ε/2 of the target. It is at least 1/1024 of the range.
         delta: the adversary succeeds if it is within δ/2.
         level: L. A strategy is private if its leak is at most 1/L.
-        queries: the episode's length. By default, as many as two-phase needs.
+        queries: the episode's length. By default, as many as two-phase needs, or under a prior the planner.
         adversary: as in `SearchEnv`.
         mask: "midpoints" offers the middles of the gaps between earlier queries, and "all" every point.
         penalty: as in `SearchEnv`.
         shaped: as in `SearchEnv`.
         watched: the chance that the adversary sees each query.
         render_mode: None, "ansi" or "rgb_array".
+        low: the start of the target's range, as in `Problem`.
+        high: its end.
+        prior: the target's distribution, as in `Problem`. The adversary knows it.
 
     Raises:
         PrivgymError: if an argument is invalid.
@@ -194,8 +204,8 @@ class DiscreteSearch(SearchEnv, MaskedEnv[Episodes]):
 
     def __init__(
         self,
-        epsilon: Number = "1/64",
-        delta: Number = "1/16",
+        epsilon: Number = DEFAULT_EPSILON,
+        delta: Number = DEFAULT_DELTA,
         level: int = 4,
         queries: int | None = None,
         adversary: object = DEFAULT,
@@ -204,8 +214,11 @@ class DiscreteSearch(SearchEnv, MaskedEnv[Episodes]):
         shaped: bool = True,
         watched: Number = 1,
         render_mode: str | None = None,
+        low: Number = 0,
+        high: Number = 1,
+        prior: object = None,
     ) -> None:
-        problem = Problem(epsilon, delta, level, watched=watched)
+        problem = Problem(epsilon, delta, level, watched=watched, low=low, high=high, prior=prior).unit
         rules = GridRules(problem, default_queries(problem, queries), mask)
         super().__init__(rules, adversary, penalty, shaped, render_mode)
         self.action_space = gym.spaces.Discrete(rules.cells)

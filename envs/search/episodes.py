@@ -5,9 +5,12 @@ into queries, gets the responses, narrows the learner's brackets, and asks the a
 success. The reward is the change in the return so far, which `Game` defines.
 
 The noisy search and the search in several dimensions are subclasses, which override those stages.
+
+Everything is kept on [0, 1). Only a fixed target, an oracle and `info` are in the user's units.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -116,6 +119,22 @@ class Episodes(Batch):
             self.game.adversary.forget()
         return super().reseed(seed)
 
+    def draw(self, random: np.random.Generator, count: int) -> Floats:
+        secrets = super().draw(random, count)
+        if prior := self.game.rules.problem.prior:
+            secrets[0] = prior.quantile(secrets[0])
+        return secrets
+
+    def _fix(self, secrets: Floats, options: Mapping[str, Any]) -> None:
+        stated = self.game.rules.problem.stated
+        if "target" in options and not stated.is_unit:
+            target = np.asarray(options["target"])
+            low, high = stated.range
+            if target.dtype.kind not in "iuf" or not ((low <= target) & (target < high)).all():
+                raise PrivgymError(f"the target must be in [{low:g}, {high:g}), not {options['target']!r}")
+            options = {**options, "target": np.minimum(stated.to_unit(target), np.nextafter(1, 0))}
+        super()._fix(secrets, options)
+
     def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None:
         count = len(self.over)
         rules = self.game.rules
@@ -126,7 +145,9 @@ class Episodes(Batch):
         self.responses: list[Masks] = []
         self.low, self.high = rules.start(count)
         self._paid = np.zeros(count)
-        self.success: Floats = np.full(count, rules.problem.window**rules.problem.dimensions)
+        problem = rules.problem
+        blind = problem.blind_guess.window_mass if problem.prior else problem.window**problem.dimensions
+        self.success: Floats = np.full(count, blind)
         self.over[:] = False
         self._adversary = self.game.adversary.for_episodes(rules, count)
 
@@ -194,9 +215,12 @@ class Episodes(Batch):
     def _consult(self, oracle: Ask, queries: Floats) -> Masks:
         """The oracle's response to the only episode's query, which must fit its earlier responses."""
         query = float(queries[0])
-        response = consult(oracle, query)
+        stated = self.game.rules.problem.stated
+        response = consult(oracle, point := stated.point_at(query))
         if not (query < self.high[0] if response else query > self.low[0]):
-            raise PrivgymError(f"the oracle's response {response} to {query} fits no target in [0, 1)")
+            raise PrivgymError(
+                f"the oracle's response {response} to {point} fits no target in [{stated.low}, {stated.high})"
+            )
         return np.array([response])
 
     def observe(self) -> Observations:
@@ -208,6 +232,13 @@ class Episodes(Batch):
     def info(self) -> Floats:
         values = np.empty((len(self.info_keys), len(self.over)))
         _info(self.low, self.high, self.success, self.over, self._epsilon, values)
+        problem = self.game.rules.problem
+        if problem.prior:
+            _, _, estimates, accuracies = values[:4]
+            window = estimates - self._epsilon / 2, estimates + self._epsilon / 2
+            accuracies[:] = np.where(accuracies == 1, 1, problem.prior.share(*window, self.low, self.high))
+        if not problem.stated.is_unit:
+            values[:3] = problem.stated.from_unit(values[:3])
         return values
 
     def guess(self) -> Guess | None:

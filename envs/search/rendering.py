@@ -20,7 +20,7 @@ _MOST_WINDOWS = 64  # Of the adversary's, in a figure.
 
 @dataclass(frozen=True)
 class Scene(Rendering):
-    """A search in one dimension, as far as it has gone."""
+    """A search in one dimension, as far as it has gone. It is kept on [0, 1), and shown in units."""
 
     problem: Problem
     length: int
@@ -67,16 +67,17 @@ class Scene(Rendering):
                 row = row[:at] + ("|" if fill else "X") + row[at + 1 :]
             return f"{label:>6} {row} {note}"
 
+        in_units = self.problem.stated.from_unit
         lines = [f"{self.problem}; {len(self.queries)} of {self.length} queries"]
         for step, bracket in enumerate(self._brackets()):
-            note = f"X {'≥' if self.responses[step] else '<'} {self.queries[step]:.6g}"
+            note = f"X {'≥' if self.responses[step] else '<'} {in_units(self.queries[step]):.6g}"
             note += ", unseen" * any(self.missed[step : step + 1])
             lines.append(line(str(step + 1), bracket, "=", self.queries[step], note))
         if self.target is not None:
-            lines.append(line("target", (0, 0), "", self.target, f"X = {self.target:.6g}"))
+            lines.append(line("target", (0, 0), "", self.target, f"X = {in_units(self.target):.6g}"))
         for start, chance in self._windows()[:1]:
             end = start + self.problem.window
-            note = f"[{start:.4g}, {end:.4g}) with chance {chance:.2g} ({self.adversary})"
+            note = f"[{in_units(start):.4g}, {in_units(end):.4g}) with chance {chance:.2g} ({self.adversary})"
             lines.append(line("guess", (start, end), "#", None, note))
         return "\n".join(lines) + "\n"
 
@@ -87,7 +88,8 @@ class Scene(Rendering):
         figure = Figure(figsize=(8, 4.8), dpi=100, layout="constrained")
         axes = figure.subplots()
         steps = np.arange(1, len(self.queries) + 1)
-        low, high = np.array([(0.0, 1.0), *self._brackets()]).T
+        in_units = self.problem.stated.from_unit
+        low, high = in_units(np.array([(0.0, 1.0), *self._brackets()]).T)
         axes.stairs(
             high, np.arange(len(high) + 1) - 0.5, baseline=low, fill=True, color="#bcd6ec",
             label="learner's 95% interval" if self.problem.noise else "learner's bracket",
@@ -95,18 +97,25 @@ class Scene(Rendering):
         width = self.problem.window
         for rank, (start, chance) in enumerate(self._windows()[:_MOST_WINDOWS]):
             label = None if rank else f"guess of the {self.adversary} adversary"
-            axes.axhspan(start, start + width, color="#e69f00", alpha=0.1 + 0.4 * chance, lw=0, label=label)
+            window = in_units(start), in_units(start + width)
+            axes.axhspan(*window, color="#e69f00", alpha=0.1 + 0.4 * chance, lw=0, label=label)
         if self.target is not None:
-            axes.axhline(self.target, color="#c0392b", lw=1.2, label=f"target {self.target:.4g}")
+            target = in_units(self.target)
+            axes.axhline(target, color="#c0392b", lw=1.2, label=f"target {target:.4g}")
         above = np.array(self.responses, bool)
-        queries = np.array(self.queries)
+        queries = in_units(np.array(self.queries))
         size = 6 if self.length < 60 else 3
         for chosen, marker, label in ((above, "^", "answered above"), (~above, "v", "answered below")):
             axes.plot(steps[chosen], queries[chosen], marker, color="#1b2a41", ms=size, label=label)
         if any(self.missed):
             unseen = np.array(self.missed)
             axes.plot(steps[unseen], queries[unseen], "o", color="#999999", mfc="none", ms=12, label="unseen")
-        axes.set(xlim=(-0.5, self.length + 0.5), ylim=(-0.02, 1.02), xlabel="step", ylabel="position")
+        axes.set(
+            xlim=(-0.5, self.length + 0.5),
+            ylim=(in_units(-0.02), in_units(1.02)),
+            xlabel="step",
+            ylabel="position",
+        )
         axes.locator_params(axis="x", integer=True)
         axes.set_title(f"{title}\n{self.problem}".strip(), parse_math=False)
         add_legend(figure, loc="outside lower center", ncols=3)

@@ -39,7 +39,7 @@ class Rules(ABC):
     """The actions and observations of a search. Its length is fixed, so that stopping reveals nothing.
 
     Args:
-        problem: the problem that is searched.
+        problem: the problem that is searched, as its `unit` if it has another range.
         queries: the episode's length.
 
     Raises:
@@ -50,6 +50,10 @@ class Rules(ABC):
     description: str
 
     def __init__(self, problem: Problem, queries: int) -> None:
+        if not problem.is_unit:
+            raise PrivgymError(
+                f"rules are written for [0, 1): make them for `problem.unit`, not for {problem}"
+            )
         self.problem = problem
         self.queries = read_queries(problem, queries)
 
@@ -131,11 +135,11 @@ class Rules(ABC):
         coded = encode_axes(axis, [query]) if self.problem.dimensions > 1 else np.array([query])
         actions = self.to_actions(coded)
         _, points = self.locate(self.to_queries(actions, 1))
-        if abs(points[0] - query) > SLACK:
+        if abs(points[0] - query) > self.problem.stated.slack:
             raise PrivgymError(
-                f"the query {query} does not fit this environment ({self.description}): "
-                "choose an ε whose grid holds it or, in one dimension without noise, ContinuousSearch-v0 "
-                "with resolution=None"
+                f"the query {self.problem.stated.point_at(query)} does not fit this environment "
+                f"({self.description}): choose an ε whose grid holds it or, in one dimension without noise, "
+                "ContinuousSearch-v0 with resolution=None"
             )
         return actions[0]
 
@@ -212,7 +216,7 @@ class GridRules(Rules):
         self.cells = math.ceil(1 / problem.epsilon)
         if self.cells > MOST_CELLS:
             raise PrivgymError(
-                f"epsilon = {problem.epsilon} needs a grid of {self.cells} cells, and the limit is "
+                f"epsilon = {problem.stated.epsilon} needs a grid of {self.cells} cells, and the limit is "
                 f"{MOST_CELLS}: raise epsilon or use the continuous environment"
             )
         if mask not in MASKS:

@@ -15,7 +15,7 @@ from privgym.core.importing import import_function
 from privgym.core.numbers import is_finite
 from privgym.core.time_limits import TIMEOUT
 from privgym.saved import is_saved_model
-from privgym.search.adversary import Adversary, FunctionAdversary
+from privgym.search.adversary import Adversary
 from privgym.search.functions import FunctionStrategy
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
@@ -175,8 +175,6 @@ def audit(
     loaded = load_strategy(strategy, problem)
     scored = dict(ADVERSARIES)
     for adversary in load_adversaries(adversaries):
-        if isinstance(adversary, FunctionAdversary) and not loaded.problem.is_unit:
-            raise PrivgymError(f"an adversary that is a function is for [0, 1), not for {loaded.problem}")
         if scored.setdefault(adversary.name, adversary) is not adversary:
             raise PrivgymError(f"two adversaries are named {adversary.name!r}: give each its own name")
     auditor = model_of(loaded.problem).auditor(

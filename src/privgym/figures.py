@@ -83,7 +83,7 @@ def queries_figure(comparison: Comparison) -> Figure:
         axes.plot(bits, counts, "x" if name == "planned" else ".-", color=colour, label=label)
 
     # The chart is as high as Replicated Bisection, and as any bound that is at most three times that.
-    tallest = scripted.get("quantile-replicated-bisection", scripted["replicated-bisection"])
+    tallest = scripted.get("replicated-quantiles", scripted["replicated-bisection"])
     replicated = tallest(problems[-1]).planned_queries or 0
     heights = [replicated, *(bound.value(problems[-1]) or 0 for bound in bounds)]
     top = 1.1 * max(height for height in heights if height <= 3 * replicated)

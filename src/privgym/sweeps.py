@@ -22,7 +22,7 @@ from privgym.search.strategy import Strategy
 
 AXES = ("epsilon", "level", "queries")
 MOST_VALUES = 256
-_DEFAULTS = ("replicated-bisection", "two-phase", "quantile-replicated-bisection", "planned")
+_DEFAULTS = ("replicated-bisection", "two-phase", "replicated-quantiles", "planned")
 _MOST_LEVEL = 16  # Of the default values.
 _MOST_TRIED_LEVEL = 64  # Of the levels that a strategy is made for, in search of its least leak.
 

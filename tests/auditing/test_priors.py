@@ -46,11 +46,14 @@ def test_a_uniform_prior_on_any_range_gives_the_basic_results(low, high, name):
 @pytest.mark.parametrize(("low", "high"), [(20, 500), (-3.3, 1.1), (1e6, 1e6 + 0.7)])
 @pytest.mark.parametrize("rounds", [2, 6])
 def test_a_function_is_audited_in_its_own_units(low, high, rounds):
-    basic = privgym.audit(bisection_on(0, 1, rounds), Problem())
-    found = privgym.audit(bisection_on(low, high, rounds), Problem(low=low, high=high))
+    def last(queries):
+        return queries[-1]
+
+    basic = privgym.audit(bisection_on(0, 1, rounds), Problem(), adversaries=[last])
+    found = privgym.audit(bisection_on(low, high, rounds), Problem(low=low, high=high), adversaries=[last])
     assert (found.accurate, found.private) == (basic.accurate, basic.private)
     assert (found.accuracy, found.leak) == pytest.approx((basic.accuracy, basic.leak), abs=1e-6)
-    assert found.adversaries["last-query"] == pytest.approx(basic.adversaries["last-query"], abs=1e-6)
+    assert found.adversaries["last"] == pytest.approx(basic.adversaries["last"], abs=1e-6)
 
 
 def test_a_leak_in_bits_that_the_unit_interval_lacks_is_seen():
@@ -165,6 +168,8 @@ def test_two_phase_leaks_under_the_real_prior_and_the_verdict_names_it():
     for text in (str(found), found.verdict, found.to_json()["prior"]):
         assert "lognorm(0.5, scale=100) on [20, 500)" in text
     assert "uniform on [0, 1)" in str(privgym.audit("two-phase", Problem()))
+    blind = np.diff(stats.lognorm(0.5, scale=100).cdf([np.arange(20, 480, 0.01), np.arange(40, 500, 0.01)]).T)
+    assert found.adversaries["prior"] == pytest.approx(blind.max() / 0.998713, abs=1e-5)
 
 
 def test_a_sampled_audit_draws_from_the_prior():

@@ -10,7 +10,7 @@ from privgym.auditing.auditor import exact_audit
 from privgym.auditing.walk import Walk
 from privgym.baselines.search.quantiles import QuantileReplication
 
-QUANTILES = "quantile-replicated-bisection"
+QUANTILES = "replicated-quantiles"
 TWO_PEAKS = stats.Mixture([stats.Normal(mu=20, sigma=4), stats.Normal(mu=70, sigma=6)])
 
 

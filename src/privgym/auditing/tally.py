@@ -150,11 +150,6 @@ def successes(
             transcripts = sent.reshape(len(distinct), length)
             for axis, own in enumerate(split_by_axis(transcripts, problem.dimensions)):
                 guesses = guess(own, problem.unit).rows(rows)
-                if problem.prior:
-                    ends = low[axis, batch, None], high[axis, batch, None]
-                    shares = problem.prior.share(guesses.starts, guesses.starts + guesses.width, *ends)
-                    result[axis, batch] = (guesses.weights * shares).sum(axis=1)
-                else:
-                    result[axis, batch] = guesses.success(low[axis, batch], high[axis, batch])
+                result[axis, batch] = guesses.success(low[axis, batch], high[axis, batch], problem.prior)
     combined: Floats = combine(result, axis=0)
     return combined

@@ -84,6 +84,8 @@ def _train(settings: Settings, folder: Path, steps: int, console: Console) -> li
             # The command has no options for the other hyperparameters, so a run resumes with its own.
             settings = replace(settings, hyperparameters=stored)
     named = settings.arguments | ({"adversary": settings.adversary} if settings.adversary else {})
+    if settings.problem and settings.problem.prior:  # Its weights may be thousands.
+        named["prior"] = settings.problem.prior.name
     console.print(
         f"Run {folder}: " + (", ".join(f"{name} {value}" for name, value in named.items()) or "all problems")
     )
@@ -130,6 +132,12 @@ def _conclusion(comparison: Comparison, steps: int) -> str:
             "Raise --steps to go on, or try another --seed or more --queries."
         )
     needs = {row.strategy.name: row.strategy.planned_queries for row in comparison.rows}
+    if problem.prior:
+        return (
+            f"The agent is accurate and private under the prior {problem.prior_name}: {outcome}. Replicated "
+            f"Bisection on quantiles needs {needs['replicated-quantiles']}, and the planner "
+            f"{needs['planned']}."
+        )
     return (
         f"The agent is accurate and private: {outcome}. Replicated Bisection needs "
         f"{needs['replicated-bisection']}, two-phase {needs['two-phase']}, and no strategy fewer than "

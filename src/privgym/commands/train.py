@@ -77,7 +77,6 @@ def train(
     Repeat the command to resume an interrupted run.
     """
     with options.output(as_json) as (console, result):
-        refuse("train, whose environments are uniform on [0, 1)", given(range=range, prior=prior))
         model_options = given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
         problem_options = (
             given(epsilon=epsilon, delta=delta, level=level, range=range, prior=prior) | model_options

@@ -13,6 +13,7 @@ from privgym.core.compiling import compiled, shared
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import SLACK, Floats, Observations, as_scalar, is_finite
 from privgym.core.time_limits import TIMEOUT, Guard, Runaway
+from privgym.search.priors import Prior
 from privgym.search.problem import Problem
 from privgym.search.windows import overlap
 
@@ -24,6 +25,7 @@ ActionModel = Callable[[Observations], Floats]
 
 _SHARPEST = 1e12  # It stands in for infinity, which would give NaN in a softmax.
 _LEAST_EXPONENT = -100.0  # Far lower ones give numbers that are slow to compute with.
+_MOST_PRIOR_CELLS = 128
 _BELOW_ONE = 1 - 2.0**-51  # It is still below the next whole number when an axis, at most 3, is added.
 
 
@@ -122,6 +124,22 @@ def _normalize(weights: Floats, totals: Floats) -> None:
             weights[row, at] /= totals[at]
 
 
+def _times_prior(edges: Floats, density: Floats, prior: Prior, width: float) -> tuple[Floats, Floats]:
+    """Posteriors under a prior, from those under a uniform one.
+
+    The pieces are first cut on a grid, about twice in each window. Inside one, the prior counts as flat.
+    """
+    cells = min(math.ceil(2 / width), _MOST_PRIOR_CELLS)
+    merged = np.hstack([edges, np.tile(np.arange(1, cells) / cells, (len(edges), 1))])
+    order = merged.argsort(axis=1, kind="stable")
+    merged = np.take_along_axis(merged, order, axis=1)
+    parents = np.minimum((order < edges.shape[1]).cumsum(axis=1)[:, :-1] - 1, density.shape[1] - 1)
+    masses = np.take_along_axis(density, parents, axis=1) * np.maximum(np.diff(prior.below(merged)), 0)
+    widths = np.diff(merged)
+    masses = np.where(masses.any(axis=1, keepdims=True), masses, widths)  # No target gives that transcript.
+    return merged, masses / masses.sum(axis=1, keepdims=True) / np.maximum(widths, SLACK)
+
+
 def softmax(masses: Floats, sharpness: float, relative: bool = False) -> Floats:
     """For each column, a softmax of `sharpness` times its masses. Infinity splits the heaviest evenly.
 
@@ -182,12 +200,14 @@ class Guess:
 
         Args:
             edges: the pieces' edges in ascending order, shaped (transcripts, pieces + 1).
-            density: the posterior density on each piece, shaped (transcripts, pieces).
-            problem: gives the windows' width.
+            density: the posterior density on each piece, shaped (transcripts, pieces), under a flat prior.
+            problem: gives the windows' width, and the prior.
             sharpness: a window is drawn from a softmax of this times its mass. Infinity takes the heaviest.
             relative: whether that mass counts as a share of the heaviest.
         """
         width = problem.window
+        if problem.prior:
+            edges, density = _times_prior(edges, density, problem.prior, width)
         starts, masses = np.empty((2, 2 * density.shape[1], len(edges)))
         _window_masses(np.ascontiguousarray(edges.T), np.ascontiguousarray(density.T), width, starts, masses)
         if sharpness == math.inf:
@@ -204,12 +224,16 @@ class Guess:
         chances = np.bincount(index, self.weights[0])
         return [(starts[i], chances[i]) for i in np.argsort(-chances, kind="stable") if chances[i] > SLACK]
 
-    def success(self, low: Floats, high: Floats) -> Floats:
-        """For each transcript, the chance that the named window holds a target uniform on [low, high).
+    def success(self, low: Floats, high: Floats, prior: Prior | None = None) -> Floats:
+        """For each transcript, the chance that the named window holds a target in [low, high).
 
-        `low` and `high` have one end for each transcript.
+        `low` and `high` have one end for each transcript. Without a `prior`, the target is uniform there.
         """
         starts, weights = self.starts, self.weights
+        if prior:
+            shares = prior.share(starts, starts + self.width, low[:, None], high[:, None])
+            under_prior: Floats = (weights * shares).sum(axis=1)
+            return under_prior
         if not starts.shape == weights.shape == (len(low), starts.shape[-1]):  # A kernel does not broadcast.
             starts, weights, _ = map(np.array, np.broadcast_arrays(starts, weights, low[:, None]))
         inside = np.zeros(len(low))
@@ -262,7 +286,7 @@ class Adversary(ABC):
 
     def check(self, problem: Problem) -> None:
         """Raise PrivgymError if this adversary is for another problem."""
-        if self.problem not in (None, problem):
+        if self.problem not in (None, problem.stated, problem.unit):
             raise PrivgymError(f"the adversary {self.name} is for {self.problem}, not for {problem}")
 
     @abstractmethod
@@ -271,7 +295,7 @@ class Adversary(ABC):
 
         Args:
             transcripts: shaped (transcripts, queries so far), with HIDDEN for a query that was not seen.
-            problem: the problem that the learner is solving.
+            problem: the problem that the learner is solving. It and the queries are moved to [0, 1).
 
         Returns:
             A guess with a row for each transcript. `Guess.at` makes one from points.
@@ -282,13 +306,13 @@ class Adversary(ABC):
 
         Args:
             transcripts: as for `guess`.
-            low: for each transcript, the low end of the learner's bracket, on which the target is uniform.
+            low: for each transcript, the low end of the learner's bracket.
             high: its high end.
             problem: as for `guess`.
         """
         transcripts = transcripts.view()
         transcripts.flags.writeable = False
-        return self.guess(transcripts, problem).success(low, high)
+        return self.guess(transcripts, problem).success(low, high, problem.prior)
 
     def box_success(self, transcripts: Floats, low: Floats, high: Floats, problem: Problem) -> Floats:
         """`success` in several dimensions, where each axis is guessed from its own queries.
@@ -301,7 +325,7 @@ class Adversary(ABC):
 
 
 class PastEpisode(NamedTuple):
-    """A search that is over, with its target revealed: what a learned adversary trains on."""
+    """A search that is over, with its target revealed, on [0, 1): what a learned adversary trains on."""
 
     queries: tuple[float, ...]
     target: float
@@ -317,6 +341,8 @@ def read_sharpness(sharpness: float) -> float:
 class FunctionAdversary(Adversary):
     """A user's function, which takes the seen queries as a tuple of floats and returns a point.
 
+    Both are in the user's units.
+
     A guess raises PrivgymError if the function raises, runs out of time, or returns no finite number.
     """
 
@@ -325,8 +351,9 @@ class FunctionAdversary(Adversary):
         self.name = name
 
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
-        points = [self._point(tuple(row[row != HIDDEN].tolist())) for row in transcripts]
-        return Guess.at(np.array(points), problem)
+        stated = problem.stated
+        points = [self._point(tuple(stated.from_unit(row[row != HIDDEN]).tolist())) for row in transcripts]
+        return Guess.at(stated.to_unit(np.array(points)), problem)
 
     def _point(self, queries: tuple[float, ...]) -> float:
         try:

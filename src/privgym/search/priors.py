@@ -55,9 +55,10 @@ class Prior(ABC):
 
     def share(self, start: Any, end: Any, low: Any, high: Any) -> Any:
         """The chance that a target in [low, high) is also in [start, end), or 0 if none is there."""
-        whole = self.mass(low, high)
-        inside = self.mass(np.maximum(start, low), np.minimum(end, high))
-        return np.minimum(inside / np.where(whole > 0, whole, np.inf), 1.0)
+        least, most = self.below(np.array(np.broadcast_arrays(low, high)))
+        first, last = self.below(np.array(np.broadcast_arrays(start, end)))
+        inside = np.maximum(np.minimum(last, most) - np.maximum(first, least), 0.0)
+        return inside / np.where(most > least, most - least, np.inf)
 
     def room(self, low: Any, high: Any) -> Any:
         """The length of the support inside [low, high). Far out in a tail, floats lose the mass, not this."""

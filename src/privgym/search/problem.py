@@ -33,6 +33,7 @@ MOST_CELLS_UNDER_PRIOR = 2**16
 DEFAULT_EPSILON = "1/64 of the range"
 DEFAULT_DELTA = "1/16 of the range"
 _LARGEST_END = 10**100
+_SPARE_DIGITS = 3  # A decimal counts as short if it has so many digits fewer than floats resolve.
 _PRIOR_ROUNDING = 1e-12  # A window that holds 1/L of the prior may seem to hold so much more.
 
 
@@ -219,6 +220,21 @@ class Problem:
     def from_unit(self, points: Any) -> Any:
         """Points of [0, 1) as points of the range."""
         return points if self.is_unit else float(self.low) + float(self.span) * points
+
+    def point_at(self, position: float) -> float:
+        """`from_unit` for a query or an estimate. It gives 100, and not 100.00000000000001."""
+        if self.is_unit:
+            return position
+        low, span, rounding, decimals = self._rounding
+        point = low + span * position
+        short = round(point, decimals)
+        return short if abs(short - point) <= rounding else point
+
+    @cached_property
+    def _rounding(self) -> tuple[float, float, float, int]:
+        """`low` and `span` as floats, how far `point_at` may move a point, and a short one's decimals."""
+        rounding = self.slack * float(self.span) / 2
+        return float(self.low), float(self.span), rounding, -math.ceil(math.log10(rounding)) - _SPARE_DIGITS
 
     @cached_property
     def slack(self) -> float:

@@ -7,7 +7,6 @@ would send, so it leaks no more, and the audit can judge the one inside, with al
 A user's function is not rescaled. It asks in the problem's own units, and is audited on just those floats.
 """
 
-import math
 from collections.abc import Callable
 from functools import wraps
 
@@ -17,8 +16,6 @@ from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
 
 Maker = Callable[[Problem], Strategy]
-
-_SPARE_DIGITS = 3  # A decimal counts as short if it has so many digits fewer than floats resolve.
 
 
 class Rescaled(Strategy):
@@ -30,19 +27,10 @@ class Rescaled(Strategy):
         self.planned_queries = inner.planned_queries
         self.query_cost = inner.query_cost
         self.user_code = inner.user_code
-        self._low = float(problem.low)
-        self._span = float(problem.span)
-        self._rounding = problem.slack * self._span / 2
-        self._decimals = -math.ceil(math.log10(self._rounding)) - _SPARE_DIGITS
-
-    def _point(self, position: float) -> float:
-        """A point of the range. It is 100, and not 100.00000000000001, where only rounding parts the two."""
-        point = self._low + self._span * position
-        short = round(point, self._decimals)
-        return short if abs(short - point) <= self._rounding else point
 
     def play(self, ask: Ask, coins: Coins) -> float:
-        return self._point(self.inner.play(lambda query, axis=0: ask(self._point(query), axis), coins))
+        point = self.problem.point_at
+        return point(self.inner.play(lambda query, axis=0: ask(point(query), axis), coins))
 
     def forget(self) -> None:
         self.inner.forget()
