@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import SLACK, Actions
+from privgym.core.numbers import Actions
 from privgym.envs.public import PublicSearch
 from privgym.envs.public.playing import moves_asking
 from privgym.envs.search.env import SearchEnv
@@ -69,14 +69,16 @@ def play(
 
     def ask(query: float, axis: int = 0) -> bool:
         steps_before = len(rewards)
-        for action in base.actions_for(query, axis):
+        position = base.problem.to_unit(query)
+        for action in base.actions_for(position, axis):
             step(action)
         is_known = len(rewards) == steps_before  # It was asked on the way to an earlier query.
-        return bool(query <= base.episode.low[0] + SLACK if is_known else base.episode.responses[-1][0])
+        is_above = position <= base.episode.low[0] + base.problem.slack
+        return bool(is_above if is_known else base.episode.responses[-1][0])
 
     run = strategy.run(ask, seed)
     if latest is None:
-        ask(0.0)
+        ask(base.problem.range[0])
     while len(rewards) < base.rules.queries:
         step(latest)
     return Playthrough(run, tuple(rewards), info)

@@ -173,7 +173,7 @@ class _EpisodeControl(gym.Wrapper[Any, Any, Any, Any]):
         """Set the next episode's options, and draw the secrets that an unwrapped environment would get."""
         self._options = options
         self._expected_random.bit_generator.state = self.env.np_random.bit_generator.state
-        self._expected_secrets = self._expected_random.random((len(self.env.episode.secrets), 1))
+        self._expected_secrets = self.env.episode.draw(self._expected_random, 1)
 
     def drew_as_usual(self) -> bool:
         """Whether the episode that has just started got those secrets, and the target that they give."""

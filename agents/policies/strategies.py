@@ -41,6 +41,7 @@ from privgym.search.coins import Coins
 from privgym.search.leaves import Leaf, Point, TooLarge, as_point
 from privgym.search.oracles import Ask
 from privgym.search.strategy import Strategy
+from privgym.search.units import in_units
 from privgym.search.windows import Piece
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
@@ -174,7 +175,7 @@ class WrappedAgent(Strategy):
         states: list[HiddenState] = []
 
         def oracle(query: float, axis: int = 0) -> bool:
-            return query <= _PROBE_TARGET
+            return query <= self.problem.point_at(_PROBE_TARGET)
 
         def read_state() -> None:
             count = len(states)
@@ -297,7 +298,7 @@ def as_strategy(
             faster = base.as_sampled_strategy(name, network)
     if faster and not wrapped.has_memory():
         faster.user_code = user_code
-        return faster
+        return in_units(faster, base.problem)
     if sample:
         raise PrivgymError(
             f"cannot audit the sampled mode of this policy: {why_unreadable(policy, wrappers)}"
