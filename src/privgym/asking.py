@@ -250,7 +250,9 @@ def start(strategy: Strategy, seed: int | None = None, *, check: bool = True) ->
     if check:
         found = audit(strategy)
         summary = f"{found.queries} queries at most, accuracy {found.accuracy:.4g}, leak {found.leak:.4g}"
-        verdict = f"{found.finding} for {strategy.problem}: {summary}"
+        problem = strategy.problem
+        default_prior = "" if problem.prior or not problem.is_unit else f", prior {problem.prior_name}"
+        verdict = f"{found.finding} for {problem}{default_prior}: {summary}"
         if not found.passed:
             raise StrategyError(
                 f"{strategy.name} is {verdict}. Choose a strategy that `privgym compare` passes, or start "

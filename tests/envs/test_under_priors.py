@@ -31,14 +31,16 @@ def play_out(env, choose, **reset):
     return total, info
 
 
+def at_random(seed):
+    random = np.random.default_rng(seed)
+    return lambda _: random.integers(16)
+
+
 @pytest.mark.parametrize("env_id", IDS)
 def test_a_uniform_range_is_the_same_game_in_other_units(env_id):
     envs = [gym.make(env_id, **each).unwrapped for each in ({}, {"low": 20, "high": 500})]
     for seed in range(3):
-        (total, info), (other_total, other) = (
-            play_out(env, lambda _, random=np.random.default_rng(seed): random.integers(16), seed=seed)
-            for env in envs
-        )
+        (total, info), (other_total, other) = (play_out(env, at_random(seed), seed=seed) for env in envs)
         assert (total, info["cost"]) == (other_total, other["cost"])
         assert other["estimate"] == pytest.approx(20 + 480 * info["estimate"])
     for options in ({"target": 140}, {"oracle": lambda query: query <= 140}):

@@ -79,7 +79,8 @@ def _run_verdict(results: Results, result: Result) -> list[str]:
     return [
         f"{findings['verdict'].capitalize()}, with {findings['queries']} queries.",
         f"Its accuracy is {findings['accuracy']:.10g}. The best possible adversary's success, the leak, is "
-        f"{leak}, against a limit of 1/{problem.level}. Method: {findings['method']}.",
+        f"{leak}, against a limit of 1/{problem.level}, under the prior {problem.prior_name}. "
+        f"Method: {findings['method']}.",
         *script,
         f"No accurate and private strategy needs fewer than {least_queries(problem)} queries{standing}.",
     ]
