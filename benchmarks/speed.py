@@ -1,6 +1,6 @@
 """Measure each speed beside its peer in one run, on one core.
 
-python benchmarks/speed.py [environments sweep share walk start]
+python benchmarks/speed.py [environments sweep share training walk start]
 """
 
 import os
@@ -126,6 +126,30 @@ def share():
         row(name, f"{(last.steps - first.steps) / spent:,.0f}", f"{sum(inside) / spent:.1%}")
 
 
+def training():
+    """The model that `privgym train` builds, against a stock one with the same network and settings."""
+    from privgym.agents import NativeVecEnv, Settings
+    from privgym.agents.training.algorithms import build_model
+    from privgym.envs.hyperparameters import default_algorithm
+
+    table("environment", "steps a second", "stock", "ratio")
+    for name in ("relative", "discrete", "continuous", "public", "budget"):
+        settings = Settings.create(None if name == "budget" else privgym.Problem(), name)
+        env = settings.make_env()
+        scripted = {"adversary": "truncated-proportional"} if settings.adversary else {}
+        models = []
+        for changes in ({}, {"algorithm": default_algorithm(env)}):
+            envs = NativeVecEnv(name, settings.hyperparameters["copies"], **settings.arguments | scripted)
+            models.append(build_model(settings.hyperparameters | changes, env, envs, 0))
+        best = [0, 0]
+        for _ in range(4):
+            for index, model in enumerate(models):
+                started = time.process_time()
+                model.learn(15_000)
+                best[index] = max(best[index], model.num_timesteps / (time.process_time() - started))
+        row(name, *(f"{each:,.0f}" for each in best), f"{best[0] / best[1]:.2f}")
+
+
 WALK = """
 import sys, time, privgym
 agent = privgym.load_strategy("pretrained", privgym.Problem(sys.argv[1]))
@@ -173,4 +197,4 @@ def start():
 
 
 if __name__ == "__main__":
-    run_parts(environments, sweep, share, walk, start)
+    run_parts(environments, sweep, share, training, walk, start)
