@@ -129,6 +129,7 @@ def comparison_table(problem: Problem, rows: Sequence[Row], named: Sequence[str]
         Text(
             f"acc. = accuracy. leak = the best possible adversary's success, private if ≤ 1/{problem.level}."
         ),
+        Text(f"These figures hold under the prior {problem.prior_name}."),
         Text(_standings(problem, rows)),
         Text(f"Success of weaker adversaries: {legend}."),
         Text(model_of(problem).caveat),

@@ -77,7 +77,7 @@ def _run_verdict(results: Results, result: Result) -> list[str]:
     leak = f"{findings['leak']:.6g}" if findings["exact"] else f"between {low:.4g} and {high:.4g}"
     standing = f", so it is {standing_in_words(problem, findings['queries'])}" if result.passed else ""
     return [
-        f"{findings['verdict'].capitalize()}, with {findings['queries']} queries.",
+        f"{findings['verdict'][0].upper()}{findings['verdict'][1:]}, with {findings['queries']} queries.",
         f"Its accuracy is {findings['accuracy']:.10g}. The best possible adversary's success, the leak, is "
         f"{leak}, against a limit of 1/{problem.level}, under the prior {problem.prior_name}. "
         f"Method: {findings['method']}.",
