@@ -19,9 +19,11 @@ function draw(parent, tag, attributes, text = "") {
 
 // A picture, its vertical scale from 0 to 1, and a function that adds a titled panel. `range` labels the scale.
 function picture(height, range = [0, 1]) {
-  const svg = draw(byId("stage"), "svg", { viewBox: `0 0 1000 ${height}`, role: "img", "aria-labelledby": "caption" });
+  const ticks = [0, 0.25, 0.5, 0.75, 1];
+  const margin = Math.max(0, ...ticks.map((tick) => 9 * inUnits(range, tick).length + 8 - LEFT)); // For long labels.
+  const svg = draw(byId("stage"), "svg", { viewBox: `${-margin} 0 ${1000 + margin} ${height}`, role: "img", "aria-labelledby": "caption" });
   const y = (value) => TOP + (1 - Math.min(Math.max(value, 0), 1)) * (height - TOP - BOTTOM);
-  for (const tick of [0, 0.25, 0.5, 0.75, 1]) draw(svg, "text", { x: LEFT - 8, y: y(tick) + 4, "text-anchor": "end" }, inUnits(range, tick));
+  for (const tick of ticks) draw(svg, "text", { x: LEFT - 8, y: y(tick) + 4, "text-anchor": "end" }, inUnits(range, tick));
   const panel = (x, width, title, first, label, last) => {
     draw(svg, "rect", { x, width, y: y(1), height: y(0) - y(1), fill: "none", stroke: GREY });
     draw(svg, "text", { x, y: TOP - 10, "font-weight": 600 }, title);
