@@ -32,12 +32,9 @@ nav:
   - Environments:
       - environments.md
       - relative.md
-      - discrete.md
-      - continuous.md
+      - points.md
       - public.md
-      - noisy.md
-      - multi.md
-      - watching.md
+      - harder-models.md
       - adversaries.md
   - Training and auditing:
       - training.md

@@ -93,7 +93,7 @@ class SearchEnv(AuditedEnv[Episodes]):
 
     @classmethod
     def training_variant(cls, arguments: dict[str, Any], adversary: str | None) -> str | None:
-        if adversary in ("learned-policy", "learned-sequence"):
+        if adversary in ("learned-policy", "learned-sequence", DEFAULT):
             return "learned"
         widths = {name: arguments[name] for name in ("epsilon", "low", "high") if name in arguments}
         is_small = Problem(delta="1 of the range", level=1, **widths).unit.epsilon >= _SMALL_GRID
