@@ -28,6 +28,9 @@ Options = dict[str, Any] | list[dict[str, Any]] | None
 """The options of `reset`: one dictionary for all the episodes, or a list with one for each."""
 
 
+_WHOLE = np.dtype(np.int64)
+
+
 class Batch(ABC):
     """Episodes that are played side by side. Every array that a method returns is a fresh one.
 
@@ -129,7 +132,7 @@ def _read_secret(name: str, value: Any, count: int) -> Floats:
 
 def _one_each(actions: Actions, count: int) -> Actions:
     """The actions as a flat array, once it is checked that there is one for each of `count` episodes."""
-    if actions.shape not in ((count,), (count, 1)) and not actions.size == count == 1:
+    if not actions.size == count == 1 and actions.shape not in ((count,), (count, 1)):
         raise PrivgymError(f"expected one number for each episode ({count}), not the shape {actions.shape}")
     return actions.ravel()
 
@@ -157,8 +160,10 @@ def read_choices(actions: Actions, count: int, choices: int) -> NDArray[np.int64
         PrivgymError: if there are not `count` whole numbers from 0 to `choices` − 1.
     """
     flat = _one_each(actions, count)
-    if flat.dtype.kind in "iu" and _all_below(whole := flat.astype(np.int64, copy=False), choices):
-        return whole
+    if flat.dtype is not _WHOLE and flat.dtype.kind in "iu":
+        flat = flat.astype(np.int64)
+    if flat.dtype.kind == "i" and _all_below(flat, choices):
+        return flat
     raise PrivgymError(f"an action is a whole number from 0 to {choices - 1}, not {actions}")
 
 

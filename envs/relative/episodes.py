@@ -138,8 +138,9 @@ class RelativeEpisodes(Episodes):
         """Until the end, only the halvings count that the queries left, at L a halving, cannot pay for."""
         level = self._layout.level
         low, high = self.searches.brackets
-        needed = np.maximum(np.log2(high - low) - self.searches.left / level, 0)
-        earned: Floats = -needed - self._penalty * np.log2(np.maximum(level * self._belief, 1))
+        earned: Floats = np.minimum(self.searches.left / level - np.log2(high - low), 0)
+        if self._belief.any():
+            earned -= self._penalty * np.log2(np.maximum(level * self._belief, 1))
         return earned
 
     def observe(self) -> Observations:

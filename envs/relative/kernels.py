@@ -70,7 +70,7 @@ def point_of(slot: int, offset: int, rounds: int) -> int:
     if slot < MOST_PARTS:
         return point
     gap = 1 << (rounds - (slot // MOST_PARTS - 1))
-    return point + offset // gap * gap + gap // 2
+    return point + (offset & -gap) + gap // 2
 
 
 @compiled
@@ -82,9 +82,11 @@ def ask(region: Integers, slot: int) -> None:
         return
     start = region[GAP_START, part]
     end = start + region[GAP_SIZE, part]
-    for each in range(start, end):
-        region[GAP_START, each] = start if each < part else part
-        region[GAP_SIZE, each] = part - start if each < part else end - part
+    starts, sizes = region[GAP_START], region[GAP_SIZE]
+    for each in range(len(starts)):  # A loop of one length is quicker than one over the gap alone.
+        is_cut = starts[each] == start
+        sizes[each] = (part - start if each < part else end - part) if is_cut else sizes[each]
+        starts[each] = part if is_cut & (each >= part) else starts[each]
 
 
 @cache
@@ -180,9 +182,9 @@ def aim_all(
             slots[at] = -1
             points[at] = (low + high) // 2
         else:
-            inside = low % region_cells
+            inside = low % region_cells if layout.forced else low
             slots[at] = slot_of(regions[at], inside >> layout.rounds, actions[at], layout)
-            points[at] = low - inside + point_of(slots[at], inside % part_cells, layout.rounds)
+            points[at] = low - inside + point_of(slots[at], inside & (part_cells - 1), layout.rounds)
 
 
 @compiled
@@ -201,6 +203,7 @@ def advance_all(
         if slots[at] >= 0:
             ask(regions[at], slots[at])
             deepest[at] = max(deepest[at], slots[at] // MOST_PARTS)
-        if brackets[0, at] < points[at] < brackets[1, at]:
-            brackets[0 if responses[at] else 1, at] = points[at]
-        owns[at] = (brackets[0, at] >> layout.rounds) % layout.parts
+        brackets[0, at] = max(brackets[0, at], points[at] * responses[at])
+        brackets[1, at] = brackets[1, at] if responses[at] else min(brackets[1, at], points[at])
+        own = brackets[0, at] >> layout.rounds
+        owns[at] = own % layout.parts if layout.forced else own

@@ -69,6 +69,13 @@ def _returns(low: Floats, high: Floats, success: Floats, epsilon: float, penalty
         out[at] = -math.log2(max(high[at] - low[at], epsilon)) - penalty * success[at]
 
 
+@compiled
+def _take_off_paid(returns: Floats, paid: Floats) -> None:
+    """Turn the returns so far into rewards, and note them as paid."""
+    for at in range(len(paid)):
+        returns[at], paid[at] = returns[at] - paid[at], returns[at]
+
+
 @shared
 def hit_chance(width: Any, epsilon: float) -> Any:
     """The chance that the middle of a bracket is within ε/2 of the target: ε/width, up to 1.
@@ -109,6 +116,7 @@ class Episodes(Batch):
         self._penalty = float(game.penalty)
         self._ended: tuple[Floats, Floats] | None = None  # The transcripts and targets that ended last.
         self._watched = float(game.rules.problem.watched)
+        self._is_plain = game.rules.problem.stated.is_unit and not game.rules.problem.prior
         # An adversary that catches up is shown every query, and `_learn` averages over what it missed.
         self._hides = self._watched < 1 and not game.adversary.catches_up
         if self._hides:
@@ -147,7 +155,7 @@ class Episodes(Batch):
         self._paid = np.zeros(count)
         problem = rules.problem
         blind = problem.blind_guess.window_mass if problem.prior else problem.window**problem.dimensions
-        self.success: Floats = np.full(count, blind)
+        self.success: Floats = np.zeros(count) + blind
         self.over[:] = False
         self._adversary = self.game.adversary.for_episodes(rules, count)
 
@@ -180,9 +188,9 @@ class Episodes(Batch):
                 self._teach(self.game.adversary)
         elif not self.game.shaped:
             return np.zeros(len(queries))
-        paid_before = self._paid
-        self._paid = self._earned()
-        return self._paid - paid_before
+        rewards = self._earned()
+        _take_off_paid(rewards, self._paid)
+        return rewards
 
     def queries_for(self, actions: Actions) -> Floats:
         """The query that each episode's action would ask now."""
@@ -232,6 +240,8 @@ class Episodes(Batch):
     def info(self) -> Floats:
         values = np.empty((len(self.info_keys), len(self.over)))
         _info(self.low, self.high, self.success, self.over, self._epsilon, values)
+        if self._is_plain:
+            return values
         problem = self.game.rules.problem
         if problem.prior:
             _, _, estimates, accuracies = values[:4]

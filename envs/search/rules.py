@@ -249,7 +249,7 @@ class GridRules(Rules):
         return masks
 
     def to_queries(self, actions: Actions, count: int) -> Floats:
-        return self._points.take(read_choices(actions, count, self.choices), mode="clip")
+        return self._points[read_choices(actions, count, self.choices)]
 
     def to_actions(self, queries: Floats) -> Actions:
         return np.rint(np.minimum(np.maximum(queries * self.cells, 0), self.cells - 1)).astype(np.int64)
