@@ -56,6 +56,7 @@ class AllocatorComparison:
         best_scripted: the name of the scripted allocator that earned most.
         rows: the given agents, then the scripted allocators, and last the oracle.
         example: the first row's first episode.
+        scripted_example: the same episode, as the best scripted allocator plays it.
     """
 
     arguments: dict[str, Any]
@@ -63,6 +64,7 @@ class AllocatorComparison:
     best_scripted: str
     rows: tuple[AllocatorRow, ...]
     example: "Decisions" = field(repr=False)
+    scripted_example: "Decisions" = field(repr=False)
 
     def to_json(self) -> dict[str, Any]:
         """What `privgym compare --env budget --json` prints, except for the pictures."""
@@ -195,5 +197,8 @@ def compare_allocators(
         )
     _, first_player = players[0]
     example = first_player.decisions(yardstick.scenarios[0])
+    scripted_example = dict(players)[best_scripted].decisions(yardstick.scenarios[0])
     as_text = {key: str(value) for key, value in arguments.items()}
-    return AllocatorComparison(as_text, len(yardstick.scenarios), best_scripted, tuple(rows), example)
+    return AllocatorComparison(
+        as_text, len(yardstick.scenarios), best_scripted, tuple(rows), example, scripted_example
+    )

@@ -3,6 +3,7 @@
 import csv
 import errno
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -14,9 +15,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import privgym
 from privgym.agents import Settings, train
+from privgym.agents.training.history import QueriesProgress
 from privgym.auditing.beliefs import observe
+from privgym.baselines import bounds
 from privgym.benchmarking.folder import BenchmarkFolder, claim
 from privgym.envs import IDS
+from privgym.reporting.charts import charts
+from privgym.reporting.one_run import measure
 from privgym.search.windows import best_guess
 
 DATA = Path(__file__).parents[1] / "data"
@@ -80,10 +85,10 @@ def test_the_page_leads_with_the_verdict_and_keeps_text_as_text(hostile, visit):
     assert sections == ["verdict", "against", "curves", "scores", "episodes"]
     assert page.title() == "Benchmark: <i>x, version 1" and page.locator("img").count() == 3
     verdict = page.inner_text(".verdict")
-    assert f"{NAMES['sweep']} scores 1 (1 to 1)" in verdict and "2 of 7 jobs failed" in verdict
+    assert f"{NAMES['sweep']} scores 1 (1 to 1)" in verdict and "2 of 7 jobs crashed" in verdict
     assert page.locator("#headline th").all_inner_texts()[1:4] == list(NAMES.values())
     assert page.locator("#headline td").all_inner_texts()[1:4] == [
-        "0.500\n0/2 pass", "1\n2/2 pass", "0.000\n0/2 pass, 2 failed"
+        "0.500\n0/2 pass", "1\n2/2 pass", "0.000\n0/2 pass, 2 crashed"
     ]  # fmt: skip
     assert "<script>document.title = 'taken'</script>" in page.inner_text("#failures")
     assert page.locator("#problem option").all_inner_texts() == [PROBLEM]
@@ -99,10 +104,52 @@ def test_the_viewer_steps_through_the_queries_beside_the_posterior(hostile, visi
     page.click("#back")
     assert page.inner_text("#caption").startswith("Query 4 of 15")
     page.select_option("#player", "two-phase")
+    page.fill("#step", page.get_attribute("#step", "max"))
     assert page.is_disabled("#next") and "chance 50.0%" in page.inner_text("#caption")
     page.click("#play")
     assert page.inner_text("#play") == "pause"
     page.wait_for_selector(".query")
+
+
+def viewer_state(page):
+    return [page.input_value(f"#{name}") for name in ("player", "episode", "step")], page.inner_html("#stage")
+
+
+def test_the_menus_and_the_picture_agree_after_the_back_button(hostile, visit):
+    page = visit(hostile)
+    page.select_option("#player", "two-phase")
+    page.select_option("#episode", "2")
+    page.fill("#step", "3")
+    page.goto("about:blank")
+    page.go_back()
+    (player, episode, step), _ = restored = viewer_state(page)
+    page.select_option("#player", player)
+    page.select_option("#episode", episode)
+    page.fill("#step", step)
+    assert viewer_state(page) == restored
+
+
+def test_another_player_keeps_the_target_and_the_step(hostile, visit):
+    page = visit(hostile)
+    first = page.input_value("#player")
+    page.select_option("#episode", "2")
+    page.fill("#step", "9")
+    target = page.locator("#stage line").first.get_attribute("y1")
+    for player, caption in (("two-phase", "Query 5 of 5"), (first, "Query 9 of 15")):
+        page.select_option("#player", player)
+        assert page.inner_text("#caption").startswith(caption) and page.input_value("#episode") == "2"
+        assert page.locator("#stage line").first.get_attribute("y1") == target
+
+
+def test_a_phone_shows_the_headline_table_and_the_posterior_whole(hostile, visit):
+    page = visit(hostile)
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.reload()
+    boxes = [each.bounding_box() for each in page.locator("#headline td, #stage svg").all()]
+    assert all(box["x"] >= 0 and 300 < box["x"] + box["width"] <= 390 for box in boxes)
+    queries, posterior = boxes[-2:]
+    assert posterior["y"] >= queries["y"] + queries["height"] - 1
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def test_the_csv_has_the_same_results_and_no_formula(hostile):
@@ -134,7 +181,10 @@ def test_a_training_run_gets_a_report_and_can_get_it_again(cli, visit):
     first = Path("run/report.html").read_bytes()
     page, found = visit("run/report.html"), privgym.audit("run")
     assert page.inner_text(".verdict").startswith(f"{found.verdict.capitalize()}, with 5 queries.")
-    assert page.locator("img").count() == 3 and not found.passed
+    assert page.locator("img").count() == 2 and not found.passed
+    assert "interquartile" not in page.inner_text("body").lower()
+    assert "Replicated Bisection, the strategy of Xu (2018), takes 7." in page.inner_text(".verdict")
+    assert "find a hidden target" in page.inner_text(".task") and str(SMALL) in page.inner_text(".task")
     Path("run/report.html").unlink()
     assert cli("report", Path("run").resolve())[0] == 0 and Path("run/report.html").read_bytes() == first
 
@@ -142,21 +192,50 @@ def test_a_training_run_gets_a_report_and_can_get_it_again(cli, visit):
 @pytest.mark.parametrize(
     ("name", "problem", "panels"),
     [
-        ("two-phase", privgym.Problem("1/16", "1/8", 4, dimensions=2), 2),
-        ("two-phase", privgym.Problem("1/16", "1/8", 2, watched="1/2"), 1),
+        ("two-phase", privgym.Problem("1/16", "1/8", 4, dimensions=2), 4),
+        ("two-phase", privgym.Problem("1/16", "1/8", 2, watched="1/2"), 2),
     ],
 )
 def test_a_strategy_of_another_model_gets_a_report(name, problem, panels, tmp_path, visit):
     page = visit(privgym.report(name, tmp_path / "out", problem=problem))
     assert page.inner_text(".verdict").startswith("Accurate, private")
     assert page.locator("#stage svg").count() == panels and page.locator(".mass").count()
+    key = page.inner_text("#key")
+    assert ("orange band" in key) == bool(page.locator(".window").count()) == (problem.dimensions == 1)
+    assert ("hollow" in key) == bool(page.locator(".unseen").count()) == (problem.watched < 1)
+
+
+def test_bounds_are_explained_unless_they_say_nothing(tmp_path, visit):
+    problem = privgym.Problem("1/64", "1/16", 4)
+    page = visit(privgym.report("two-phase", tmp_path / "out", problem=problem))
+    rows = [row.split("\t") for row in page.locator(".bounds tr").all_inner_texts()[1:]]
+    assert bounds.xu_lower(problem) == -8 and bounds.xxy_lower(problem) == 1
+    titles = ["sharper lower", "Xu discrete lower", "XXY upper", "Xu upper", "L·log(1/ε)"]
+    assert [title for title, _, _ in rows] == titles
+    assert "Proposition 5.3 of Xu" in rows[1][2] and len({meaning for _, _, meaning in rows}) == len(rows)
+
+
+def test_a_curve_marks_restarts_and_new_budgets(tmp_path):
+    history = [
+        QueriesProgress(1000 * at, 0, 0.5, False, 1, 1, queries, restarted=at == 2)
+        for at, queries in enumerate((117, 117, 116, 116, 115), 1)
+    ]
+
+    def labels(history):
+        drawn = charts(measure("bisection", SMALL, history))
+        return re.findall(
+            r">([^<>]+)</text>", next(each for each in drawn if each.name == "curves").svg.decode()
+        )
+
+    marks = {"restart from new weights", "new budget of queries", "117", "116", "115"}
+    assert marks <= set(labels(history)) and not marks & set(labels(history[:1]))
 
 
 def test_a_new_report_leaves_nothing_of_the_last_and_all_else(hostile, tmp_path):
     out = privgym.report(hostile.parent, tmp_path / "out").parent
     (out / "figures/mine.pdf").write_text("mine")
     privgym.report("bisection", out, problem=SMALL)
-    assert sorted(file.name for file in out.glob("figures/*")) == ["against.pdf", "mine.pdf", "scores.pdf"]
+    assert sorted(file.name for file in out.glob("figures/*")) == ["against.pdf", "mine.pdf"]
     assert not (out / "curves.csv").exists()
 
 
@@ -231,6 +310,19 @@ def test_a_budget_model_gets_a_report(tmp_path, visit, monkeypatch):
     page = visit(privgym.report(model, tmp_path / "out"))
     assert "of the oracle's value" in page.inner_text(".verdict")
     assert page.inner_text("#caption").startswith("Question 4 of 4") and page.locator(".query").count() == 4
+
+    page.select_option("#player", next(iter(ALLOCATORS)))
+    left = []
+    charges = 0
+    for step in range(5):
+        page.fill("#step", str(step))
+        caption = page.inner_text("#caption")
+        *charge, now = map(float, re.findall(r"([\d.]+) of privacy", caption))
+        if charge:
+            charges += 1
+            assert charge[0] == pytest.approx(left[-1] - now, abs=0.001) and charge[0] > 0
+        left.append(now)
+    assert charges and left[-1] < left[0]
 
 
 def coin_tosser(ask, coins):

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from privgym.allocation import AllocatorComparison
 from privgym.auditing.beliefs import observe
 from privgym.auditing.tally import weigh
 from privgym.auditing.verdict import Audit
@@ -41,6 +42,14 @@ def of_baselines(comparison: Comparison) -> Json:
         return {"findings": comparison.to_json()}
     best = min(passing, key=lambda each: each[0])[1]
     return {"findings": comparison.to_json() | {"shown": best.name}, "episodes": _episodes(best)}
+
+
+def of_scripted_allocators(comparison: AllocatorComparison) -> Json:
+    """The fields for an allocation problem's baselines, with an episode of the one that earns most."""
+    return {
+        "findings": comparison.to_json() | {"shown": comparison.best_scripted},
+        "episodes": [_decisions(comparison.scripted_example)],
+    }
 
 
 def of_allocator(value: float, share: float, interval: tuple[float, float], example: Decisions) -> Json:

@@ -122,7 +122,7 @@ class AllocationJudge(Judge):
         return OracleEpisodes.of(make_unwrapped(self.env, **self.arguments).episode.market, EPISODES, 0)
 
     def baselines(self) -> Json:
-        return {"findings": compare_allocators(env=self.env, **self.arguments).to_json()}
+        return findings.of_scripted_allocators(compare_allocators(env=self.env, **self.arguments))
 
     def compare(self, source: Any, problem: Problem | None, seed: int) -> AllocatorComparison:
         """A run folder that trained on mixed demand is compared on steady demand."""

@@ -92,10 +92,10 @@ class Summary:
 
     @property
     def remark(self) -> str:
-        """The counts in words, such as "2/3 pass, 1 failed"."""
+        """The counts in words, such as "2/3 pass, 1 crashed"."""
         parts = [] if self.passed is None else [f"{self.passed}/{self.runs} pass"]
         if self.failed:
-            parts.append(f"{self.failed} failed")
+            parts.append(f"{self.failed} crashed")
         return ", ".join(parts)
 
 

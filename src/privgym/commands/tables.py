@@ -35,7 +35,7 @@ def allocator_table(comparison: AllocatorComparison) -> Group:
 def job_line(result: "Result") -> str:
     """The line that a benchmark prints when a job ends."""
     if result.status != "done":
-        return f"{result.key}: {result.status}. {result.error}".strip()
+        return f"{result.key}: " + ("skipped" if result.status == "skipped" else f"crashed. {result.error}")
     parts = [f"score {share(result.score)}", result.findings.get("verdict"), f"{result.steps or 0:,} steps"]
     shown = [] if result.key.algorithm is None else [part for part in parts if part]
     return f"{result.key}: " + "; ".join([*shown, f"{result.seconds:.0f} s"])
@@ -47,7 +47,7 @@ def benchmark_table(results: dict[str, Any]) -> Group:
     table = Table(title=title, box=box.SIMPLE_HEAD, show_edge=False)
     for heading in ("problem", "algorithm"):
         table.add_column(heading, overflow="fold")
-    for heading in ("score", "pass", "steps to pass", "failed"):
+    for heading in ("score", "pass", "steps to pass", "crashed"):
         table.add_column(heading, justify="right", no_wrap=True)
     for row in results["problems"]:
         passed = "" if row["passed"] is None else f"{row['passed']}/{row['runs']}"

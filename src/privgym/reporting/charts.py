@@ -1,16 +1,20 @@
 """The report's figures."""
 
 import io
+import math
 import warnings
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from privgym.baselines.search.models import least_queries, model_of
+from privgym.benchmarking.records import Json
 from privgym.benchmarking.scores import Results
 from privgym.core.files import slug
 from privgym.core.numbers import share
@@ -19,6 +23,7 @@ from privgym.reporting.verdicts import baseline_rows
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#8c564b")
 _GREY = "#8a8f98"
+_LABEL_SHARE = 0.05  # Of a curve's width, which the label of a budget takes.
 STYLE: Any = {
     "text.parse_math": False,  # Users' names stay text.
     "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
@@ -66,7 +71,7 @@ def charts(results: Results) -> Iterator[Chart]:
                 yield _chart("against", f"against{suffix}", f"{name}: agents and baselines", figure)
             if figure := _curves_figure(results, name):
                 yield _chart("curves", f"curves{suffix}", f"{name}: learning curves", figure)
-        if figure := _scores_figure(results):
+        if len(results.run_rows()) > 1 and (figure := _scores_figure(results)):
             yield _chart("scores", "scores", "Interquartile means with their intervals", figure)
 
 
@@ -156,10 +161,28 @@ def _baselines_figure(results: Results, name: str) -> Figure | None:
     return figure
 
 
+def _mark_changes(axes: Axes, curve: list[Json]) -> dict[str, Line2D]:
+    """Draw a line at each restart and each new budget of queries. Returns one of each kind, by its label."""
+    lines = {}
+    budgets = []  # The step from which each holds, and its queries.
+    for before, point in pairwise(curve):
+        if point.get("restarted"):
+            lines["restart from new weights"] = axes.axvline(before["steps"], color="black", ls=":", lw=1)
+        if point.get("queries") != before.get("queries"):
+            lines["new budget of queries"] = axes.axvline(before["steps"], color=_GREY, ls="--", lw=0.7)
+            budgets.append((before["steps"], point["queries"]))
+    free_below = math.inf  # Labels go from the right, and one that would overlap the last is left out.
+    for steps, queries in [(0, curve[0]["queries"]), *budgets][::-1] if budgets else ():
+        if steps <= free_below:
+            axes.text(steps, 1.01, str(queries), size=8, va="bottom", transform=axes.get_xaxis_transform())
+            free_below = steps - _LABEL_SHARE * curve[-1]["steps"]
+    return lines
+
+
 def _curves_figure(results: Results, name: str) -> Figure | None:
     """A learning curve for each seed. The policy that was scored gets a dot, or a star if it passed."""
     figure, axes = _panel(name, 3.1)
-    lines = {}  # One of each algorithm, for the legend.
+    lines: dict[str, Line2D] = {}  # One of each algorithm, for the legend.
     scores = [0.0, 1.0]  # All that the vertical axis must show.
     for algorithm in results.algorithms:
         for run in (run for run in results.runs(name, algorithm) if run.curve):
@@ -167,9 +190,7 @@ def _curves_figure(results: Results, name: str) -> Figure | None:
             colour = _colour(results, algorithm)
             scores += values
             (lines[algorithm],) = axes.plot(steps, values, color=colour, lw=1.1, alpha=0.85)
-            restarts = [index for index, point in enumerate(run.curve) if point.get("restarted")]
-            for index in restarts:
-                lines["restart from new weights"] = axes.axvline(steps[index - 1], color=_GREY, ls=":", lw=1)
+            lines |= _mark_changes(axes, run.curve)
             scored = steps.index(run.steps) if run.steps in steps else 0
             axes.plot(
                 steps[scored],

@@ -81,7 +81,7 @@ def results_of(
         title = in_words(comparison.arguments)
         heading = Heading(BudgetAllocation.group, None, None, f"{comparison.episodes:,} paired episodes")
         agent_fields = findings.of_allocator(row.value, row.share_of_oracle, row.interval, comparison.example)
-        baseline_fields = {"findings": replace(comparison, rows=comparison.rows[1:]).to_json()}
+        baseline_fields = findings.of_scripted_allocators(replace(comparison, rows=comparison.rows[1:]))
         label = "value earned on validation episodes"
     steps = history[-1].steps if history else None
     if settings:

@@ -27,6 +27,25 @@ def script_in_words(results: Results, problem: str) -> str:
     return f"{row['strategy']}, with {figure}"
 
 
+def tasks(results: Results) -> list[str]:
+    """What the agents were asked to do, for a reader who has only the report."""
+    problems = [heading.problem for heading in results.problems.values()]
+    sentences = []
+    if searches := [problem for problem in problems if problem]:
+        sentences.append(
+            "The task is private search: to find a hidden target to within ε/2, by asking whether it is at "
+            "least each of a few points. An adversary sees those queries and not the answers, and must get "
+            "within δ/2 of the target with a chance of at most 1/L. Fewer queries are better."
+            + (f" Here {searches[0]}." if len(problems) == 1 else "")
+        )
+    if None in problems:
+        sentences.append(
+            "The task in allocation is to answer the most valuable of many questions about a table, under "
+            "one budget of privacy and one of compute. The oracle knows the future."
+        )
+    return sentences
+
+
 def verdict(results: Results) -> list[str]:
     """The sentences that sum up one run or a whole benchmark. The first is the headline."""
     keys = [key for key in results.jobs if key.algorithm is not None]
@@ -43,7 +62,7 @@ def verdict(results: Results) -> list[str]:
     if unsolved:
         sentences.append(f"No run ends accurate and private on {', '.join(unsolved)}.")
     if failed := len(results.failures):
-        sentences.append(f"{failed} of {len(results.jobs)} jobs failed. A failed run scores 0.")
+        sentences.append(f"{failed} of {len(results.jobs)} jobs crashed. A run that crashed scores 0.")
     return sentences or ["No algorithm has results for a whole group of problems."]
 
 
@@ -76,6 +95,12 @@ def _run_verdict(results: Results, result: Result) -> list[str]:
     low, high = findings["leak_interval"]
     leak = f"{findings['leak']:.6g}" if findings["exact"] else f"between {low:.4g} and {high:.4g}"
     standing = f", so it is {standing_in_words(problem, findings['queries'])}" if result.passed else ""
+    for row in baseline_rows(results, name):
+        if row["strategy"] == "replicated-bisection":
+            caveat = "" if row["passed"] else ", and is not shown to pass here"
+            script.insert(
+                0, f"Replicated Bisection, the strategy of Xu (2018), takes {row['queries']:,}{caveat}."
+            )
     return [
         f"{findings['verdict'][0].upper()}{findings['verdict'][1:]}, with {findings['queries']} queries.",
         f"Its accuracy is {findings['accuracy']:.10g}. The best possible adversary's success, the leak, is "

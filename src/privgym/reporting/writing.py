@@ -6,11 +6,11 @@ from typing import Any
 
 import jinja2
 
-from privgym.baselines.search.models import model_of
 from privgym.benchmarking.scores import RESAMPLES, Results
 from privgym.comparison_rows import standing_in_words
 from privgym.core.numbers import share
 from privgym.reporting import verdicts
+from privgym.reporting.bounds import explained_bounds
 from privgym.reporting.charts import Chart, charts
 from privgym.reporting.replacing import PAGE, replace_files
 from privgym.reporting.sheets import sheets
@@ -79,7 +79,8 @@ def _page(results: Results, drawn: list[Chart], tables: list[str]) -> str:
         results=results,
         verdict=verdicts.verdict(results),
         verdicts=verdicts,
-        model_of=model_of,
+        tasks=verdicts.tasks(results),
+        explained_bounds=explained_bounds,
         standing=standing_in_words,
         charts=drawn,
         tables=tables,

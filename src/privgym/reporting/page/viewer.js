@@ -3,12 +3,16 @@
 const byId = (id) => document.getElementById(id);
 const problems = JSON.parse(byId("data").textContent);
 const [INK, BLUE, PALE, ORANGE, RED, GREEN, GREY] = ["#1b2a41", "#0072b2", "#cfe3f3", "#e69f00", "#c0392b", "#009e73", "#9aa1ab"];
-const [LEFT, TOP, BOTTOM] = [48, 30, 40];
+const [RIGHT, TOP, BOTTOM] = [8, 30, 30];
+const TICKS = [0, 0.25, 0.5, 0.75, 1];
+const NARROW = 720; // On a stage of fewer pixels, the panels are stacked.
 const number = (value) => String(Number(value.toPrecision(11)));
 const inUnits = ([low, high], share) => number(low + (high - low) * share);
 const point = (range, values) => (values.length > 1 ? `(${values.map(number).join(", ")})` : inUnits(range, values[0]));
 const percent = (value) => `${(100 * value).toFixed(1)}%`;
+const amount = (value) => value.toLocaleString("en", value < 1000 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 });
 let timer = null;
+let wanted = Infinity; // The step that the reader chose. A shorter episode shows its last.
 
 function draw(parent, tag, attributes, text = "") {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -17,50 +21,60 @@ function draw(parent, tag, attributes, text = "") {
   return parent.appendChild(node);
 }
 
-// A picture, its vertical scale from 0 to 1, and a function that adds a titled panel. `range` labels the scale.
-function picture(height, range = [0, 1]) {
-  const ticks = [0, 0.25, 0.5, 0.75, 1];
-  const margin = Math.max(0, ...ticks.map((tick) => 9 * inUnits(range, tick).length + 8 - LEFT)); // For long labels.
-  const svg = draw(byId("stage"), "svg", { viewBox: `${-margin} 0 ${1000 + margin} ${height}`, role: "img", "aria-labelledby": "caption" });
-  const y = (value) => TOP + (1 - Math.min(Math.max(value, 0), 1)) * (height - TOP - BOTTOM);
-  for (const tick of ticks) draw(svg, "text", { x: LEFT - 8, y: y(tick) + 4, "text-anchor": "end" }, inUnits(range, tick));
-  const panel = (x, width, title, first, label, last) => {
-    draw(svg, "rect", { x, width, y: y(1), height: y(0) - y(1), fill: "none", stroke: GREY });
-    draw(svg, "text", { x, y: TOP - 10, "font-weight": 600 }, title);
-    [[0, "start", first], [0.5, "middle", label], [1, "end", last]].forEach(([at, anchor, text]) =>
-      draw(svg, "text", { x: x + at * width, y: y(0) + 18, "text-anchor": anchor }, text));
-  };
-  const band = (x, width, low, high, attributes) =>
-    draw(svg, "rect", { x, width, y: y(high), height: Math.max(y(low) - y(high), 1), ...attributes });
-  return { svg, y, panel, band };
+// Adds a picture to the stage, with a `share` of its width. Returns that, its scales from 0 to 1, and a way to add a band.
+function panel({ share, height, title, range = [0, 1], labels }) {
+  const room = byId("stage").clientWidth, stacked = room < NARROW;
+  const [width, tall] = stacked ? [room, 0.6 * height + TOP] : [Math.floor(share * room), height];
+  const svg = draw(byId("stage"), "svg", { width, height: tall, role: "img", "aria-labelledby": "caption" });
+  const left = 12 + 9 * Math.max(...TICKS.map((tick) => inUnits(range, tick).length)); // Room for the longest label.
+  const x = (value) => left + value * (width - left - RIGHT);
+  const y = (value) => TOP + (1 - Math.min(Math.max(value, 0), 1)) * (tall - TOP - BOTTOM);
+  const band = (from, to, low, high, attributes) =>
+    draw(svg, "rect", { x: x(from), width: x(to) - x(from), y: y(high), height: Math.max(y(low) - y(high), 1), "shape-rendering": "crispEdges", ...attributes });
+  band(0, 1, 0, 1, { fill: "none", stroke: GREY });
+  draw(svg, "text", { x: left, y: TOP - 10, "font-weight": 600 }, title);
+  for (const tick of TICKS) draw(svg, "text", { x: left - 8, y: y(tick) + 4, "text-anchor": "end" }, inUnits(range, tick));
+  ["start", "middle", "end"].forEach((anchor, at) => draw(svg, "text", { x: x(at / 2), y: y(0) + 18, "text-anchor": anchor }, labels[at]));
+  return { svg, x, y, band };
 }
 
-function drawAxis(problem, episode, step, axis) {
-  const several = episode.target.length > 1, count = episode.queries.length;
-  const { svg, y, panel, band } = picture(several ? 280 : 420, problem.range);
-  const [width, right, reach] = [590, 670, 320], slot = width / Math.max(count, 1);
+function drawQueries({ svg, x, y, band }, problem, episode, step, axis) {
+  const slot = 1 / episode.queries.length;
   let [low, high] = [0, 1];
   for (let at = 0; at < step; at++) {
     const query = episode.queries[at], above = episode.responses[at], here = episode.axes[at] === axis;
     if (here) [low, high] = above ? [Math.max(low, query), high] : [low, Math.min(high, query)];
-    if (!problem.noisy) band(LEFT + at * slot, slot, low, high, { fill: PALE, "shape-rendering": "crispEdges" });
+    if (!problem.noisy) band(at * slot, (at + 1) * slot, low, high, { class: "bracket", fill: PALE });
     if (!here) continue;
-    const colour = at === step - 1 ? BLUE : INK, size = Math.min(Math.max(slot / 2, 3), 6) * (above ? 1 : -1);
+    const colour = at === step - 1 ? BLUE : INK, size = Math.min(Math.max((x(slot) - x(0)) / 2, 3), 6) * (above ? 1 : -1);
     draw(svg, "path", {
-      class: "query", d: `M${LEFT + (at + 0.5) * slot},${y(query) - size} l${size},${2 * size} h${-2 * size} z`,
+      class: episode.seen[at] ? "query" : "query unseen", d: `M${x((at + 0.5) * slot)},${y(query) - size} l${size},${2 * size} h${-2 * size} z`,
       fill: episode.seen[at] ? colour : "white", stroke: colour,
     });
   }
-  const belief = episode.beliefs[step], bins = belief ? belief.bins[axis] : [], most = Math.max(...bins, 1);
-  bins.forEach((mass, at) => {
-    if (mass) band(right, (0.94 * reach * mass) / most, at / bins.length, (at + 1) / bins.length, { class: "mass", fill: BLUE, "shape-rendering": "crispEdges" });
-  });
-  if (belief && belief.window !== null) band(right, reach, belief.window, belief.window + episode.delta, { class: "window", fill: ORANGE, opacity: 0.5 });
-  panel(LEFT, width, several ? `Queries on axis ${axis}` : "The learner's queries", 1, "step", count);
-  panel(right, reach, several ? "The adversary's posterior along it" : "The adversary's posterior", 0, `mass in each 1/${bins.length || "?"} of the line`, belief ? percent(most / 9400) : "");
-  const target = y(episode.target[axis]);
-  draw(svg, "line", { x1: LEFT, x2: right + reach, y1: target, y2: target, stroke: RED, "stroke-dasharray": "5 3" });
 }
+
+function drawAxis(problem, episode, step, axis) {
+  const several = episode.target.length > 1, scale = { height: several ? 280 : 420, range: problem.range };
+  const belief = episode.beliefs[step], bins = belief ? belief.bins[axis] : [], most = Math.max(...bins, 1);
+  const queries = panel({ ...scale, share: 0.62, title: several ? `Queries on axis ${axis}` : "The learner's queries", labels: [1, "step", episode.queries.length] });
+  const posterior = panel({
+    ...scale, share: 0.38, title: several ? "The adversary's posterior along it" : "The adversary's posterior",
+    labels: belief ? [0, `mass in each 1/${bins.length}`, percent(most / 9400)] : [],
+  });
+  drawQueries(queries, problem, episode, step, axis);
+  bins.forEach((mass, at) => {
+    if (mass) posterior.band(0, (0.94 * mass) / most, at / bins.length, (at + 1) / bins.length, { class: "mass", fill: BLUE });
+  });
+  if (belief && belief.window !== null) posterior.band(0, 1, belief.window, belief.window + episode.delta, { class: "window", fill: ORANGE, opacity: 0.5 });
+  for (const { svg, x, y } of [queries, posterior]) {
+    const target = y(episode.target[axis]);
+    draw(svg, "line", { x1: x(0), x2: x(1), y1: target, y2: target, stroke: RED, "stroke-dasharray": "5 3" });
+  }
+}
+
+// A sentence of the key, which counts only if the stage shows what it names.
+const ifDrawn = (name, sentence) => (byId("stage").querySelector(`.${name}`) ? sentence : "");
 
 function showSearch(problem, episode, step) {
   episode.target.forEach((_, axis) => drawAxis(problem, episode, step, axis));
@@ -73,34 +87,40 @@ function showSearch(problem, episode, step) {
     ? `The adversary's best guess is right with chance ${percent(belief.chance)}. Private means at most ${percent(1 / problem.level)} at the end, on average.`
     : "The adversary's posterior is too costly to work out here.";
   const end = step === count ? ` The estimate is ${point(problem.range, episode.estimate)}, for the target ${point(problem.range, episode.target)}.` : "";
-  return [
-    `${asked} ${guess}${end}`,
-    `▲ answered yes, ▼ answered no, hollow if the adversary missed it. ${problem.noisy ? "Answers may be wrong." : "The pale band is the learner's bracket."} ` +
-      "The dashed line is the target, and the orange band the adversary's best window. The adversary knows the policy, and never sees an answer.",
+  const key = [
+    "▲ answered yes, ▼ answered no. The dashed line is the target.",
+    problem.noisy ? "Answers may be wrong." : "",
+    ifDrawn("unseen", "The adversary missed the hollow queries."),
+    ifDrawn("bracket", "The pale band is the learner's bracket, the interval that the answers leave."),
+    ifDrawn("window", "The orange band is the adversary's best window."),
+    "The adversary knows the policy, and never sees an answer.",
   ];
+  return [`${asked} ${guess}${end}`, key.filter(Boolean).join(" ")];
+}
+
+function drawAllocation(episode, made) {
+  const count = episode.decisions.length, colours = { answered: GREEN, dropped: GREY };
+  const { svg, x, y, band } = panel({ share: 1, height: 360, title: "The share of each budget that is left", labels: [1, "question", count] });
+  const most = Math.max(...episode.decisions.map((each) => each.value));
+  made.forEach((each, at) => band((at + 0.15) / count, (at + 0.85) / count, 0, (0.3 * each.value) / most, { class: "query", fill: colours[each.outcome] || RED }));
+  [BLUE, ORANGE].forEach((stroke, budget) => {
+    const path = made.map((each, at) => `V${y(each.left[budget] / (episode.budgets[budget] || 1))} H${x((at + 1) / count)}`);
+    draw(svg, "path", { d: `M${x(0)},${y(1)} ${path.join(" ")}`, fill: "none", stroke, "stroke-width": 2.5 });
+  });
 }
 
 function showAllocation(_, episode, step) {
-  const { svg, y, panel } = picture(360), width = 930, made = episode.decisions.slice(0, step);
-  const x = (at) => LEFT + (at * width) / episode.decisions.length;
-  const colours = { answered: GREEN, dropped: GREY };
-  const most = Math.max(...episode.decisions.map((each) => each.value));
-  made.forEach((each, at) => {
-    const top = y((0.3 * each.value) / most);
-    draw(svg, "rect", { class: "query", x: x(at + 0.15), width: 0.7 * (x(1) - x(0)), y: top, height: y(0) - top, fill: colours[each.outcome] || RED });
-  });
-  [BLUE, ORANGE].forEach((stroke, budget) => {
-    const path = made.map((each, at) => `V${y(each.left[budget] / episode.budgets[budget])} H${x(at + 1)}`);
-    draw(svg, "path", { d: `M${x(0)},${y(1)} ${path.join(" ")}`, fill: "none", stroke, "stroke-width": 2.5 });
-  });
-  panel(LEFT, width, "The share of each budget that is left", 1, "question", episode.decisions.length);
-  const last = made.at(-1), earned = made.reduce((sum, each) => sum + (each.outcome === "answered" ? each.value : 0), 0);
-  const bought = last ? last.bought.map(([blocks, privacy]) => `${blocks} blocks at privacy ${privacy}`).join(", then ") : "";
+  const made = episode.decisions.slice(0, step), last = made.at(-1), unit = episode.unit ?? "blocks";
+  drawAllocation(episode, made);
+  const inWords = ([privacy, compute]) => `${amount(privacy)} of privacy and ${amount(compute)} ${unit}`;
+  const key = `The blue line is privacy, and the orange line ${unit}. Bars are the questions' values: green if answered, red if paid for in vain, grey if dropped.`;
+  if (!last) return [`The budgets are ${inWords(episode.budgets)}.`, key];
+  const before = made.at(-2)?.left ?? episode.budgets, count = last.bought.length;
+  const charge = count ? ` Its ${count > 1 ? `${count} purchases` : "purchase"} cost ${inWords(before.map((had, at) => had - last.left[at]))}.` : "";
+  const earned = made.reduce((sum, each) => sum + (each.outcome === "answered" ? each.value : 0), 0);
   return [
-    last
-      ? `Question ${step} of ${episode.decisions.length}, worth ${last.value}: ${last.outcome}${bought && `, with ${bought}`}. Earned so far: ${earned}.`
-      : `The budgets are ${episode.budgets[0].toPrecision(3)} of privacy and ${Math.round(episode.budgets[1])} blocks.`,
-    "The blue line is privacy, and the orange line compute. Bars are the questions' values: green if answered, red if paid for in vain, grey if dropped.",
+    `Question ${step} of ${episode.decisions.length}, worth ${last.value}: ${last.outcome}.${charge} Left: ${inWords(last.left)}. Earned so far: ${amount(earned)}.`,
+    key,
   ];
 }
 
@@ -109,10 +129,11 @@ function chosen() {
   return [problem, player.episodes[byId("episode").selectedIndex]];
 }
 
-function show(step) {
+function show(at) {
   const [problem, episode] = chosen(), slider = byId("step"), last = (episode.queries || episode.decisions).length;
+  const step = Math.min((wanted = Math.max(at, 0)), last);
   slider.max = last;
-  slider.value = step = Math.min(Math.max(step, 0), last);
+  slider.value = step;
   byId("back").disabled = step === 0;
   byId("next").disabled = step === last;
   byId("stage").replaceChildren();
@@ -135,12 +156,16 @@ function play() {
 const move = (by) => show(byId("step").valueAsNumber + by);
 const fill = (id, names) => byId(id).replaceChildren(...names.map((name) => new Option(name)));
 
+// Fills the menus after the one that changed. All the players of a problem meet the same targets, so the episode and the step stay.
 function choose(changed) {
+  const episode = Math.max(byId("episode").selectedIndex, 0);
   if (changed < 1) fill("problem", problems.map((each) => each.name));
   const { players } = problems[byId("problem").selectedIndex];
   if (changed < 2) fill("player", players.map((each) => each.name));
-  if (changed < 3) fill("episode", players[byId("player").selectedIndex].episodes.map((_, at) => at + 1));
-  show(Infinity);
+  const { episodes } = players[byId("player").selectedIndex];
+  fill("episode", episodes.map((_, at) => at + 1));
+  byId("episode").selectedIndex = Math.min(episode, episodes.length - 1);
+  show(changed === 2 ? wanted : Infinity);
 }
 
 ["problem", "player", "episode"].forEach((id, at) => byId(id).addEventListener("change", () => choose(at + 1)));
@@ -148,4 +173,5 @@ byId("back").addEventListener("click", () => move(-1));
 byId("next").addEventListener("click", () => move(1));
 byId("play").addEventListener("click", play);
 byId("step").addEventListener("input", () => move(0));
+addEventListener("resize", () => show(wanted));
 choose(0);
