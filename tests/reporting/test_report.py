@@ -22,7 +22,7 @@ from privgym.benchmarking.folder import BenchmarkFolder, claim
 from privgym.envs import IDS
 from privgym.reporting.charts import charts
 from privgym.reporting.one_run import measure
-from privgym.search.windows import best_guess
+from privgym.search.windows import Density, best_guess
 
 DATA = Path(__file__).parents[1] / "data"
 SMALL = privgym.Problem("1/16", "1/8", 2)
@@ -369,6 +369,18 @@ def test_each_posterior_is_that_of_many_runs_that_look_the_same(source, model):
         for point in np.arange(1, 16) / 16:
             below = sum(each.density * max(min(each.high, point) - each.low, 0) for each in pieces) / total
             assert below == pytest.approx(np.mean(alike < point), abs=1.7 / len(alike) ** 0.5)
+
+
+@pytest.mark.parametrize("name", ["bisection", "two-phase", "planned", "dense"])
+@pytest.mark.parametrize("index", range(3))
+def test_a_public_strategy_has_the_posteriors_that_a_walk_finds(name, index):
+    problem = privgym.Problem("1/100", "1/10", 3)
+    public = privgym.load_strategy(name, problem)
+    plain = privgym.load_strategy(lambda ask: public.run(ask).estimate, problem)
+    for quick, walked in zip(*(observe(each, 0, index).posteriors for each in (public, plain)), strict=True):
+        quick, walked = Density(quick), Density(walked)
+        points = quick.edges + walked.edges
+        assert list(map(quick.below, points)) == pytest.approx(list(map(walked.below, points)))
 
 
 def test_tensorboard_gets_each_rollout_once_and_is_optional(tmp_path, monkeypatch):

@@ -2,10 +2,11 @@
 
 The posterior after k queries is made of the leaves whose transcripts fit the first k steps of the run. One
 walk finds them for every k: it follows the strategy only while it fits the run, and notes how far each leaf
-got. A `NoisyStrategy` works out its own posteriors instead.
+got. A public strategy needs no walk, since its branches say which pieces each query rules out. A
+`NoisyStrategy` works out its own posteriors.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from itertools import repeat
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from privgym.search.coins import Coins, RandomCoins
 from privgym.search.leaves import Point, TooLarge, as_point, pack
 from privgym.search.noise import NoisyStrategy, WithNoise
 from privgym.search.oracles import Ask
-from privgym.search.public_strategy import with_cache
+from privgym.search.public_strategy import Pieces, PublicStrategy, with_cache
 from privgym.search.strategy import Run, Strategy
 from privgym.search.units import unscaled
 from privgym.search.windows import Piece
@@ -69,6 +70,44 @@ class _Follower(Strategy):
         return as_point([float(fitted)] * self.problem.dimensions)
 
 
+def _walked_fits(strategy: Strategy, run: Run, seen: Sequence[bool]) -> list[tuple[Piece, float]]:
+    """Pieces that cover the range, each with the steps that fit for its targets, as `_Follower` counts."""
+    leaves = list(Walk(_Follower(strategy, run, seen), _EFFORT))
+    fitted = [leaf.estimate[0] if strategy.problem.dimensions > 1 else leaf.estimate for leaf in leaves]
+    return list(zip(pieces_of(leaves), fitted, strict=True))
+
+
+def _public_fits(strategy: PublicStrategy, queries: Sequence[float]) -> list[tuple[Piece, float]]:
+    """The same for a public strategy whose every query was seen. One branch at most fits in each state."""
+    units = strategy.units
+    fits: list[tuple[Piece, float]] = []
+    states: list[tuple[int, Pieces, Hashable]] = [(0, ((0, units),), strategy.first_memory)]
+    for asked, pieces, memory in states:
+        for branch in strategy.branches(strategy.shape(pieces), memory):
+            sent = tuple(point / units for point in branch.points(pieces))
+            if sent and sent == queries[asked : asked + len(sent)]:
+                states.append((asked + len(sent), branch.after(pieces), branch.memory))
+            else:
+                fitted = asked + (asked == len(queries) and not sent)
+                ends = (pieces[index] for index in branch.pieces)
+                fits += [(Piece(low / units, high / units, 1.0), fitted) for low, high in ends]
+    return fits
+
+
+def _posteriors(fits: list[tuple[Piece, float]], count: int) -> list[list[Piece]]:
+    """The pieces that are left before any of `count` queries, and after each."""
+    posteriors = []
+    pieces = [piece for piece, _ in fits]
+    fewest = min(steps for _, steps in fits)
+    for least in [*range(count), count + 1]:
+        if fewest < least:
+            fits = [(piece, steps) for piece, steps in fits if steps >= least]
+            pieces = [piece for piece, _ in fits]
+            fewest = min(steps for _, steps in fits)
+        posteriors.append(pieces)
+    return posteriors
+
+
 def observe(strategy: Strategy, seed: int, index: int) -> ObservedRun:
     """Run a strategy on a random target, and follow the best adversary's posterior.
 
@@ -99,14 +138,13 @@ def observe(strategy: Strategy, seed: int, index: int) -> ObservedRun:
                 break
             posteriors.append(pieces)
         return ObservedRun(target, run, seen, posteriors)
-    follower = _Follower(WithNoise(cached) if problem.noise else cached, run, seen)
-    with suppress(TooLarge):
-        leaves = list(Walk(follower, _EFFORT))
-        fitted = [leaf.estimate[0] if problem.dimensions > 1 else leaf.estimate for leaf in leaves]
-        posteriors = [
-            pieces_of(leaf for leaf, steps in zip(leaves, fitted, strict=True) if steps >= least)
-            for least in [*range(count), count + 1]
-        ]
+    if isinstance(cached, PublicStrategy) and all(seen) and not problem.noise:
+        posteriors = _posteriors(_public_fits(cached, run.queries), count)
+    else:
+        with suppress(TooLarge):
+            posteriors = _posteriors(
+                _walked_fits(WithNoise(cached) if problem.noise else cached, run, seen), count
+            )
     if not problem.is_unit:
         run = Run(tuple(map(problem.to_unit, run.queries)), run.responses, problem.to_unit(run.estimate))
         posteriors = [on_unit(pieces, problem) for pieces in posteriors]

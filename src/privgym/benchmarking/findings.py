@@ -5,6 +5,7 @@ Their points are on [0, 1), and the viewer shows them in the problem's units.
 """
 
 import math
+from itertools import groupby
 
 import numpy as np
 
@@ -63,6 +64,9 @@ def _episodes(strategy: Strategy) -> list[Json]:
     episodes = []
     for index in range(_EPISODES):
         target, run, seen, posteriors = observe(strategy, 0, index)
+        beliefs: list[Json] = []
+        for pieces, repeats in groupby(posteriors):  # Most queries of a replicated search tell nothing.
+            beliefs += [_belief(pieces, strategy.problem.unit)] * len(list(repeats))
         episodes.append(
             {
                 "kind": "search",
@@ -73,7 +77,7 @@ def _episodes(strategy: Strategy) -> list[Json]:
                 "responses": list(run.responses),
                 "seen": list(seen),
                 "delta": strategy.problem.window,
-                "beliefs": [_belief(pieces, strategy.problem.unit) for pieces in posteriors],
+                "beliefs": beliefs,
             }
         )
     return episodes
