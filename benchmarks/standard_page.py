@@ -21,17 +21,33 @@ from privgym.reporting.verdicts import script_in_words
 ROOT = Path(__file__).parent.parent
 
 
+def cells(results, summaries):
+    words = {name: ", ".join(filter(None, (each.headline, each.remark))) for name, each in summaries.items()}
+    return [words.get(name, "") for name in results.algorithms]
+
+
 def groups(results):
     table("", "problems", *results.algorithms)
     for group, summaries in results.by_group.items():
-        cells = {name: f"{each.score}, {each.remark}".strip(", ") for name, each in summaries.items()}
-        row(group, len(results.groups[group]), *(cells.get(name, "") for name in results.algorithms))
+        row(group, len(results.groups[group]), *cells(results, summaries))
+
+
+def grades(results):
+    table("problem", "grade", *results.algorithms)
+    for name in results.graded_problems:
+        row(name, results.grades.get(name, ""), *cells(results, results.by_problem[name]))
 
 
 def problems(results):
-    table("problem", "environment", "what", "best script")
-    for name, heading in results.problems.items():
-        row(name, heading.env, heading.description, script_in_words(results, name))
+    table("problem", "what", "best script")
+    for name in results.graded_problems:
+        row(name, results.problems[name].description, script_in_words(results, name))
+
+
+def cost(results):
+    minutes = sum(each.processor_seconds for each in results.finished.values()) / 60
+    table("suite", "runs", "jobs that crashed", "minutes of processor time")
+    row(results.title.partition(": ")[2], len(results.run_rows()), len(results.failures), f"{minutes:.0f}")
 
 
 def outcome(run):
@@ -47,8 +63,8 @@ def outcome(run):
 def runs(results):
     seeds = dict.fromkeys(key.seed for key in results.jobs if key.seed is not None)
     table("problem", "algorithm", "mean", *(f"seed {seed}" for seed in seeds))
-    for problem, summaries in results.by_problem.items():
-        for at, (name, each) in enumerate(summaries.items()):
+    for problem in results.graded_problems:
+        for at, (name, each) in enumerate(results.by_problem[problem].items()):
             row(
                 "" if at else problem, name, share(each.score.iqm), *map(outcome, results.runs(problem, name))
             )
@@ -59,7 +75,7 @@ def fill(page, results):
 
     def fresh(match):
         with redirect_stdout(io.StringIO()) as text:
-            {each.__name__: each for each in (groups, problems, runs)}[match[1]](results)
+            {each.__name__: each for each in (cost, groups, grades, problems, runs)}[match[1]](results)
         return f"<!-- {match[1]} -->\n{text.getvalue()}"
 
     page.write_text(re.sub(r"<!-- (\w+) -->\n\n(?:\|.*\n)*", fresh, page.read_text("utf-8")), "utf-8")
@@ -74,7 +90,3 @@ if __name__ == "__main__":
     for chart in charts(found):
         if chart.name in ("curves-grid-64", "curves-budget-shifting"):
             (ROOT / f"docs/{chart.name}.svg").write_bytes(chart.svg)
-    print(
-        f"{sum(each.processor_seconds for each in found.finished.values()) / 60:.0f} minutes of processor "
-        "time"
-    )

@@ -42,8 +42,8 @@ def benchmark(
             of jobs that are finished and the number in all.
 
     Returns:
-        What `privgym benchmark --json` prints: `suite`, `report`, `verdict`, `failed`, and the rows of
-            `groups`, `problems` and `runs`. A job that fails is counted there, and raises nothing.
+        What `privgym benchmark --json` prints: `suite`, `report`, `verdict`, `failed`, `grades`, and the
+            rows of `groups`, `problems` and `runs`. A job that crashes is counted there, and raises nothing.
 
     Raises:
         PrivgymError: if the suite or an algorithm cannot be loaded, or the cluster cannot be used.

@@ -15,16 +15,19 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNorm
 
 import privgym
 from privgym.agents import Task, load_budget_policy
+from privgym.agents.benchmark.algorithm import train
 from privgym.agents.benchmark.task import run_algorithm
 from privgym.agents.policies.allocators import AllocatorPolicy
+from privgym.agents.policies.wrappers import Wrappers
 from privgym.allocation import OracleEpisodes
 from privgym.benchmarking import pools, worker
 from privgym.benchmarking.folder import BenchmarkFolder, claim
 from privgym.benchmarking.records import Job, Key, Result
 from privgym.benchmarking.scores import Heading, MeanScore, Results
-from privgym.benchmarking.suite import SUITES, Entry, load_algorithms, load_suite
+from privgym.benchmarking.suite import SUITES, Entry, Suite, load_algorithms, load_suite
 from privgym.core.files import digest
 from privgym.envs import IDS, make_unwrapped
+from privgym.reporting.verdicts import verdict
 
 HERE = Path(__file__).parent
 DATA = HERE.parent / "data"
@@ -59,20 +62,112 @@ def contents(folder):
     return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
 
 
-FINGERPRINTS = {("quick", 1): "b96b793a6a88", ("standard", 1): "85e602f436ea", ("full", 1): "7923f3fbcad7"}
+SHIPPED_ENVS = {"relative", "discrete", "continuous", "public", "noisy", "multi", "budget"}
+FINGERPRINTS = {("quick", 2): "16f889d8e548", ("standard", 2): "47e583cac8ae", ("full", 2): "a276f0eae258"}
 
 
 @pytest.mark.parametrize("name", SUITES)
 def test_a_shipped_suite_covers_everything_and_changes_only_with_its_version(name):
-    found, listed, home = load_suite(name)
-    algorithms = {
-        name: each[0] for name, each in load_algorithms([(each, home) for each in listed], found).items()
+    found, listed, _ = load_suite(name)
+    assert {entry.env for entry in found.problems.values()} == SHIPPED_ENVS
+    assert any("prior" in entry.arguments for entry in found.problems.values())
+    assert listed == ["PPO", "MaskablePPO", "DQN", "SAC", "random-search"]
+    algorithms = load_algorithms([(each, HERE) for each in listed], found)
+    settings = {name: algorithm.model_dump() for name, (algorithm, _) in algorithms.items()}
+    assert digest([found.model_dump(), settings])[:12] == FINGERPRINTS[name, found.version]
+
+
+def test_every_problem_of_the_full_suite_starts():
+    """Each takes a first step of the algorithm that fits them all, against the adversary that it gets."""
+    suite = load_suite("full")[0]
+    settings = load_algorithms([("PPO", HERE)], suite)["PPO"][0].settings
+    for entry in suite.problems.values():
+        small = settings[entry.env] | {"copies": 2, "layers": [4], "minibatches": 1}
+        given = Task(entry.env, entry.arguments, 2, 1, 0, small)
+        run_algorithm(given, train, lambda *_: False)
+        assert given.steps_taken == 2
+
+
+def test_a_folder_of_an_earlier_shipped_suite_resumes_as_that_version(suite, cli):
+    problems = {"old": Entry(env="public", steps=256, checkpoints=1, arguments=SMALL)}
+    old = Suite(name="standard", version=1, seeds=[0, 1], problems=problems)
+    stored = BenchmarkFolder(DATA / "benchmark-v1-stock").algorithms["DQN"]
+    algorithm = stored.model_copy(update={"settings": {"public": stored.settings["public"]}})
+    with claim(Path("out"), old, {"DQN": algorithm}) as folder:
+        folder.save(Result(key=Key(problem="old", algorithm="DQN", seed=0), status="done", score=0.5))
+    status, out, _ = cli("benchmark", "--suite", "standard", "--out", "out")
+    assert status == 0 and suite == [Key(problem="old"), Key(problem="old", algorithm="DQN", seed=1)]
+    assert "standard, version 1" in out and "For version 2, give a new folder" in out
+
+
+@pytest.mark.parametrize(
+    ("env", "named", "stock", "own"),
+    [
+        ("discrete", {}, "exact", "truncated-proportional"),
+        ("relative", {}, "exact", "truncated-proportional"),
+        ("noisy", {"noise": "0.1", "queries": 20}, "truncated-proportional", "truncated-proportional"),
+        ("discrete", {"adversary": "learned-counts"}, "learned-counts", "learned-counts"),
+    ],
+)
+def test_the_adversary_of_a_suites_problem(env, named, stock, own):
+    given = Task(
+        env, SMALL | named, 2, 1, 0, {"algorithm": "PPO", "copies": 2, "layers": [4], "minibatches": 1}
+    )
+    _, trained_on = run_algorithm(given, train, lambda *_: False)
+    assert Wrappers(trained_on).base.game.adversary.name == stock
+    assert given.make_env().unwrapped.game.adversary.name == own
+
+
+def random_search_job(env, steps, seed, **arguments):
+    entry = Entry(env=env, steps=steps, checkpoints=4, arguments=arguments)
+    suite = Suite(name="one", version=1, seeds=[seed], problems={env: entry})
+    algorithm = load_algorithms([("random-search", HERE)], suite)["random-search"][0]
+    return Job(key=Key(problem=env, algorithm="random-search", seed=seed), entry=entry, algorithm=algorithm)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_search_passes_a_trivial_problem_and_not_the_grid(seed):
+    problem = {"epsilon": "1/64", "delta": "1/16", "level": 4}
+    assert worker.run(random_search_job("public", 60_000, seed, **problem)).passed
+    result = worker.run(random_search_job("discrete", 20_000, seed, **problem))
+    assert result.status == "done" and not result.passed and result.steps <= 20_000
+
+
+@pytest.mark.parametrize("env", ["continuous", "relative"])
+def test_random_search_repeats_itself(env):
+    first, again = (worker.run(random_search_job(env, 8000, 0, **SMALL)) for _ in range(2))
+    assert first.status == "done" and (first.curve, first.episodes) == (again.curve, again.episodes)
+
+
+def test_passes_lead_the_verdict_and_grade_the_problems():
+    passes = {  # Of two seeds: for near, sure and random search.
+        "unsolved": (0, 0, 0),
+        "hard": (0, 1, 0),
+        "medium": (0, 2, 1),
+        "easy": (1, 2, 0),
+        "trivial": (0, 0, 2),
     }
-    covered = {entry.env for entry in found.problems.values()}
-    assert covered == {"discrete", "continuous", "public", "noisy", "multi", "budget"}
-    assert list(algorithms) == ["PPO", "MaskablePPO", "DQN", "SAC"]
-    assert digest(found.model_dump())[:12] == FINGERPRINTS[name, found.version]
-    assert algorithms == BenchmarkFolder(DATA / "benchmark-v1-stock").algorithms
+    finished = {}
+    for problem, counts in passes.items():
+        for (name, count), seed in itertools.product(
+            zip(("near", "sure", "random-search"), counts, strict=True), (0, 1)
+        ):
+            key = Key(problem=problem, algorithm=name, seed=seed)
+            passed = seed < count
+            score = 1 if passed else 0.99 * (name == "near")
+            findings = {"queries": 13 + 5 * (problem == "hard") if passed else 99}
+            finished[key] = Result(key=key, status="done", score=score, passed=passed, findings=findings)
+    heading = Heading("search", privgym.Problem("1/64", "1/16", 4), 13, "")  # Its lower bound is 13.
+    results = Results("", dict.fromkeys(passes, heading), list(finished), finished)
+    assert list(results.grades.items()) == [(name, name) for name in reversed(passes)]
+    group = results.by_group["search"]
+    assert group["near"].score.iqm > group["sure"].score.iqm
+    assert verdict(results) == [
+        "Search, 5 problems: sure passes in 5 of 10 runs, whose queries are on average 1 above the lower "
+        "bound; random-search in 3; near in 1.",
+        "Random search passes on trivial.",
+        "No run ends accurate and private on unsolved.",
+    ]
 
 
 def test_a_version_1_folder_of_stock_algorithms_is_migrated_and_resumes(tmp_path):
@@ -81,6 +176,7 @@ def test_a_version_1_folder_of_stock_algorithms_is_migrated_and_resumes(tmp_path
     stored.save(done := Result(key=Key(problem="public", algorithm="DQN", seed=0), status="done", score=0.5))
     algorithms = load_algorithms([(name, HERE) for name in stored.algorithms], stored.suite)
     with claim(path, stored.suite, {name: each[0] for name, each in algorithms.items()}) as folder:
+        assert folder.algorithms == stored.algorithms
         assert folder.results() == {done.key: done} and folder.jobs() == stored.jobs()
     assert json.loads((path / "benchmark.json").read_text())["version"] == 2
 

@@ -6,9 +6,9 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from privgym.benchmarking import pools
-from privgym.benchmarking.folder import BenchmarkFolder, claim
+from privgym.benchmarking.folder import MANIFEST, BenchmarkFolder, claim
 from privgym.benchmarking.records import Job, Result
-from privgym.benchmarking.suite import env_source, load_algorithms, load_suite
+from privgym.benchmarking.suite import SUITES, env_source, load_algorithms, load_suite
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import read_whole
 
@@ -35,6 +35,11 @@ def run_suite(
         raise PrivgymError("workers applies only to this machine: a cluster has its own")
     workers = read_whole("workers", _cores() if workers is None else workers, least=1)
     suite, suite_algorithms, suite_folder = load_suite(source)
+    if source in SUITES and (path / MANIFEST).exists():
+        stored = BenchmarkFolder(path)
+        if stored.suite.name == suite.name and stored.suite.version < suite.version:
+            suite = stored.suite  # A folder goes on with the version that it began with.
+            suite_algorithms = [name for name in suite_algorithms if name in stored.algorithms]
     references = [] if only else [(each, suite_folder) for each in suite_algorithms]
     references += [(each, Path()) for each in extra_algorithms]
     loaded = load_algorithms(references, suite)

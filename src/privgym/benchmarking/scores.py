@@ -1,4 +1,7 @@
-"""Summing up a benchmark's results: interquartile means, and the shares of runs that pass.
+"""Summing up a benchmark's results: the runs that pass, their queries, and interquartile means of the scores.
+
+A search is of use only if it passes, and one that just fails can score 0.99. So the passes come first, and
+the score only tells how near the others came.
 
 Scores of reinforcement learning vary widely between seeds. A mean follows the outliers, and a median ignores
 most of the runs. So, after Agarwal et al., "Deep Reinforcement Learning at the Edge of the Statistical
@@ -12,21 +15,31 @@ An algorithm gets a figure for a group only if it ran on all of it, so skipping 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from statistics import median
+from statistics import mean, median
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
 from privgym.allocation import in_words
+from privgym.baselines.search.models import least_queries
 from privgym.benchmarking.folder import BenchmarkFolder
 from privgym.benchmarking.records import Key, Result
+from privgym.benchmarking.suite import RANDOM_SEARCH
 from privgym.core.numbers import share
 from privgym.core.streams import stream
 from privgym.envs.registration import env_class
 from privgym.search.problem import Problem
 
 RESAMPLES = 10_000
+GRADES = {
+    "trivial": "random search passes with most of its seeds",
+    "easy": "most of the other algorithms' runs pass",
+    "medium": "some algorithm passes with every seed",
+    "hard": "some run passes",
+    "unsolved": "no run passes",
+}
+"""A search problem has the first of these grades that its results fit."""
 
 
 def _interquartile_mean(*problems: Any, axis: int = -1) -> Any:
@@ -73,6 +86,7 @@ class Summary:
         failed: how many of them failed with an error.
         passed: how many end accurate and private. None for allocation.
         steps_to_pass: the median over the runs that pass, or None if none does.
+        above_bound: by how many queries those runs exceed the best lower bound, on average, or None likewise.
     """
 
     scope: str
@@ -82,6 +96,7 @@ class Summary:
     failed: int
     passed: int | None
     steps_to_pass: float | None
+    above_bound: float | None
 
     def to_json(self) -> dict[str, Any]:
         """A flat row, with the score as `iqm`, `low` and `high`, and with `share_passed`."""
@@ -91,12 +106,34 @@ class Summary:
         return row | self.score._asdict() | {"share_passed": share_passed}
 
     @property
+    def headline(self) -> str:
+        """The figure that counts: such as "2/3 pass" in a search, and the score in allocation."""
+        return share(self.score.iqm) if self.passed is None else f"{self.passed}/{self.runs} pass"
+
+    @property
     def remark(self) -> str:
-        """The counts in words, such as "2/3 pass, 1 crashed"."""
-        parts = [] if self.passed is None else [f"{self.passed}/{self.runs} pass"]
+        """What goes with the headline, such as "2 above the bound, 1 crashed"."""
+        parts = []
+        if self.above_bound is not None:
+            parts.append(f"{round(self.above_bound, 1):g} above the bound" if self.above_bound else "optimal")
+        elif self.passed is not None:
+            parts.append(f"score {share(self.score.iqm)}")
         if self.failed:
             parts.append(f"{self.failed} crashed")
         return ", ".join(parts)
+
+
+def _grade(summaries: dict[str, Summary]) -> str:
+    """The first of `GRADES` that fits the summaries of one problem."""
+    shares = {name: (each.passed or 0) / each.runs for name, each in summaries.items()}
+    control = shares.pop(RANDOM_SEARCH, 0)
+    if control > 1 / 2:
+        return "trivial"
+    if sum(shares.values()) > len(shares) / 2:
+        return "easy"
+    if 1 in shares.values():
+        return "medium"
+    return "hard" if control or any(shares.values()) else "unsolved"
 
 
 @dataclass(frozen=True)
@@ -164,12 +201,17 @@ class Results:
     def _summary(self, scope: str, problems: list[str], algorithm: str) -> Summary | None:
         """None if a job is unfinished, or a whole problem was skipped. A single skipped seed scores 0."""
         rows = [self.runs(problem, algorithm) for problem in problems]
-        for problem, row in zip(problems, rows, strict=True):
-            unfinished = len(row) < len(self._keys.get((problem, algorithm), []))
+        for name, row in zip(problems, rows, strict=True):
+            unfinished = len(row) < len(self._keys.get((name, algorithm), []))
             if unfinished or all(result.status == "skipped" for result in row):
                 return None
         runs = [result for row in rows for result in row]
         steps = [result.steps_to_pass for result in runs if result.steps_to_pass is not None]
+        above = [
+            result.findings["queries"] - least_queries(problem)
+            for result in runs
+            if result.passed and (problem := self.problems[result.key.problem].problem)
+        ]
         is_search = self.problems[problems[0]].problem is not None
         return Summary(
             scope,
@@ -179,6 +221,7 @@ class Results:
             failed=sum(result.status == "failed" for result in runs),
             passed=sum(bool(result.passed) for result in runs) if is_search else None,
             steps_to_pass=median(steps) if steps else None,
+            above_bound=mean(above) if above else None,
         )
 
     def _summaries(self, scopes: dict[str, list[str]]) -> dict[str, dict[str, Summary]]:
@@ -206,6 +249,19 @@ class Results:
     def by_group(self) -> dict[str, dict[str, Summary]]:
         """For each group, the summary of each algorithm that has finished all its problems."""
         return self._summaries(self.groups)
+
+    @cached_property
+    def grades(self) -> dict[str, str]:
+        """One of `GRADES` for each search problem that has results, from the easiest to the hardest."""
+        grades = {
+            name: _grade(row) for name, row in self.by_problem.items() if row and self.problems[name].problem
+        }
+        return dict(sorted(grades.items(), key=lambda each: list(GRADES).index(each[1])))
+
+    @property
+    def graded_problems(self) -> list[str]:
+        """The names of all the problems, in the order of their grades. Those with no grade come last."""
+        return list(dict.fromkeys([*self.grades, *self.problems]))
 
     def run_rows(self) -> list[dict[str, Any]]:
         """A flat row for each job of an algorithm, finished or not, by problem and then by algorithm."""
@@ -238,9 +294,14 @@ class Results:
         return rows
 
     def to_json(self) -> dict[str, Any]:
-        """The rows of `groups`, `problems` and `runs`."""
+        """The rows of `groups`, `problems` and `runs`, and the `grades`."""
 
         def flat(summaries: dict[str, dict[str, Summary]]) -> list[dict[str, Any]]:
             return [each.to_json() for row in summaries.values() for each in row.values()]
 
-        return {"groups": flat(self.by_group), "problems": flat(self.by_problem), "runs": self.run_rows()}
+        return {
+            "groups": flat(self.by_group),
+            "problems": flat(self.by_problem),
+            "runs": self.run_rows(),
+            "grades": self.grades,
+        }

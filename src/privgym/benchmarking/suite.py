@@ -17,12 +17,13 @@ from privgym.core.errors import PrivgymError
 from privgym.core.importing import import_function
 from privgym.envs import make_unwrapped
 from privgym.envs.audited import AuditedEnv
-from privgym.envs.hyperparameters import ALGORITHMS, algorithms_for, stock_hyperparameters
+from privgym.envs.hyperparameters import ALGORITHMS, algorithms_for, stock_hyperparameters, training_table
 from privgym.envs.registration import env_class, load_env
 from privgym.search.problem import Problem
 
 SUITES = ("quick", "standard", "full")
 STOCK_FUNCTION = "privgym.agents.benchmark.algorithm:train"
+RANDOM_SEARCH = "random-search"
 MOST_JOBS = 100_000
 _HERE = Path(__file__).parent
 _LOADING = threading.Lock()
@@ -196,17 +197,20 @@ def load_algorithms(references: Iterable[tuple[str, Path]], suite: Suite) -> Alg
         if reference in ALGORITHMS:
             name = reference
             algorithm_and_code = _stock_algorithm(reference, suite), None
+        elif reference == RANDOM_SEARCH:
+            name = reference
+            algorithm_and_code = _random_search(suite), None
         elif ":" in reference:
             named = "=" in reference and not os.path.isfile(folder / reference.rpartition(":")[0])
             name, location = reference.split("=", 1) if named else ("", reference)
             name = name or location.rpartition(":")[2]
             algorithm_and_code = _user_algorithm(location, folder)
-            if name in ALGORITHMS:
+            if name in (*ALGORITHMS, RANDOM_SEARCH):
                 raise PrivgymError(f"{name} is one of privgym's algorithms: name yours as NAME={location}")
         else:
             raise PrivgymError(
-                f"unknown algorithm {reference!r}: choose from {', '.join(ALGORITHMS)}, or give "
-                "'file.py:function'"
+                f"unknown algorithm {reference!r}: choose from {', '.join(ALGORITHMS)}, {RANDOM_SEARCH}, "
+                "or give 'file.py:function'"
             )
         if loaded.setdefault(name, algorithm_and_code) != algorithm_and_code:
             raise PrivgymError(f"two algorithms are named {name!r}: name each as NAME=file.py:function")
@@ -222,6 +226,16 @@ def _stock_algorithm(name: str, suite: Suite) -> Algorithm:
         if name in algorithms_for(made)
     }
     return Algorithm(function=STOCK_FUNCTION, settings=settings)
+
+
+def _random_search(suite: Suite) -> Algorithm:
+    """Random search, which fits every environment. It plays each network for so many `episodes`."""
+    usual = {"units": 32, "copies": 512, "episodes": 16}
+    settings = {
+        entry.env: usual | training_table(env_class(entry.env))["stock"].get(RANDOM_SEARCH, {})
+        for entry in suite.problems.values()
+    }
+    return Algorithm(function="privgym.agents.benchmark.random_search:search", settings=settings)
 
 
 def env_source(env: str, folder: Path) -> str | Code:

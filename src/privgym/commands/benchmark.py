@@ -35,6 +35,7 @@ def benchmark(
     Repeat the command to do only what is missing. The exit status is 1 if a job failed.
     """
     with options.output(as_json) as (console, result):
+        from privgym.benchmarking.suite import SUITES, load_suite
         from privgym.commands.tables import benchmark_table, job_line
 
         def progress(finished: "Result | None", count: int, jobs: int) -> None:
@@ -53,6 +54,10 @@ def benchmark(
             console.print("Interrupted. Finished jobs are kept: repeat the command to do the rest.")
             raise
         console.print(benchmark_table(result), soft_wrap=False)
+        if suite in SUITES and result["suite"]["version"] < (latest := load_suite(suite)[0].version):
+            console.print(
+                f"This folder has an earlier version. For version {latest}, give a new folder as --out."
+            )
         console.print(f"Report: {result['report']}")
     raise typer.Exit(1 if result["failed"] else 0)
 

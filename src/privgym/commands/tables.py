@@ -44,14 +44,16 @@ def job_line(result: "Result") -> str:
 def benchmark_table(results: dict[str, Any]) -> Group:
     """What `privgym.benchmark` returned: a row for each problem and algorithm, and the verdict."""
     title = Text(f"{results['suite']['name']}, version {results['suite']['version']}")
-    table = Table(title=title, box=box.SIMPLE_HEAD, show_edge=False)
-    for heading in ("problem", "algorithm"):
+    table = Table(title=title, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1))
+    for heading in ("problem", "grade", "algorithm"):
         table.add_column(heading, overflow="fold")
-    for heading in ("score", "pass", "steps to pass", "crashed"):
+    for heading in ("pass", "above\nbound", "steps\nto pass", "score", "crashed"):
         table.add_column(heading, justify="right", no_wrap=True)
     for row in results["problems"]:
         passed = "" if row["passed"] is None else f"{row['passed']}/{row['runs']}"
+        above = "" if row["above_bound"] is None else f"{round(row['above_bound'], 1):g}"
         steps = "" if row["steps_to_pass"] is None else f"{row['steps_to_pass']:,.0f}"
-        cells = row["scope"], row["algorithm"], share(row["iqm"]), passed, steps, str(row["failed"] or "")
+        names = row["scope"], results["grades"].get(row["scope"], ""), row["algorithm"]
+        cells = *names, passed, above, steps, share(row["iqm"]), str(row["failed"] or "")
         table.add_row(*map(Text, cells))
     return Group(Text(""), table, Text(""), *map(Text, results["verdict"]))

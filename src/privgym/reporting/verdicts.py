@@ -54,35 +54,49 @@ def verdict(results: Results) -> list[str]:
     sentences = [_group_verdict(results, name, row) for name, row in results.by_group.items() if row]
     if missing := len(results.jobs) - len(results.finished):
         sentences.insert(0, f"Unfinished: {missing} of {len(results.jobs)} jobs are missing.")
-    unsolved = [
-        name
-        for name, row in results.by_problem.items()
-        if row and all(each.passed == 0 for each in row.values())
-    ]
-    if unsolved:
-        sentences.append(f"No run ends accurate and private on {', '.join(unsolved)}.")
+    for grade, words in (
+        ("trivial", "Random search passes"),
+        ("unsolved", "No run ends accurate and private"),
+    ):
+        if names := [name for name, each in results.grades.items() if each == grade]:
+            sentences.append(f"{words} on {', '.join(names)}.")
     if failed := len(results.failures):
         sentences.append(f"{failed} of {len(results.jobs)} jobs crashed. A run that crashed scores 0.")
     return sentences or ["No algorithm has results for a whole group of problems."]
 
 
 def _group_verdict(results: Results, group: str, row: dict[str, Summary]) -> str:
-    """Which algorithm leads a group, and which others' confidence intervals reach its own."""
-    best, *others = sorted(row.values(), key=lambda each: (-each.score.iqm, -(each.passed or 0)))
+    """Which algorithm leads a group."""
     count = len(results.groups[group])
+    is_search = results.problems[results.groups[group][0]].problem is not None
+    words = _most_passes(row) if is_search else _highest_score(row)
+    return f"{group.capitalize()}, {count} problem{'s' * (count > 1)}: {words}."
+
+
+def _most_passes(row: dict[str, Summary]) -> str:
+    """The runs of each algorithm that pass, with the leader's queries."""
+    best, *others = sorted(row.values(), key=lambda each: (-(each.passed or 0), each.above_bound or 0))
+    if best.above_bound is None:
+        return "no run passes"
+    text = (
+        f"{best.algorithm} passes in {best.passed} of {best.runs} runs, whose queries are on average "
+        f"{round(best.above_bound, 1):g} above the lower bound"
+    )
+    return "; ".join([text, *(f"{each.algorithm} in {each.passed}" for each in others)])
+
+
+def _highest_score(row: dict[str, Summary]) -> str:
+    """The highest score, and the algorithms whose confidence intervals reach its own."""
+    best, *others = sorted(row.values(), key=lambda each: -each.score.iqm)
     close = [
         each.algorithm
         for each in others
         if (each.score.high or each.score.iqm) >= (best.score.low or best.score.iqm)
     ]
-    text = f"{group.capitalize()}: {best.algorithm} scores {best.score} on {count} problem{'s' * (count > 1)}"
+    text = f"{best.algorithm} scores {best.score}"
     if close:
-        text += f", level with {', '.join(close)} within error."
-    else:
-        text += ", the highest." if others else "."
-    if best.passed is not None:
-        text += f" Runs that end accurate and private: {best.passed} of {best.runs}."
-    return text
+        return f"{text}, level with {', '.join(close)} within error"
+    return f"{text}, the highest" if others else text
 
 
 def _run_verdict(results: Results, result: Result) -> list[str]:

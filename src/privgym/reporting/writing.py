@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from privgym.benchmarking.scores import RESAMPLES, Results
+from privgym.benchmarking.scores import GRADES, RESAMPLES, Results
 from privgym.comparison_rows import standing_in_words
 from privgym.core.numbers import share
 from privgym.reporting import verdicts
@@ -86,6 +86,7 @@ def _page(results: Results, drawn: list[Chart], tables: list[str]) -> str:
         tables=tables,
         runs=results.run_rows(),
         episodes=_episodes(results),
+        grades=GRADES,
         resamples=RESAMPLES,
         versions=sorted(versions - {""}),
     )
