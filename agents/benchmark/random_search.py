@@ -44,11 +44,12 @@ def search(task: Task) -> None:
 def _returns(drawn: list[torch.Tensor], vec_env: VecEnv, masked: bool) -> Floats:
     """The return of one episode in each copy. Each network plays an equal share of the copies, in order."""
     hidden_weights, hidden_biases, output_weights, output_biases = drawn
+    networks, _, inputs = hidden_weights.shape
     observations: Any = vec_env.reset()
     returns = np.zeros(vec_env.num_envs)
     playing = np.ones(vec_env.num_envs, np.bool_)
     while playing.any():
-        seen = torch.as_tensor(observations, dtype=torch.float32).unflatten(0, (len(hidden_weights), -1))
+        seen = torch.as_tensor(observations, dtype=torch.float32).reshape(networks, -1, inputs)
         hidden = torch.baddbmm(hidden_biases[:, None], seen, hidden_weights.mT).relu_()
         outputs = torch.baddbmm(output_biases[:, None], hidden, output_weights.mT).flatten(0, 1).numpy()
         if masked:

@@ -163,8 +163,8 @@ def test_passes_lead_the_verdict_and_grade_the_problems():
     group = results.by_group["search"]
     assert group["near"].score.iqm > group["sure"].score.iqm
     assert verdict(results) == [
-        "Search, 5 problems: sure passes in 5 of 10 runs, whose queries are on average 1 above the lower "
-        "bound; random-search in 3; near in 1.",
+        "Search, 5 problems: sure passes in 5 of 10 runs, random-search in 3, near in 1. Where sure passes, "
+        "its queries average 1 above the lower bound.",
         "Random search passes on trivial.",
         "No run ends accurate and private on unsolved.",
     ]

@@ -147,6 +147,8 @@ def test_a_phone_shows_the_headline_table_and_the_posterior_whole(hostile, visit
     page.reload()
     boxes = [each.bounding_box() for each in page.locator("#headline td, #stage svg").all()]
     assert all(box["x"] >= 0 and 300 < box["x"] + box["width"] <= 390 for box in boxes)
+    page.click("summary")
+    assert page.evaluate("[...document.querySelectorAll('.stacked')].every((each) => each.scrollWidth < 390)")
     queries, posterior = boxes[-2:]
     assert posterior["y"] >= queries["y"] + queries["height"] - 1
     assert page.evaluate("document.documentElement.scrollWidth") == 390

@@ -34,8 +34,9 @@ def tasks(results: Results) -> list[str]:
     if searches := [problem for problem in problems if problem]:
         sentences.append(
             "The task is private search: to find a hidden target to within ε/2, by asking whether it is at "
-            "least each of a few points. An adversary sees those queries and not the answers, and must get "
-            "within δ/2 of the target with a chance of at most 1/L. Fewer queries are better."
+            "least each of a few points. An adversary sees those queries and not the answers, and its "
+            "chance of guessing within δ/2 of the target must be at most 1/L. Fewer queries are better. The "
+            "classic solution, Replicated Bisection, runs the same bisection in each of L parts."
             + (f" Here {searches[0]}." if len(problems) == 1 else "")
         )
     if None in problems:
@@ -78,11 +79,11 @@ def _most_passes(row: dict[str, Summary]) -> str:
     best, *others = sorted(row.values(), key=lambda each: (-(each.passed or 0), each.above_bound or 0))
     if best.above_bound is None:
         return "no run passes"
-    text = (
-        f"{best.algorithm} passes in {best.passed} of {best.runs} runs, whose queries are on average "
-        f"{round(best.above_bound, 1):g} above the lower bound"
+    counts = "".join(f", {each.algorithm} in {each.passed}" for each in others)
+    return (
+        f"{best.algorithm} passes in {best.passed} of {best.runs} runs{counts}. Where {best.algorithm} passes, "
+        f"its queries average {round(best.above_bound, 1):g} above the lower bound"
     )
-    return "; ".join([text, *(f"{each.algorithm} in {each.passed}" for each in others)])
 
 
 def _highest_score(row: dict[str, Summary]) -> str:
