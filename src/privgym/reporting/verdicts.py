@@ -81,8 +81,8 @@ def _most_passes(row: dict[str, Summary]) -> str:
         return "no run passes"
     counts = "".join(f", {each.algorithm} in {each.passed}" for each in others)
     return (
-        f"{best.algorithm} passes in {best.passed} of {best.runs} runs{counts}. Where {best.algorithm} passes, "
-        f"its queries average {round(best.above_bound, 1):g} above the lower bound"
+        f"{best.algorithm} passes in {best.passed} of {best.runs} runs{counts}. Where {best.algorithm} "
+        f"passes, its queries average {round(best.above_bound, 1):g} above the lower bound"
     )
 
 
