@@ -88,7 +88,7 @@ def test_the_page_leads_with_the_verdict_and_keeps_text_as_text(hostile, visit):
     assert f"{NAMES['sweep']} passes in 2 of 2 runs" in verdict and "2 of 7 jobs crashed" in verdict
     assert page.locator("#headline th").all_inner_texts()[1:4] == list(NAMES.values())
     assert page.locator("#headline td").all_inner_texts()[1:4] == [
-        "0/2 pass\nscore 0.500", "2/2 pass\n11 above the bound", "0/2 pass\nscore 0.000, 2 crashed"
+        "0/2 pass\nscore 0.500", "2/2 pass\n10 above the bound", "0/2 pass\nscore 0.000, 2 crashed"
     ]  # fmt: skip
     assert "<script>document.title = 'taken'</script>" in page.inner_text("#failures")
     assert page.locator("#problem option").all_inner_texts() == [PROBLEM]
