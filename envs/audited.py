@@ -1,8 +1,9 @@
 """What the audit needs of an environment, to treat a policy for it as a search strategy."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
+from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Masks, Observations
 from privgym.envs.single import B, BatchEnv
 from privgym.search.adversary import ActionModel
@@ -11,6 +12,14 @@ from privgym.search.strategy import Strategy
 
 Policy = Callable[[Observations, Masks | None], Any]
 """Takes one observation and its mask, if there is one, and returns an action."""
+
+
+_MODEL_ARGUMENTS = {
+    **dict.fromkeys(("low", "high", "prior"), "the relative and discrete ones do"),
+    "watched": "the discrete, continuous and public ones do",
+    "noise": "the noisy one does",
+    "dimensions": "the multi one does",
+}
 
 
 class AuditedEnv(BatchEnv[B]):
@@ -31,6 +40,16 @@ class AuditedEnv(BatchEnv[B]):
     problem: Problem
     queries: int
     """The most that an episode asks."""
+
+    def __new__(cls, *positional: Any, **arguments: Any) -> Self:
+        """Raises PrivgymError for an argument of `Problem` that this environment does not serve."""
+        if unserved := [
+            name for name in _MODEL_ARGUMENTS if name in arguments and name not in cls.parameters()
+        ]:
+            raise PrivgymError(
+                f"the {cls.name} environment takes no {unserved[0]}: {_MODEL_ARGUMENTS[unserved[0]]}"
+            )
+        return super().__new__(cls)
 
     def as_strategy(self, name: str, policy: Policy) -> Strategy | None:
         """Turn a policy into a strategy that the audit can ask about any state, without playing episodes.

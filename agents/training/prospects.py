@@ -38,7 +38,9 @@ def why_hopeless(settings: Settings) -> str | None:
         return f"No strategy is accurate and private with {queries} queries: the lower bound is {least}."
     if (known := _fewest_known(settings)) is None or known <= queries:
         return None
-    remedies = [f"--env {name}" for name in [_env_that_can(problem, queries)] if name]
+    able = _env_that_can(problem, queries)
+    is_same_env = able is not None and IDS[able] == settings.env_id
+    remedies = ["its default options"] if is_same_env else [f"--env {able}"] if able else []
     remedies += [f"--queries {known:.0f}"] if known < math.inf else []
     return (
         f"The actions of this {settings.make_env().name} environment cannot express any known strategy that "

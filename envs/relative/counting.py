@@ -77,7 +77,7 @@ def _describe(
             out.by_history[gap] = mix(histories[at], start * 2 * MOST_PARTS + size)
             out.narrows[gap] = narrows
             out.symbols[gap] = symbol
-            out.chances[gap] = 0.5 if (size > 1) | (depth < layout.rounds) else 1.0
+            out.chances[gap] = 0.5
             out.shares[gap] = can_ask * (1.0 if narrows else 1 / layout.parts)
         histories[at] = mix(histories[at], slots[at])
     return row

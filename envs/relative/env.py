@@ -132,8 +132,8 @@ class RelativeSearch(SearchEnv):
             if not in_region or searches.regions[0, GAP_SIZE, part] == 1:
                 raise PrivgymError(
                     f"the query {self.problem.point_at(query)} does not fit this environment "
-                    f"({self.rules.description}): change `parts`, or use ContinuousSearch-v0 with "
-                    "resolution=None"
+                    f"({self.rules.description}): change `parts` or, with no range or prior, use "
+                    "ContinuousSearch-v0 with resolution=None"
                 )
             yield np.int64(part)
 

@@ -14,6 +14,7 @@ layout's `level` is then the least size that is enough. It is all that the learn
 
 import math
 from contextlib import suppress
+from fractions import Fraction
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -28,8 +29,8 @@ from privgym.search.problem import Problem
 MOST_LEVEL = 16
 MOST_PARTS = 64
 _FREE_HALVINGS = 2  # By default, the learner makes so many of two-phase's open halvings by choice.
-_OFFSETS = 16  # Those of a part at which the prior is weighed.
-_MARGIN = 1e-4  # For what weighing at only those may miss.
+_FINEST_BITS = 15  # Under a prior ε is at least 2⁻¹⁶, and queries show all but the last halving.
+_MARGIN = 1e-4  # Under a smooth prior, the audit cannot decide a leak that is nearer to 1/L.
 
 
 @shared
@@ -80,10 +81,12 @@ class Layout(NamedTuple):
                 f"and there are at most {MOST_PARTS}"
             )
         forced = floor_log2(1 / (parts * problem.delta))
-        level = _least_group(problem.prior, problem.level, forced, parts) if problem.prior else problem.level
+        rounds = ceil_log2(1 / (problem.epsilon * (parts << forced)))
+        prior = problem.prior
+        level = _least_group(prior, problem.level, forced, parts) if prior else problem.level
         if level is None:
             raise _too_peaked(problem, f"{parts} parts")
-        return cls(forced, parts, ceil_log2(1 / (problem.epsilon * (parts << forced))), level)
+        return cls(forced, parts, rounds, level)
 
     @property
     def cells(self) -> int:
@@ -139,9 +142,10 @@ def group_sizes(parts: int, level: int) -> tuple[int, ...]:
 def _least_group(prior: Prior, level: int, forced: int, parts: int) -> int | None:
     """The least size of groups in which replication is private under a prior, or None if none is.
 
-    At each offset of each group, the adversary gets the likeliest part.
+    At each offset of each group, the adversary gets the likeliest part. It is weighed at as many offsets as
+    the finest ε shows, so the size holds for any ε, and an agent can learn at a coarser one.
     """
-    shape = 1 << forced, parts, max(_OFFSETS >> forced, 1)
+    shape = 1 << forced, parts, 1 << max(_FINEST_BITS - forced - floor_log2(Fraction(parts)), 0)
     masses = np.diff(prior.below(np.linspace(0, 1, math.prod(shape) + 1))).reshape(shape)
     for size in range(level, min(parts, MOST_LEVEL) + 1):
         starts = np.cumsum([0, *group_sizes(parts, size)[:-1]])

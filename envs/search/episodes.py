@@ -268,4 +268,6 @@ class Episodes(Batch):
         if self._ended is None:
             return None
         transcripts, targets = self._ended
-        return PastEpisode(tuple(transcripts[index].tolist()), targets[index].tolist())
+        stated = self.game.rules.problem.stated
+        queries, target = (stated.from_unit(each[index]).tolist() for each in (transcripts, targets))
+        return PastEpisode(tuple(queries), target)

@@ -138,7 +138,7 @@ class Rules(ABC):
         if abs(points[0] - query) > self.problem.stated.slack:
             raise PrivgymError(
                 f"the query {self.problem.stated.point_at(query)} does not fit this environment "
-                f"({self.description}): choose an ε whose grid holds it or, in one dimension without noise, "
+                f"({self.description}): choose an ε whose grid holds it or, in the basic model on [0, 1), "
                 "ContinuousSearch-v0 with resolution=None"
             )
         return actions[0]
@@ -217,7 +217,7 @@ class GridRules(Rules):
         if self.cells > MOST_CELLS:
             raise PrivgymError(
                 f"epsilon = {problem.stated.epsilon} needs a grid of {self.cells} cells, and the limit is "
-                f"{MOST_CELLS}: raise epsilon or use the continuous environment"
+                f"{MOST_CELLS}: raise epsilon or use the relative environment"
             )
         if mask not in MASKS:
             raise PrivgymError(f"unknown mask {mask!r}: choose from {', '.join(MASKS)}")

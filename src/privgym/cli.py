@@ -1,6 +1,8 @@
 """The `privgym` command."""
 
+import atexit
 import codecs
+import gc
 import io
 import sys
 
@@ -49,6 +51,9 @@ def _spell_in_ascii(error: UnicodeError) -> tuple[str, int]:
 def main() -> None:
     """Run the command. Bad input ends it with one message and status 2."""
     sys.path.append("")  # So that "module:function" finds a module in the working directory.
+    # Importing torch makes many lasting objects, among which collecting is slow, then and at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     codecs.register_error("privgym", _spell_in_ascii)
     for output in (sys.stdout, sys.stderr):
         if isinstance(output, io.TextIOWrapper):

@@ -146,7 +146,7 @@ def sweep_figure(swept: Sweep) -> Figure:
         style: dict[str, Any] = {
             "color": colour,
             "marker": "osD^vP"[index % 6],
-            "ms": max(8 - 1.5 * index, 4),
+            "ms": max(6 - 0.5 * index, 4) if index else 10,
         }
         label = f" {_TITLES.get(name, shorten(name))}"
         axes.plot(across, heights, mfc="white", **style)

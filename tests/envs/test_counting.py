@@ -157,3 +157,10 @@ def test_with_no_penalty_the_public_reward_is_for_accuracy_alone():
         returns.append(sum(step[1] for step in steps))
         leaks.append(steps[-1][4]["cost"])
     assert returns == [1, 1] and leaks == [1, 0.25]
+
+
+def test_untrained_it_favours_no_part_of_a_replicated_search():
+    env = gym.make(IDS["relative"])
+    strategy = load_strategy("two-phase", env.unwrapped.problem)
+    for target in (0.26, 0.32, 0.39, 0.45):
+        assert play(strategy, env, seed=0, target=target).info["cost"] == pytest.approx(0.25)

@@ -14,7 +14,7 @@ from privgym import PrivgymError, Problem, StrategyError, audit, from_policy, lo
 from privgym.baselines.search.models import two_phase_queries
 from privgym.baselines.search.reference import REFERENCE
 from privgym.envs import two_player
-from privgym.envs.relative.layout import cheapest_layout
+from privgym.envs.relative.layout import cheapest_layout, group_sizes
 
 ID = "privgym/RelativeSearch-v0"
 
@@ -152,3 +152,30 @@ def test_other_parts_can_need_fewer_queries_than_two_phase():
 def test_bad_arguments_are_named(arguments, cause):
     with pytest.raises(PrivgymError, match=cause):
         gym.make(ID, **arguments)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_under_a_rough_prior_replication_on_the_chosen_parts_is_private(seed):
+    counts = np.histogram(np.random.default_rng(seed).normal(-10, 9, 400), 120, (-40, 20))[0] + 1 / 120
+    env = gym.make(ID, epsilon=0.3, delta=2, level=3, low=-40, high=20, prior=counts.tolist())
+    layout = env.unwrapped.rules.layout
+    sizes = group_sizes(layout.parts, layout.level)
+    smallest = np.repeat([layout.level / (layout.level + size) for size in sizes], sizes).astype(np.float32)
+
+    def in_groups(observation):
+        observation = observation.copy()
+        group = observation[: layout.parts]
+        group[:] = np.where(group >= smallest, np.maximum(group, 0.5), group)
+        return replicating(observation)
+
+    assert audit(from_policy(in_groups, env)).passed
+
+
+def test_an_argument_of_another_model_is_refused_and_a_past_episode_is_in_the_users_units():
+    for env_id, name in ((ID, "watched"), ("privgym/ContinuousSearch-v0", "low")):
+        with pytest.raises(PrivgymError, match=f"takes no {name}"):
+            gym.make(env_id, **{name: 0.5})
+    env = gym.make(ID, epsilon=1, delta=4, low=-40, high=24)
+    play_policy(env, replicating, options={"target": -3.3})
+    assert env.unwrapped.last_episode.target == pytest.approx(-3.3)
+    assert env.unwrapped.last_episode.queries[0] == -8

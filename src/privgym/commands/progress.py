@@ -126,10 +126,13 @@ def _conclusion(comparison: Comparison, steps: int) -> str:
     assert audit is not None
     outcome = f"accuracy {audit.accuracy:.6g} and leak {audit.leak:.6g} with {audit.queries} queries"
     if not audit.passed:
+        advice = "Raise --steps to go on, or try another --seed or more --queries."
+        if audit.queries < (least := least_queries(problem)):
+            advice = f"No strategy can with fewer than {least} queries."
         return (
             f"No accurate and private policy was found in {steps:,} steps. The best one kept has {outcome}, "
             f"where the aim is accuracy {float(problem.accuracy):g} and a leak of at most 1/{problem.level}. "
-            "Raise --steps to go on, or try another --seed or more --queries."
+            f"{advice}"
         )
     needs = {row.strategy.name: row.strategy.planned_queries for row in comparison.rows}
     if problem.prior:

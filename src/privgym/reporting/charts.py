@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 import warnings
 from collections.abc import Iterator
 from itertools import pairwise
@@ -100,7 +101,7 @@ def _colour(results: Results, algorithm: str) -> str:
 
 def _panel(title: str, height: float) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(5.4, height), layout="constrained")
-    figure.suptitle(shorten(title, 60), x=0.01, ha="left", weight="bold", size=10)
+    figure.suptitle(textwrap.fill(shorten(title, 180), 70), x=0.01, ha="left", weight="bold", size=10)
     return figure, figure.subplots()
 
 
