@@ -19,6 +19,8 @@ from privgym.search.strategy import Strategy
 if TYPE_CHECKING:
     from privgym.agents import LearnedAdversary
 
+_SAMPLED_QUERIES = 30_000
+
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Printable):
@@ -59,6 +61,13 @@ def own_problem(sources: Sequence[StrategyLike], default: Problem | None = None)
     return default or Problem()
 
 
+def _samples(baseline: Strategy) -> int | None:
+    """In the basic model, no script's verdict hangs on many samples, so long ones get few."""
+    if baseline.problem.model != "basic" or baseline.problem.prior:
+        return None
+    return min(max(_SAMPLED_QUERIES // (baseline.planned_queries or 1), 100), 300)
+
+
 def compare(
     *sources: StrategyLike,
     problem: Problem | None = None,
@@ -96,7 +105,8 @@ def compare(
     limit = min([MOST_QUERIES_A_RUN, *(each.most_queries for each in scored)])
     for baseline in baselines:
         fits = (baseline.planned_queries or 0) <= limit
-        rows.append(Row(baseline, audit(baseline, adversaries=scored, seed=seed) if fits else None))
+        found = audit(baseline, adversaries=scored, seed=seed, samples=_samples(baseline)) if fits else None
+        rows.append(Row(baseline, found))
     if kinds:
         from privgym.agents import attack
 
