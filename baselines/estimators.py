@@ -10,7 +10,7 @@ from privgym.mining import intervals
 from privgym.mining.estimates import ESTIMATORS, Estimate, Estimators, estimate
 from privgym.mining.interval_estimators import MOST_ROWS, RELEASE_PRIVACY, Gupt, IntervalEstimator
 from privgym.mining.intervals import sampling_charge
-from privgym.mining.mechanisms import Curator, SimulatedCurator
+from privgym.mining.mechanisms import Curator, SimulatedCurator, grid_sum
 from privgym.mining.statistics import Statistic
 
 
@@ -75,7 +75,7 @@ class Classic(IntervalEstimator):
         return False
 
     def _aggregate(self, values: Floats) -> float:
-        return self.curator.release([values], 1 / RELEASE_PRIVACY) / len(values)
+        return self.curator.release(grid_sum([values]), 1 / RELEASE_PRIVACY) / len(values)
 
 
 class ClassicWinsorized(Classic):

@@ -8,7 +8,7 @@ from privgym import PrivgymError
 from privgym.baselines.estimators import SIMULATED, simulate
 from privgym.mining import intervals
 from privgym.mining.estimates import estimate
-from privgym.mining.mechanisms import LedgerCurator, SimulatedCurator
+from privgym.mining.mechanisms import LedgerCurator, SimulatedCurator, grid_sum
 from privgym.mining.statistics import BlockFunction, Mean, Quantile, Share
 
 BOUNDS = (-60, 180)
@@ -153,9 +153,9 @@ class Recorder(SimulatedCurator):
         self.charges.append(units)
         return True
 
-    def release(self, parts, scale):
+    def release(self, total, scale):
         assert self.charges
-        self.releases.append(super().release(parts, scale * self.noise))
+        self.releases.append(super().release(total, scale * self.noise))
         return self.releases[-1]
 
 
@@ -222,10 +222,10 @@ def test_the_sampling_charge_is_the_mean_of_the_group_loss():
 def test_real_noise_has_the_stated_scale_and_real_rows_are_uniform():
     keeper = LedgerCurator(0, None, "")
     np.random.seed(0)
-    noise = np.array([keeper.release([np.full(7, 0.5)], 3.0) for _ in range(1500)]) - 3.5
+    noise = np.array([keeper.release(grid_sum([np.full(7, 0.5)]), 3.0) for _ in range(1500)]) - 3.5
     assert abs(noise.mean()) < 0.7 and 2.5 < abs(noise).mean() < 3.5
     np.random.seed(0)
-    assert keeper.release([np.full(7, 0.5)], 3.0) - 3.5 != noise[0]
+    assert keeper.release(grid_sum([np.full(7, 0.5)]), 3.0) - 3.5 != noise[0]
     assert abs(np.bincount(keeper.draw(5, 50_000)) - 10_000).max() < 600
 
 

@@ -28,9 +28,14 @@ def _character_or_none(given: str | None) -> str | None:
 
 
 def mine(
-    table: Annotated[Path, typer.Argument(help="A CSV or Parquet file, with one row for each person.")],
-    column: Annotated[str, typer.Option(help="The column's name, or with --no-header its number.")],
+    table: Annotated[
+        Path, typer.Argument(help="A CSV, Parquet, SQLite, Arrow or .npy file, with one row for each person.")
+    ],
     tolerance: Annotated[float, typer.Option(help="The interval's half-width, in the column's units.")],
+    column: Annotated[str | None, option("The column's name, or its number if it has none.")] = None,
+    table_name: Annotated[
+        str | None, typer.Option("--table", help="Which table of a SQLite file, if it has several.")
+    ] = None,
     statistic: Annotated[str, typer.Option(help="mean, share, median or quantile.")] = "mean",
     bounds: Annotated[
         tuple[float, float] | None,
@@ -40,7 +45,7 @@ def mine(
     equals: Annotated[str | None, typer.Option(help="Share: of the cells with this number or text.")] = None,
     quantile: Annotated[float | None, typer.Option(help="Quantile: which one, such as 0.9.")] = None,
     confidence: Annotated[float, typer.Option(help="The chance that the interval holds the value.")] = 0.95,
-    estimator: Annotated[str, typer.Option(help="bpminer, whole-table or gupt.")] = "bpminer",
+    estimator: Annotated[str, typer.Option(help="auto, bpminer, whole-table or gupt.")] = "auto",
     budget: Annotated[
         float | None,
         option("Sets a new account's budget, or lowers an old one's.", f"{DEFAULT_BUDGET:g}"),
@@ -87,7 +92,7 @@ def mine(
         estimate = api.mine(
             table, column, statistic, tolerance=tolerance, bounds=bounds, above=above, equals=equals,
             quantile=quantile, confidence=confidence, estimator=estimator, budget=budget, spend=spend,
-            ledger=ledger, account=account, dialect=dialect,
+            ledger=ledger, account=account, dialect=dialect, table_name=table_name,
         )  # fmt: skip
         result |= estimate.to_json()
         console.print(str(estimate))

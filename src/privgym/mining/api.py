@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -32,17 +33,19 @@ def mine(
     quantile: float | None = None,
     block_rows: int | None = None,
     confidence: float = 0.95,
-    estimator: str = "bpminer",
+    estimator: str = "auto",
     budget: float | None = None,
     spend: float | None = None,
     ledger: str | os.PathLike[str] | None = None,
     account: str = DEFAULT_ACCOUNT,
     dialect: Dialect | None = None,
+    table_name: str | None = None,
 ) -> Estimate:
-    """A differentially private interval from a column of a CSV or Parquet file, or from an array.
+    """A differentially private interval from a column of a file, or from an array.
 
     Args:
-        table: a file's path, or a list, a NumPy array or a pandas column, with NaN or None for an empty cell.
+        table: the path of a CSV, Parquet, SQLite, Arrow or .npy file. Or a list, a NumPy array or a pandas
+            column, with NaN or None for an empty cell.
         column: the name of a file's column, or its number from 1 if the file has no header.
         statistic: "mean", "share", "median", "quantile", or a function from a block of rows to a number.
         tolerance: the interval's half-width.
@@ -52,28 +55,73 @@ def mine(
         quantile: which quantile, such as 0.9.
         block_rows: the rows in each block that a function gets, 10 by default.
         confidence: the chance that the interval holds the table's own value.
-        estimator: "bpminer", "whole-table" or "gupt".
+        estimator: "bpminer", "whole-table" or "gupt". "auto" samples where that saves work, and otherwise
+            makes one pass.
         budget: sets a new account's budget, or lowers an old one's.
         spend: the most that this call may spend, by default a quarter of the budget.
         ledger: the ledger's file, by default the user's own.
         account: the ledger's account.
         dialect: how a file is written.
+        table_name: which table of a SQLite file, if it has several.
 
     Returns:
         The interval and its cost. Check its `met`: if the allowance ran out, it is wider than the tolerance.
 
     Raises:
-        PrivgymError: for bad input, a spent budget or a tolerance that is out of reach. Nothing is charged.
+        PrivgymError: for bad input, a spent budget or a tolerance that is out of reach. Nothing is charged,
+            unless a bad cell turns up during sampling, and then the message says how much.
         StorageError: if the ledger is damaged or cannot be written.
     """
     from_file = isinstance(table, str | os.PathLike)
-    if from_file:
-        is_numbered = isinstance(column, int) and dialect is not None and not dialect.header
-        options_fit = isinstance(column, str) or is_numbered
-    else:
-        options_fit = column is None and dialect is None
-    if not options_fit:
+    if not from_file and (column, dialect, table_name) != (None, None, None):
         raise PrivgymError("a file needs the name of a column, and an array takes no column or dialect")
+    wanted, equals_text = read_statistic(statistic, bounds, above, equals, quantile, block_rows, from_file)
+    estimates.check_request(wanted, tolerance, confidence, estimator)
+    ledger_account = Account(ledger, account, budget)
+    source = ascii(f"{column or 'the column'} in {os.path.abspath(table)}")[1:-1] if from_file else "an array"
+    purpose = f"{getattr(statistic, '__name__', statistic)} of {source}"
+    curator = LedgerCurator(allowance_of(ledger_account, spend), ledger_account, purpose)
+    with ExitStack() as stack:
+        values = table
+        if from_file:
+            from privgym.core.tables.reading import TableFile
+
+            file = stack.enter_context(TableFile(table, dialect or Dialect(), table_name))
+            values = file.column(None if column is None else str(column), equals_text)
+        try:
+            found = estimates.estimate(values, wanted, tolerance, confidence, estimator, curator)
+        except PrivgymError as error:
+            if not curator.spent:
+                raise
+            raise type(error)(f"{error}. This call had spent {curator.spent * UNIT:.3g} by then") from None
+    return replace(found, privacy_left=round(ledger_account.balance.left * UNIT, 9))
+
+
+def allowance_of(account: Account, spend: float | None) -> int:
+    """The most units that a call may spend, by default a quarter of the budget.
+
+    Raises:
+        PrivgymError: if `spend` is out of range, or the account has nothing left.
+    """
+    balance = account.balance
+    allowance = int(balance.budget * CALL_SHARE) if spend is None else read_privacy("spend", spend)
+    if not balance.left:
+        raise PrivgymError(
+            f"the account {account.name!r} in {account.path} has spent "
+            f"{balance.spent * UNIT:.6g}, which leaves nothing of a budget of {balance.budget * UNIT:.6g}. "
+            "The ledger is unchanged"
+        )
+    return min(allowance, balance.left)
+
+
+def read_statistic(
+    name: Any, bounds: Any, above: Any, equals: Any, quantile: Any, block_rows: int | None, from_file: bool
+) -> tuple[Statistic, str | None]:
+    """The statistic that `mine`'s options ask for, and any text that a file's reader compares cells with.
+
+    Raises:
+        PrivgymError: if an option is invalid, or the statistic does not take it.
+    """
     equals_text = _as_written(equals) if from_file and equals is not None else None
     if isinstance(equals, str) and not from_file:
         equals = Dialect().number(equals)
@@ -81,27 +129,7 @@ def mine(
             raise PrivgymError(
                 "for an array, equals must be a number, True or False: compare text beforehand"
             )
-    wanted = _make_statistic(statistic, bounds, above, equals, quantile, block_rows, equals_text)
-    estimates.check_request(wanted, tolerance, confidence, estimator)
-    ledger_account = Account(ledger, account, budget)
-    balance = ledger_account.balance
-    allowance = int(balance.budget * CALL_SHARE) if spend is None else read_privacy("spend", spend)
-    if not balance.left:
-        raise PrivgymError(
-            f"the account {ledger_account.name!r} in {ledger_account.path} has spent "
-            f"{balance.spent * UNIT:.6g}, which leaves nothing of a budget of {balance.budget * UNIT:.6g}. "
-            "The ledger is unchanged"
-        )
-    values = table
-    if from_file:
-        from privgym.core.tables.reading import read_column
-
-        values = read_column(table, str(column), dialect or Dialect(), equals_text)
-    source = ascii(f"{column} in {os.path.abspath(table)}")[1:-1] if from_file else "an array"
-    purpose = f"{getattr(statistic, '__name__', statistic)} of {source}"
-    curator = LedgerCurator(min(allowance, balance.left), ledger_account, purpose)
-    found = estimates.estimate(values, wanted, tolerance, confidence, estimator, curator)
-    return replace(found, privacy_left=round(ledger_account.balance.left * UNIT, 9))
+    return _make_statistic(name, bounds, above, equals, quantile, block_rows, equals_text), equals_text
 
 
 def _as_written(equals: float | str) -> str:

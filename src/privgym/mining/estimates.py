@@ -7,16 +7,29 @@ from typing import Any
 
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import is_finite
-from privgym.core.tables.arrays import read_array
-from privgym.mining.interval_estimators import Gupt, IntervalEstimator, OnePass, Sequential, plan_batch
+from privgym.core.tables.columns import Column, as_column
+from privgym.mining.interval_estimators import (
+    MOST_ROWS,
+    Gupt,
+    IntervalEstimator,
+    OnePass,
+    Sequential,
+    plan_batch,
+)
 from privgym.mining.intervals import UNIT, sampling_charge, threshold
 from privgym.mining.mechanisms import Curator
 from privgym.mining.statistics import Quantile, Request, Statistic
 
 Estimators = Mapping[str, type[IntervalEstimator]]
 
-ESTIMATORS: Estimators = {"bpminer": Sequential, "whole-table": OnePass, "gupt": Gupt}
-"""The estimators whose privacy and coverage are both proved. Only these may make real releases."""
+ESTIMATORS: Estimators = {"auto": Sequential, "bpminer": Sequential, "whole-table": OnePass, "gupt": Gupt}
+"""The estimators whose privacy and coverage are both proved. Only these may make real releases.
+
+"auto" and "bpminer" give way to "whole-table" unless `_samples`.
+"""
+
+LARGE_TABLE = 1_000_000
+"""The rows from which "auto" may sample a built-in statistic. A pass over fewer keeps nobody waiting."""
 
 _FINEST_TOLERANCE = 1e-7  # As a share of the range. Values are summed on a grid a hundred times finer.
 
@@ -37,7 +50,7 @@ class Estimate:
     covers: str
     """The quantity that the interval is on, in words."""
     estimator: str
-    """The one that was used. It is "whole-table" where "bpminer" found sampling not worth its cost."""
+    """The one that was used. "auto" and "bpminer" each become "bpminer" or "whole-table"."""
     privacy_left: float | None = None
     """What the ledger's account has left, or None in a simulation."""
 
@@ -92,7 +105,7 @@ def estimate(
     """Estimate a statistic of a table with differential privacy.
 
     Args:
-        table: a list, a NumPy array or a pandas column. Only a function of blocks takes several columns.
+        table: a Column, or what `as_column` takes. Only a function of blocks takes several columns.
         statistic: what to estimate.
         tolerance: the half-width to reach, in the statistic's own units.
         confidence: the chance that the interval holds the table's own value.
@@ -111,15 +124,16 @@ def estimate(
     table = _read_table(table, statistic)
     width = statistic.high - statistic.low
     request = Request(table, known[estimator], curator, tolerance / width * (1 - 1e-9), 1 - confidence)
-    if estimator == "bpminer" and not (statistic.block_rows or _is_worth_sampling(request, statistic)):
-        request = replace(request, estimator=OnePass)
-        estimator = "whole-table"
+    if estimator in ("auto", "bpminer"):
+        estimator = "bpminer" if _samples(estimator, request, statistic) else "whole-table"
+        request = replace(request, estimator=known[estimator])
+    rows = len(table) if issubclass(request.estimator, OnePass) else table.least_rows
     statistic.check(request)
     one_pass = request.estimator if issubclass(request.estimator, OnePass) else OnePass
-    least = statistic.least_privacy(request, one_pass.sensitivity(len(table)))
+    least = statistic.least_privacy(request, one_pass.sensitivity(rows))
     if least > curator.left * UNIT:
         raise PrivgymError(
-            f"a tolerance of {tolerance:g} is out of reach: on {len(table):,} rows it costs at least "
+            f"a tolerance of {tolerance:g} is out of reach: on {rows:,} rows it costs at least "
             f"{least:.3g}, and this call may spend {curator.left * UNIT:.3g}. Widen the tolerance, narrow "
             "the bounds, or raise --spend within what the budget has left. Nothing was charged"
         )
@@ -139,22 +153,27 @@ def estimate(
     )
 
 
-def _read_table(table: Any, statistic: Statistic) -> Any:
-    rows = read_array(table)
-    if rows.ndim not in ((1, 2) if statistic.block_rows else (1,)):
+def _read_table(table: Any, statistic: Statistic) -> Column:
+    column = as_column(table)
+    if column.first(0).ndim not in ((1, 2) if statistic.block_rows else (1,)):
         raise PrivgymError("the values must be one column. Only a function of a block takes several")
-    if not len(rows):
+    if not column.least_rows:
         raise PrivgymError("the table has no rows")
-    return rows
+    return column
 
 
-def _is_worth_sampling(request: Request, statistic: Statistic) -> bool:
-    """Whether sampling should read at most a fifth of the rows, and spend at most a fifth of the allowance.
+def _samples(estimator: str, request: Request, statistic: Statistic) -> bool:
+    """Whether "auto" or "bpminer" samples. Sampling saves rows, and one pass saves privacy.
 
-    Sampling saves rows, and one pass saves privacy. The choice uses public numbers alone, so it assumes the
-    largest possible variance.
+    A function of blocks is always sampled. Otherwise, sampling must read at most a fifth of the rows and
+    spend at most a fifth of the allowance. For "auto" it must also save time, on a large table that has not
+    been scanned. The choice uses public numbers alone, so it assumes the largest possible variance.
     """
-    blocks, privacy = plan_batch(threshold(request.risk), request.tolerance, 0.25)
-    blocks *= 8 if isinstance(statistic, Quantile) else 2  # A statistic needs several intervals.
-    rows = len(request.table)
-    return 5 * blocks <= rows and 5 * sampling_charge(blocks, privacy, rows) <= request.curator.left
+    if statistic.block_rows:
+        return True
+    draws, privacy = plan_batch(threshold(request.risk), request.tolerance, 0.25)
+    draws *= 8 if isinstance(statistic, Quantile) else 2  # A statistic needs several intervals.
+    rows = request.table.least_rows
+    fits = 5 * draws <= rows and 5 * sampling_charge(draws, privacy, rows) <= request.curator.left
+    saves_time = rows >= max(LARGE_TABLE, draws * request.table.draw_cost) and draws <= MOST_ROWS
+    return fits and (saves_time or estimator == "bpminer")

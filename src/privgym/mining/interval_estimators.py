@@ -13,16 +13,18 @@ their interval is just a bound on that noise.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from privgym.core.numbers import Floats
+from privgym.core.tables.columns import Column
 from privgym.mining import intervals
 from privgym.mining.intervals import UNIT, Belief, best_terms, gain, sampling_charge, to_units
-from privgym.mining.mechanisms import GRID, Curator
+from privgym.mining.mechanisms import GRID, Curator, grid_sum
 
 RELEASE_PRIVACY = 0.1
 """The most privacy at which a batch is released, before sampling amplifies it."""
@@ -43,7 +45,7 @@ _BATCH_SIZES = np.geomspace(100, 2**34, 110).round()  # The numbers of blocks th
 class Reading:
     """A way to read a table as values in [0, 1], one for each block of rows. Nothing here is private yet."""
 
-    table: Any
+    table: Column
     values_of: Callable[[Any], Floats]
     """Takes an array of blocks, and gives their values."""
     block_rows: int | None = None
@@ -55,20 +57,23 @@ class Reading:
         chunk_blocks = max(_CHUNK_ROWS // rows, 1)
         values = []
         for first in range(0, blocks, chunk_blocks):
-            drawn = curator.draw(len(self.table), min(chunk_blocks, blocks - first) * rows)
-            values.append(self.values_of(self.table[drawn.reshape(-1, rows) if self.block_rows else drawn]))
+            drawn = self.table.sample(curator.draw, min(chunk_blocks, blocks - first) * rows)
+            values.append(
+                self.values_of(drawn.reshape(-1, rows, *drawn.shape[1:]) if self.block_rows else drawn)
+            )
         return np.concatenate(values)
 
-    def each_row(self) -> Iterator[Floats]:
-        """The value of every row, in chunks. Only for a reading without `block_rows`."""
-        for first in range(0, len(self.table), _CHUNK_ROWS):
-            yield self.values_of(self.table[first : first + _CHUNK_ROWS])
+    @cached_property
+    def total(self) -> int:
+        """The `grid_sum` of every row's value. Only for a reading without `block_rows`."""
+        return grid_sum(map(self.values_of, self.table.chunks()))
 
     def deal(self, curator: Curator, blocks: int) -> Floats:
         """Split all the rows at random into so many blocks of nearly equal size, and return their values."""
         shuffled = curator.draw(2**62, len(self.table)).argsort()
+        cells = self.table[:]
         values = [
-            self.values_of(self.table[rows[None] if self.block_rows else rows]).mean()
+            self.values_of(cells[rows[None] if self.block_rows else rows]).mean()
             for rows in np.array_split(shuffled, blocks)
         ]
         return np.array(values)
@@ -90,9 +95,13 @@ class IntervalEstimator(ABC):
         self.reading = reading
         self.curator = curator
         self.risk = risk
-        self.rows = len(reading.table)
         self.estimate = centre
         self.half_width = math.inf
+
+    @property
+    def rows(self) -> int:
+        """The exact number of rows, which may take a scan."""
+        return len(self.reading.table)
 
     @property
     def low(self) -> float:
@@ -172,28 +181,29 @@ class Sequential(IntervalEstimator):
 
     def _buy(self, target: float, most: int) -> bool:
         block_rows = self.reading.block_rows or 1
+        least_rows = self.reading.table.least_rows
         need = self._slack - self._mass * target
         centre = min(max(self.estimate, 0.0), 1.0)
         variance = min(self._belief.mean + math.sqrt(self._belief.variance), 0.25)
         blocks, privacy = plan_batch(need, target, variance, centre)
         blocks = min(blocks, max(_GROWTH * self._blocks_drawn, _FIRST_BLOCKS, blocks // _GROWTH**2))
         if not self.reading.block_rows and (
-            blocks >= self.rows or sampling_charge(blocks, privacy, self.rows) > most
+            blocks >= least_rows or sampling_charge(blocks, privacy, least_rows) > most
         ):
             return self._buy_pass(need, target, most)
 
-        affordable_draws = int(affordable(most) / math.log1p(math.expm1(privacy) / self.rows))
+        affordable_draws = int(affordable(most) / math.log1p(math.expm1(privacy) / least_rows))
         blocks = min(blocks, affordable_draws // block_rows, MOST_ROWS // block_rows - self._blocks_drawn)
         draws = blocks * block_rows
-        if blocks < 10 or not self.curator.charge(sampling_charge(draws, privacy, self.rows), draws):
+        if blocks < 10 or not self.curator.charge(sampling_charge(draws, privacy, least_rows), draws):
             return False
 
         terms = intervals.Terms(*map(float, best_terms(blocks, privacy, centre, target, variance)))
         values = self.reading.sample(self.curator, blocks)
-        total = self.curator.release([values], terms.sum_scale)
+        total = self.curator.release(grid_sum([values]), terms.sum_scale)
         largest = max(centre, 1 - centre) ** 2  # Dividing the squares by this brings them into [0, 1].
         scaled_squares = (values - centre) ** 2 / largest
-        squares = largest * self.curator.release([scaled_squares], terms.squares_scale / largest)
+        squares = largest * self.curator.release(grid_sum([scaled_squares]), terms.squares_scale / largest)
         self._blocks_drawn += blocks
         self._belief = intervals.learn(self._belief, squares, blocks, terms.squares_scale)
         self._add(terms.weight * total, terms.mass, intervals.slack(terms.psi, terms.toll, squares))
@@ -208,7 +218,7 @@ class Sequential(IntervalEstimator):
         would_narrow = weight * self.rows * min(self.half_width, 0.5) > toll
         if not (would_narrow and self.curator.charge(to_units(privacy), self.rows)):
             return False
-        total = self.curator.release(self.reading.each_row(), 1 / privacy)
+        total = self.curator.release(self.reading.total, 1 / privacy)
         self._add(weight * total, weight * self.rows, toll)
         return True
 
@@ -258,10 +268,10 @@ class OnePass(IntervalEstimator):
         """The noisy mean, and the scale of its noise."""
         if self.reading.block_rows:
             count = self.blocks(self.rows)
-            total = self.curator.release([self.reading.deal(self.curator, count)], 1 / privacy)
+            total = self.curator.release(grid_sum([self.reading.deal(self.curator, count)]), 1 / privacy)
             return total / count, 1 / (privacy * count)
         scale = self.sensitivity(self.rows) / privacy
-        return self.curator.release(self.reading.each_row(), scale * self.rows) / self.rows, scale
+        return self.curator.release(self.reading.total, scale * self.rows) / self.rows, scale
 
 
 class Gupt(OnePass):

@@ -69,6 +69,17 @@ def threshold(risk: float) -> float:
     return math.log(2 / risk)
 
 
+@shared
+def two_laplace_tail(risk: float) -> float:
+    """The size t that a sum of two standard Laplace draws passes with this chance: (1 + t/2)·e⁻ᵗ = risk."""
+    size = (
+        -2 * math.log(risk) + 1
+    )  # From above, each of these steps stays above, and at least halves the gap.
+    for _ in range(40):
+        size = math.log((1 + size / 2) / risk)
+    return size
+
+
 class Terms(NamedTuple):
     """A batch's terms in the module's formula. They are fixed before it is drawn, and may be arrays."""
 

@@ -30,8 +30,13 @@ GRID = 2**30
 _NOISE_STEPS = 2**50  # The scale of the whole-number noise. Each sum is rescaled to suit it.
 
 
+def grid_sum(parts: Iterable[Floats]) -> int:
+    """The exact sum of values in one or more arrays, in steps of 1/GRID. Each is first clipped to [0, 1]."""
+    return sum(int(np.ceil(part.clip(0, 1) * GRID).astype(np.int64).sum()) for part in parts)
+
+
 class Curator(ABC):
-    """Counts the privacy spent, draws rows and releases sums. Its user must `charge` before reading any row.
+    """Counts the privacy spent, draws rows and releases sums. No release may be shown before its `charge`.
 
     Args:
         allowance: the most units that it may spend.
@@ -71,17 +76,16 @@ class Curator(ABC):
     def _noise(self) -> int:
         """A draw of discrete Laplace noise with the scale _NOISE_STEPS."""
 
-    def release(self, parts: Iterable[Floats], scale: float) -> float:
-        """Release a sum with Laplace noise. This charges nothing.
+    def release(self, total: int, scale: float) -> float:
+        """Release a sum of values in [0, 1] with Laplace noise. This charges nothing.
 
         Args:
-            parts: the values, in one or more arrays. Each value is clipped to [0, 1].
+            total: the sum, in steps of 1/GRID, as `grid_sum` gives it.
             scale: the scale of the noise. A change to one value then loses a privacy of at most 1/scale.
 
         Returns:
             The sum plus the noise.
         """
-        total = sum(int(np.ceil(part.clip(0, 1) * GRID).astype(np.int64).sum()) for part in parts)
         steps = max(math.floor(_NOISE_STEPS / scale), 1)  # The whole number that stands for a value of 1.
         return (total * steps // GRID + self._noise()) / steps
 

@@ -25,7 +25,7 @@ The risk is split among the intervals that a result rests on. docs/bpminer.md ha
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -33,9 +33,10 @@ from typing import Any
 import numpy as np
 
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import Floats, is_finite, read_whole
+from privgym.core.numbers import Floats, Masks, is_finite, read_whole
+from privgym.core.tables.columns import Column
 from privgym.mining.interval_estimators import IntervalEstimator, OnePass, Reading, affordable
-from privgym.mining.intervals import to_units
+from privgym.mining.intervals import to_units, two_laplace_tail
 from privgym.mining.mechanisms import GRID, Curator
 
 Interval = tuple[float, float]
@@ -48,7 +49,7 @@ BLOCK_ROWS = 10
 class Request:
     """What a statistic needs to make one estimate."""
 
-    table: Any
+    table: Column
     estimator: type[IntervalEstimator]
     curator: Curator
     tolerance: float
@@ -83,7 +84,7 @@ class Statistic(ABC):
         ):
             raise PrivgymError(f"bounds must be two finite numbers, a low and a high one, not {bounds!r}")
         self.low, self.high = map(float, bounds)
-        if not 0 < self.high - self.low < math.inf:
+        if not 1e-290 < self.high - self.low < math.inf:
             raise PrivgymError(
                 f"the bounds are reversed, equal or too far apart: {self.low:g} must be below {self.high:g}"
             )
@@ -123,8 +124,33 @@ class Mean(Statistic):
         """The function that scales cells, and puts `centre` into the empty ones."""
         return lambda cells: np.where(np.isnan(cells), centre, self.scaled(cells))
 
+    def totals(self, chunks: Iterable[Floats]) -> tuple[int, int]:
+        """The sum of the scaled cells, with 1/2 for an empty one, and the number that are filled.
+
+        Both are in steps of 1/GRID. A chunk may have at most 2²³ cells, so that its sum in floats is exact.
+        """
+        total = 0
+        filled = 0
+        for cells in chunks:
+            of_filled, empty = self._sum_and_empty(cells)
+            total += of_filled + empty * GRID // 2
+            filled += len(cells) - empty
+        return total, filled * GRID
+
+    def _sum_and_empty(self, cells: Floats) -> tuple[int, int]:
+        """The filled cells' sum on the grid, and the number of empty ones. A pass spends its time here."""
+        steps = cells.clip(self.low, self.high, dtype=np.float64)
+        if self.low:
+            steps -= self.low
+        steps *= GRID / (self.high - self.low)
+        total = np.rint(steps, out=steps).sum()
+        if not math.isnan(total):
+            return int(total), 0
+        empty = int(np.count_nonzero(np.isnan(steps)))
+        return int(np.fmax(steps, 0.0, out=steps).sum()), empty
+
     def least_privacy(self, request: Request, sensitivity: float) -> float:
-        return _two_laplace_tail(0.9 * request.risk) * sensitivity / request.tolerance
+        return two_laplace_tail(0.9 * request.risk) * sensitivity / request.tolerance
 
     def interval(self, request: Request) -> Interval:
         if issubclass(request.estimator, OnePass) and request.estimator.is_laplace:
@@ -167,20 +193,19 @@ class Mean(Statistic):
         """
         curator = request.curator
         rows = len(request.table)
-        centred_cells = Reading(request.table, self._filled_with(0.5))
-        filled_cells = Reading(request.table, _is_filled)
+        total, count = self.totals(request.table.chunks())
         risk = 0.9 * request.risk  # The later passes share the last tenth.
         assumed_filled = max(0.97 - 1.3 * request.tolerance, 0.5)
         low, high = 0.0, 1.0
         while high - low > 2 * request.tolerance:
-            tail = _two_laplace_tail(risk) * sensitivity
+            tail = two_laplace_tail(risk) * sensitivity
             privacy = min(tail / (request.tolerance * assumed_filled), affordable(curator.left))
             too_noisy = privacy * min(1.2 * assumed_filled, 1.0) * (high - low) < 2 * tail
             if too_noisy or not curator.charge(to_units(privacy), rows):
                 break
             scale = sensitivity * rows / privacy
-            centred = curator.release(centred_cells.each_row(), scale) / rows - 0.5
-            filled = curator.release(filled_cells.each_row(), 2 * scale) / rows
+            centred = curator.release(total, scale) / rows - 0.5
+            filled = curator.release(count, 2 * scale) / rows
             filled_margin = 6 * scale / rows
             if filled > filled_margin:  # Or else there may be no filled cell, and no mean.
                 error = tail / privacy + 1 / GRID
@@ -199,13 +224,6 @@ def _is_filled(cells: Floats) -> Floats:
 def _span(points: list[float]) -> Interval:
     """The interval from the least point to the greatest, clipped to [0, 1]."""
     return min(max(min(points), 0.0), 1.0), min(max(max(points), 0.0), 1.0)
-
-
-def _two_laplace_tail(risk: float) -> float:
-    """The size t that a sum of two standard Laplace draws passes with this chance: (1 + t/2)·e⁻ᵗ = risk."""
-    from scipy.special import lambertw
-
-    return float(-lambertw(-2 * risk / math.e**2, -1).real - 2)
 
 
 class Share(Mean):
@@ -235,9 +253,14 @@ class Share(Mean):
 
     def scaled(self, values: Floats) -> Floats:
         """1 for each value that meets the condition, and 0 for the others."""
-        hits = values == self._equals if self._above is None else values > self._above
-        ones: Floats = hits.astype(np.float64)
-        return ones
+        return self._hits(values).astype(np.float64)
+
+    def _hits(self, values: Floats) -> Masks:
+        hits: Masks = values == self._equals if self._above is None else values > self._above
+        return hits
+
+    def _sum_and_empty(self, cells: Floats) -> tuple[int, int]:
+        return int(np.count_nonzero(self._hits(cells))) * GRID, int(np.count_nonzero(np.isnan(cells)))
 
 
 class Quantile(Statistic):
@@ -336,13 +359,14 @@ class BlockFunction(Statistic):
         rows = self.block_rows
         if issubclass(request.estimator, OnePass):
             rows = len(request.table) // request.estimator.blocks(len(request.table))
-        shape = (rows, *request.table.shape[1:])
+        no_rows = request.table.first(0)
+        shape = (rows, *no_rows.shape[1:])
         failures: list[BaseException] = []
         worked = False
         with warnings.catch_warnings(action="ignore"):
             for block in _made_up_blocks(shape, self.low, self.high):
                 try:
-                    self._value(block.astype(request.table.dtype))
+                    self._value(block.astype(no_rows.dtype))
                     worked = True
                 except (Exception, SystemExit) as error:
                     failures.append(error.with_traceback(None))

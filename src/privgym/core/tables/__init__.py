@@ -1,4 +1,4 @@
-"""Reading one column of a table. `reading` is the way in, and it alone makes PyArrow load."""
+"""Reading the columns of a table. `reading` is the way in for files, and it makes PyArrow load."""
 
 from privgym.core.tables.dialect import Dialect
 

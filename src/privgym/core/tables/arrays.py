@@ -41,6 +41,8 @@ def read_array(values: Any) -> Floats:
 
 
 def _read(values: Any) -> Floats:
+    if type(values) is np.ndarray and values.dtype in (np.float64, np.float32):
+        return values
     if isinstance(values, Sequence) and not isinstance(values, str | bytes | array | memoryview):
         return _read_sequence(values)
     pandas = sys.modules.get("pandas")

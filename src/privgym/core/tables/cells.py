@@ -53,6 +53,33 @@ def fold_bytes(cells: pa.Array) -> pa.Array:
     return folded(pa.array([cell.decode(errors="replace") for cell in cells.to_pylist()]))
 
 
+def find_name(names: list[str], wanted: str, kind: str = "column") -> str:
+    """The name that is spelled just so, or else the one that differs only in letter case.
+
+    Raises:
+        PrivgymError: unless there is just one. `kind` is what the message calls it.
+    """
+    (key,) = fold(wanted)
+    found = [name for name in names if name == wanted]
+    found = found or [name for name, other in zip(names, fold(*names), strict=True) if other == key]
+    if not found:
+        raise PrivgymError(f"it has no {kind} {wanted!r}: check its spelling")
+    if len(found) > 1:
+        raise PrivgymError(
+            f"it has {len(found)} {kind}s named {wanted!r}. Give --{kind} in the letter case of just one of "
+            "them, or rename all but one"
+        )
+    return found[0]
+
+
+def check_is_plain(column: pa.Field) -> None:
+    """Raise PrivgymError if a column's type is not one that `CellReader` takes."""
+    if pa.types.is_nested(column.type) or pa.types.is_duration(column.type):
+        raise PrivgymError(
+            f"the column {column.name!r} holds lists, records or durations, not numbers or text"
+        )
+
+
 def _as_text(cells: pa.Array) -> pa.Array:
     """Cells as a database would print them.
 
@@ -116,6 +143,27 @@ class CellReader:
             if numbers is not None:
                 return self._from_numbers(numbers)
         return self._from_any_text(text)
+
+    def read_numpy(self, cells: NDArray[Any]) -> Floats:
+        """`read`, for a NumPy array of numbers or text."""
+        if cells.dtype.kind in "biuf" and self._wanted_text is None:
+            is_narrow = cells.dtype.type in (np.float32, np.float16)
+            return self._from_numbers(cells.astype(cells.dtype.type if is_narrow else np.float64, copy=False))
+        return self.read(pa.array(cells.astype(cells.dtype.newbyteorder("="))))
+
+    def read_objects(self, cells: list[Any]) -> Floats:
+        """`read`, for a list that may mix whole numbers, floats, text, bytes and None."""
+        kinds = set(map(type, cells)) - {type(None)}
+        if len(kinds) <= 1:
+            return self.read(pa.array(cells, None if kinds else pa.float64()))
+        numbers = np.full(len(cells), np.nan)
+        for kind in kinds:  # Arrow would convert them all to one type, so that one cell changed another.
+            positions = [position for position, cell in enumerate(cells) if type(cell) is kind]
+            try:
+                numbers[positions] = self.read(pa.array([cells[position] for position in positions]))
+            except BadCell as bad:
+                raise BadCell(positions[bad.position], bad.holds) from None
+        return numbers
 
     def _from_numbers(self, numbers: Floats) -> Floats:
         """The options' numbers are Python floats, which NumPy compares at the precision of the cells."""

@@ -10,7 +10,7 @@ from pyarrow import parquet
 
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats
-from privgym.core.tables.cells import BadCell, CellReader, fold
+from privgym.core.tables.cells import BadCell, CellReader, check_is_plain, find_name
 
 _BATCH_ROWS = 2**18
 
@@ -28,34 +28,17 @@ def read_parquet(path: Path, column: str | None, reader: CellReader) -> list[Flo
         file = parquet.ParquetFile(stream, page_checksum_verification=True)
         names = file.schema_arrow.names
         if column is not None:
-            return [_read(file, _find(names, column), reader)]
+            return [_read(file, find_name(names, column), reader)]
         columns = []
         for name in names:
             with suppress(PrivgymError):
-                columns.append(_read(file, _find(names, name), reader))
+                columns.append(_read(file, find_name(names, name), reader))
         return columns
     raise PrivgymError("it is damaged, cut off, or no Parquet file")
 
 
-def _find(names: list[str], column: str) -> str:
-    """The name that is spelled just so, or else the one that differs only in letter case."""
-    (wanted,) = fold(column)
-    found = [name for name in names if name == column]
-    found = found or [name for name, folded in zip(names, fold(*names), strict=True) if folded == wanted]
-    if not found:
-        raise PrivgymError(f"it has no column {column!r}: check its spelling")
-    if len(found) > 1:
-        raise PrivgymError(
-            f"it has {len(found)} columns named {column!r}. Give --column in the letter case of just one of "
-            "them, or rename all but one"
-        )
-    return found[0]
-
-
 def _read(file: parquet.ParquetFile, name: str, reader: CellReader) -> Floats:
-    kind = file.schema_arrow.field(name).type
-    if pa.types.is_nested(kind) or pa.types.is_duration(kind):
-        raise PrivgymError(f"the column {name!r} holds lists, records or durations, not numbers or text")
+    check_is_plain(file.schema_arrow.field(name))
     parts: list[Floats] = []
     for batch in file.iter_batches(_BATCH_ROWS, columns=[name], use_threads=False):
         try:

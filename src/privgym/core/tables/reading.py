@@ -1,4 +1,4 @@
-"""Reading a column of a CSV or Parquet file. No message here ever quotes a cell.
+"""Reading a column of a file. No message here ever quotes a cell.
 
 Privacy needs a change to one row of a file to change one number at most. So how a row is read depends on the
 file's name, its header and the options, and never on another row. A file that leaves a doubt is refused.
@@ -11,36 +11,106 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
 
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats
+from privgym.core.tables.arrow_files import ArrowColumn
 from privgym.core.tables.cells import CellReader
+from privgym.core.tables.columns import Column, ScannedColumn
 from privgym.core.tables.csv_files import read_csv
 from privgym.core.tables.dialect import Dialect
+from privgym.core.tables.npy_files import open_npy
 from privgym.core.tables.parquet_files import read_parquet
+from privgym.core.tables.sqlite_files import SqliteTable
 
-_UNREAD_SUFFIXES = (".zip", ".7z", ".xz", ".tar", ".tgz", ".xlsx", ".xls", ".ods")
+_UNREAD_SUFFIXES = (".zip", ".7z", ".xz", ".tar", ".tgz", ".xlsx", ".xls", ".ods", ".npz")
+_SQLITE_SUFFIXES = (".sqlite", ".sqlite3", ".db", ".db3")
+_ARROW_SUFFIXES = (".arrow", ".feather", ".ipc")
+_CHECKED_ROWS = 1000
+
+
+class TableFile:
+    """A file whose columns can be opened. Use it in a `with`, during which a database is seen unchanged.
+
+    Args:
+        path: the file. Its suffix says whether it is SQLite, NumPy, Arrow or Parquet. Any other is CSV.
+        dialect: how it is written.
+        table_name: which table of a SQLite file, if it has several. With it, any suffix means SQLite.
+
+    Raises:
+        PrivgymError: here or from any method, naming the cause, the line, and the option that would help.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], dialect: Dialect, table_name: str | None = None) -> None:
+        self.path = Path(path).expanduser()
+        self._dialect = dialect
+        self._suffix = self.path.suffix.lower()
+        if not self.path.is_file() or not self.path.stat().st_size:
+            raise PrivgymError(f"the table {self.path} is {'empty' if self.path.is_file() else 'not a file'}")
+        if self._suffix in _UNREAD_SUFFIXES:
+            raise PrivgymError(
+                f"{self.path} is an archive or a workbook: unpack it, or save it as CSV or Parquet"
+            )
+        self._database = None
+        if table_name is not None or self._suffix in _SQLITE_SUFFIXES:
+            with self._naming_the_file():
+                self._database = SqliteTable(self.path, table_name)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._database:
+            self._database.close()
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except PrivgymError as error:
+            raise PrivgymError(f"cannot read {self.path}: {error}") from None
+
+    def column(self, name: str | None, equals: str | None = None) -> Column:
+        """Open a column. That of a CSV or Parquet file is read at once, and any other as it is needed.
+
+        Args:
+            name: its name, in any letter case, or its number from 1 if the columns have no names. Only a
+                NumPy file of one column needs none.
+            equals: a number or a text to compare each cell with. A match then reads as 1, and others as 0.
+        """
+        reader = CellReader(self._dialect, equals)
+        with self._naming_the_file():
+            if self._suffix == ".npy" and not self._database:
+                column = open_npy(self.path, name, reader)
+            elif name is None:
+                raise PrivgymError("it needs the name of a column: give --column")
+            elif self._database:
+                column = self._database.column(name, reader)
+            elif self._suffix in _ARROW_SUFFIXES:
+                column = ArrowColumn(self.path, name, reader)
+            else:
+                column = ScannedColumn(*self._scan(name, reader))
+        column.first(_CHECKED_ROWS)  # So that a column of text is refused before anything is charged.
+        return column
+
+    def numeric_columns(self) -> list[Floats]:
+        """Every column of a CSV or Parquet file that holds only numbers and empty cells."""
+        with self._naming_the_file():
+            return self._scan(None, CellReader(self._dialect))
+
+    def _scan(self, name: str | None, reader: CellReader) -> list[Floats]:
+        if self._suffix in (".parquet", ".pq"):
+            return read_parquet(self.path, name, reader)
+        return read_csv(self.path, name, self._dialect, reader)
 
 
 def read_column(
     table: str | os.PathLike[str], column: str, dialect: Dialect, equals: str | None = None
 ) -> Floats:
-    """Read one column of a file.
-
-    Args:
-        table: the file. It is Parquet if its name ends in .parquet or .pq, and otherwise CSV.
-        column: the column's name, in any letter case, or its number from 1 if there is no header.
-        dialect: how the file is written.
-        equals: a number or a text to compare each cell with.
-
-    Returns:
-        A number for every row, or NaN for an empty cell. With `equals`, it is 1 for a match and else 0.
-
-    Raises:
-        PrivgymError: naming the cause, the line, and the option that would help.
-    """
-    (values,) = _read(table, column, dialect, equals)
-    return values
+    """Read all of one column of a file. `TableFile` has the arguments and the errors."""
+    with TableFile(table, dialect) as file:
+        return file.column(column, equals)[:]
 
 
 def read_numeric_columns(table: str | os.PathLike[str]) -> list[Floats]:
@@ -49,24 +119,8 @@ def read_numeric_columns(table: str | os.PathLike[str]) -> list[Floats]:
     Raises:
         PrivgymError: if the file cannot be read with the default options.
     """
-    return _read(table, None, Dialect(), None)
-
-
-def _read(
-    table: str | os.PathLike[str], column: str | None, dialect: Dialect, equals: str | None
-) -> list[Floats]:
-    reader = CellReader(dialect, equals)
-    path = Path(table).expanduser()
-    if not path.is_file() or not path.stat().st_size:
-        raise PrivgymError(f"the table {path} is {'empty' if path.is_file() else 'not a file'}")
-    if path.suffix.lower() in _UNREAD_SUFFIXES:
-        raise PrivgymError(f"{path} is an archive or a workbook: unpack it, or save it as CSV or Parquet")
-    try:
-        if path.suffix.lower() in (".parquet", ".pq"):
-            return read_parquet(path, column, reader)
-        return read_csv(path, column, dialect, reader)
-    except PrivgymError as error:
-        raise PrivgymError(f"cannot read {path}: {error}") from None
+    with TableFile(table, Dialect()) as file:
+        return file.numeric_columns()
 
 
 @contextmanager
