@@ -76,6 +76,37 @@ def test_on_flights_the_default_costs_far_less_than_gupt(delays):
     assert simulate(delays, Mean(BOUNDS), 4.8, estimator="gupt", seed=0).privacy_spent > gupt
 
 
+def test_one_pass_finds_a_quantile_for_less_than_sampling_does(delays):
+    def spent(estimator):
+        found = [
+            simulate(delays, Quantile(0.5, BOUNDS), 4.8, estimator=estimator, seed=seed) for seed in range(10)
+        ]
+        return np.mean([each.privacy_spent for each in found])
+
+    assert 3 * spent("whole-table") < spent("bpminer")
+    assert misses(
+        delays[:30_000],
+        Quantile(0.9, BOUNDS),
+        np.nanquantile(delays[:30_000], 0.9),
+        4.8,
+        200,
+        estimator="whole-table",
+    ) <= allowed(200)
+
+
+def test_a_quantile_that_no_window_holds_firmly_still_gets_an_interval():
+    found = simulate(
+        np.tile([0.4, 0.6], 5000),
+        Quantile(0.5, (0, 1)),
+        0.01,
+        estimator="whole-table",
+        confidence=0.9999,
+        spend=1,
+        seed=0,
+    )
+    assert not found.met and 0 < found.low <= 0.4 and found.high >= 0.6
+
+
 def test_a_small_table_gets_one_pass():
     found = simulate(TABLES["small"], Mean(BOUNDS), 4.8, seed=0)
     assert (found.estimator, found.rows_read) == ("whole-table", 500) and found.privacy_spent < 0.5

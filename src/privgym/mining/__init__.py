@@ -5,8 +5,12 @@ A call goes down through these modules:
     api                  reads the options and the table, and opens the ledger
     estimates            checks the request, and chooses an estimator
     statistics           reduces a mean, share, quantile or function to means of values in [0, 1]
+    windows              finds a quantile in one pass
     interval_estimators  narrows a confidence interval on one such mean, by the formulas in `intervals`
     mechanisms           charges the `ledger`, draws rows and adds noise
+
+A list of `questions` takes another way: an allocator chooses among the `purchases`, and `releases` makes
+them.
 
 These words are used throughout:
 

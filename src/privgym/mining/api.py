@@ -97,21 +97,23 @@ def mine(
     return replace(found, privacy_left=round(ledger_account.balance.left * UNIT, 9))
 
 
-def allowance_of(account: Account, spend: float | None) -> int:
+def allowance_of(account: Account, spend: float | None, recovered: int = 0) -> int:
     """The most units that a call may spend, by default a quarter of the budget.
 
+    That is less any units that an interrupted run spent on answers which this call has `recovered`.
+
     Raises:
-        PrivgymError: if `spend` is out of range, or the account has nothing left.
+        PrivgymError: if `spend` is out of range, or there is nothing left and nothing recovered.
     """
     balance = account.balance
     allowance = int(balance.budget * CALL_SHARE) if spend is None else read_privacy("spend", spend)
-    if not balance.left:
+    if not (balance.left or recovered):
         raise PrivgymError(
             f"the account {account.name!r} in {account.path} has spent "
             f"{balance.spent * UNIT:.6g}, which leaves nothing of a budget of {balance.budget * UNIT:.6g}. "
             "The ledger is unchanged"
         )
-    return min(allowance, balance.left)
+    return min(allowance - recovered, balance.left)
 
 
 def read_statistic(

@@ -59,15 +59,20 @@ class Estimate:
         return asdict(self)
 
     def __str__(self) -> str:
-        places = max(2 - math.floor(math.log10(self.high - self.low or 1)), 0)
-        low = math.floor(self.low * 10**places) / 10**places  # The ends are rounded outwards.
-        high = math.ceil(self.high * 10**places) / 10**places
+        middle, low, high = rounded(self.estimate, self.low, self.high)
         left = "" if self.privacy_left is None else f", {self.privacy_left:.6g} left"
         return (
-            f"{self.estimate:.{places}f}, between {low:.{places}f} and {high:.{places}f} with "
-            f"{100 * self.confidence:g}% confidence: {self.covers}\n"
+            f"{middle}, between {low} and {high} with {100 * self.confidence:g}% confidence: {self.covers}\n"
             f"Privacy: {self.privacy_spent:.3g} spent{left}. Rows read: {self.rows_read:,} ({self.estimator})"
         )
+
+
+def rounded(middle: float, low: float, high: float) -> tuple[str, ...]:
+    """An interval's middle and ends as text, to about three digits of its width. The ends go outwards."""
+    places = max(2 - math.floor(math.log10(high - low or 1)), 0)
+    low = math.floor(low * 10**places) / 10**places
+    high = math.ceil(high * 10**places) / 10**places
+    return tuple(f"{each:.{places}f}" for each in (middle, low, high))
 
 
 def check_request(
@@ -81,16 +86,26 @@ def check_request(
     if estimator not in known:
         others = ". The other estimators are for simulation only" * (known is ESTIMATORS)
         raise PrivgymError(f"unknown estimator {estimator!r}: choose from {', '.join(known)}{others}")
+    check_confidence(confidence)
+    check_tolerance(statistic, tolerance)
+    if statistic.block_rows and estimator == "whole-table":
+        raise PrivgymError("whole-table has no blocks for a function: use bpminer or gupt")
+
+
+def check_confidence(confidence: float) -> None:
+    """Raise PrivgymError if a confidence is out of range."""
     if not (is_finite(confidence) and 0.5 <= confidence < 1):
         raise PrivgymError(f"confidence must be at least 0.5 and below 1, such as 0.95, not {confidence!r}")
+
+
+def check_tolerance(statistic: Statistic, tolerance: float) -> None:
+    """Raise PrivgymError if a tolerance is out of range for the statistic's bounds."""
     width = statistic.high - statistic.low
     if not (is_finite(tolerance) and _FINEST_TOLERANCE <= tolerance / width < 0.5):
         raise PrivgymError(
             f"tolerance must be at least {_FINEST_TOLERANCE * width:.3g}, and below {width / 2:g}, which is "
             f"half the range and needs no data, not {tolerance!r}"
         )
-    if statistic.block_rows and estimator == "whole-table":
-        raise PrivgymError("whole-table has no blocks for a function: use bpminer or gupt")
 
 
 def estimate(
@@ -138,8 +153,8 @@ def estimate(
             "the bounds, or raise --spend within what the budget has left. Nothing was charged"
         )
     scaled_low, scaled_high = statistic.interval(request)
-    low = statistic.low + width * float(scaled_low)
-    high = statistic.low + width * float(scaled_high)
+    low = statistic.unscaled(scaled_low)
+    high = statistic.unscaled(scaled_high)
     return Estimate(
         estimate=(low + high) / 2,
         low=low,

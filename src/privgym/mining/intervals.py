@@ -48,11 +48,13 @@ def read_privacy(name: str, value: object) -> int:
     return math.floor(read_fraction(name, value) * round(1 / UNIT))
 
 
+@shared
 def to_units(privacy: float) -> int:
     """A charge in units, rounded up past any rounding error of its own."""
     return math.floor(privacy / UNIT * (1 + 1e-12)) + 1
 
 
+@shared
 def sampling_charge(draws: int, privacy: float, rows: int) -> int:
     """The units that a batch costs. Drawing few of the rows, in secret, costs less than `privacy`.
 
@@ -64,12 +66,12 @@ def sampling_charge(draws: int, privacy: float, rows: int) -> int:
     return to_units(draws * math.log1p(math.expm1(privacy) / rows))
 
 
+@shared
 def threshold(risk: float) -> float:
     """The half-width's numerator before any batch, for an interval that may miss with the chance `risk`."""
     return math.log(2 / risk)
 
 
-@shared
 def two_laplace_tail(risk: float) -> float:
     """The size t that a sum of two standard Laplace draws passes with this chance: (1 + t/2)·e⁻ᵗ = risk."""
     size = (
@@ -116,8 +118,9 @@ def best_terms(blocks: Any, privacy: Any, centre: Any, tolerance: Any, variance:
     sum_scale = 1 / (SUM_SHARE * privacy)
     squares_scale = np.maximum(centre, 1 - centre) ** 2 / ((1 - SUM_SHARE) * privacy)
     weight = _WEIGHT_SHARES * np.minimum(np.minimum(1 / sum_scale, 1), 2 * tolerance / variance)
-    psi = -np.log1p(-weight) - weight
-    toll = noise_toll(weight * sum_scale) + noise_toll(psi * squares_scale)
+    psi = squares_weight(weight)
+    with np.errstate(divide="ignore"):
+        toll = noise_toll(weight * sum_scale) + noise_toll(psi * squares_scale)
     options = Terms(weight, weight * blocks, psi, toll, sum_scale, squares_scale)
     best = gain(options.mass, psi, toll, tolerance, blocks * variance).argmax(axis=-1)[..., None]
     return Terms(
@@ -125,13 +128,19 @@ def best_terms(blocks: Any, privacy: Any, centre: Any, tolerance: Any, variance:
     )
 
 
+@shared
 def noise_toll(product: Any) -> Any:
     """The toll of one Laplace noise, which is the log of its moment generating function.
 
     `product` is the weight of the release times the scale of its noise. From 1 on, the toll is infinite.
     """
-    with np.errstate(divide="ignore"):
-        return -np.log1p(-(np.minimum(product, 1) ** 2))
+    return -np.log1p(-(np.minimum(product, 1) ** 2))
+
+
+@shared
+def squares_weight(weight: Any) -> Any:
+    """ψ, for a batch whose sum has this weight."""
+    return -np.log1p(-weight) - weight
 
 
 @shared

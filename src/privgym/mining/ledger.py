@@ -44,6 +44,23 @@ CREATE TABLE charges (
     time TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP
 );
 """
+_ANSWERS = """
+CREATE TABLE IF NOT EXISTS answers (
+    account TEXT NOT NULL, run TEXT NOT NULL, question TEXT NOT NULL, content TEXT NOT NULL,
+    delivered INTEGER NOT NULL DEFAULT 0, time TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
+    PRIMARY KEY (run, question)
+)
+"""
+
+
+class StoredAnswer(NamedTuple):
+    """What a run has released on one question so far."""
+
+    run: str
+    question: str
+    """A fingerprint of the question and its table."""
+    content: str
+    """The answer, as JSON."""
 
 
 class Balance(NamedTuple):
@@ -108,12 +125,13 @@ class Account:
             )
         return Balance(self._requested_budget or stored.budget, stored.spent)
 
-    def charge(self, units: int, purpose: str) -> bool:
+    def charge(self, units: int, purpose: str, answer: StoredAnswer | None = None) -> bool:
         """Store a charge durably, if it fits in what is left.
 
         Args:
             units: the privacy to charge.
             purpose: what it pays for, as `history` will show it.
+            answer: what it bought. Both are stored or neither, so no answer that was paid for is lost.
 
         Returns:
             Whether it was charged. A charge of 0 or less never is.
@@ -129,7 +147,35 @@ class Account:
                 "INSERT INTO charges (account, units, purpose) VALUES (?, ?, ?)", (self.name, units, purpose)
             )
             self._store(database, Balance(self.balance.budget, self.balance.spent + units))
+            if answer:
+                database.execute(_ANSWERS)
+                database.execute(
+                    "REPLACE INTO answers (account, run, question, content) VALUES (?, ?, ?, ?)",
+                    (self.name, *answer),
+                )
         return True
+
+    def answers(self, only_undelivered: bool = False) -> list[StoredAnswer]:
+        """The account's answers, oldest first, or only those whose run never returned them."""
+        if not os.path.lexists(self.path):
+            return []
+        with self._transaction() as database:
+            if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'answers'").fetchone():
+                return []
+            rows = database.execute(
+                "SELECT run, question, content FROM answers WHERE account = ? AND NOT (delivered AND ?) "
+                "ORDER BY rowid",
+                (self.name, only_undelivered),
+            )
+            return [StoredAnswer(*row) for row in rows]
+
+    def mark_delivered(self, answers: list[StoredAnswer]) -> None:
+        """Record that a run has returned these answers."""
+        with self._transaction() as database:
+            database.executemany(
+                "UPDATE answers SET delivered = 1 WHERE run = ? AND question = ?",
+                [(answer.run, answer.question) for answer in answers],
+            )
 
     def set_budget(self, budget: float) -> None:
         """Raise or lower the budget, to a privacy such as 2.0. The change is recorded among the charges.

@@ -17,6 +17,8 @@ range, or ends the search:
                       ├───────────────────────────┤        if less than p is at or below a
         ├───────────────────────────┤                      if more than p is at or below b
 
+One pass first tries `windows`, which costs far less, and searches only if that fails.
+
 Function. A user's function gives each block a value, and the interval is on the mean of those values.
 
 The risk is split among the intervals that a result rests on. docs/bpminer.md has the details.
@@ -35,6 +37,7 @@ import numpy as np
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats, Masks, is_finite, read_whole
 from privgym.core.tables.columns import Column
+from privgym.mining import windows
 from privgym.mining.interval_estimators import IntervalEstimator, OnePass, Reading, affordable
 from privgym.mining.intervals import to_units, two_laplace_tail
 from privgym.mining.mechanisms import GRID, Curator
@@ -43,6 +46,8 @@ Interval = tuple[float, float]
 
 BLOCK_ROWS = 10
 """The rows of a function's block, unless the user says otherwise."""
+
+_ZEROS = np.zeros(2**18)  # np.fmax is three times as fast with an array as with a number.
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,10 @@ class Statistic(ABC):
         inside: Floats = values.astype(np.float64).clip(self.low, self.high)
         return (inside - self.low) / (self.high - self.low)
 
+    def unscaled(self, share: float) -> float:
+        """The number that lies this share of the way from the low bound to the high one."""
+        return self.high if share >= 1 else self.low + (self.high - self.low) * float(share)
+
     def check(self, request: Request) -> None:  # noqa: B027
         """Raise PrivgymError for a fault that does not depend on the cells. It runs before any charge."""
 
@@ -127,7 +136,7 @@ class Mean(Statistic):
     def totals(self, chunks: Iterable[Floats]) -> tuple[int, int]:
         """The sum of the scaled cells, with 1/2 for an empty one, and the number that are filled.
 
-        Both are in steps of 1/GRID. A chunk may have at most 2²³ cells, so that its sum in floats is exact.
+        Both are in steps of 1/GRID. A chunk may have at most 2¹⁸ cells. Its sum in floats is then exact.
         """
         total = 0
         filled = 0
@@ -147,7 +156,7 @@ class Mean(Statistic):
         if not math.isnan(total):
             return int(total), 0
         empty = int(np.count_nonzero(np.isnan(steps)))
-        return int(np.fmax(steps, 0.0, out=steps).sum()), empty
+        return int(np.fmax(steps, _ZEROS[: len(steps)], out=steps).sum()), empty
 
     def least_privacy(self, request: Request, sensitivity: float) -> float:
         return two_laplace_tail(0.9 * request.risk) * sensitivity / request.tolerance
@@ -278,10 +287,10 @@ class Quantile(Statistic):
         super().__init__(bounds)
         if not (is_finite(share) and 0 < share < 1):
             raise PrivgymError(f"a quantile must be above 0 and below 1, not {share!r}")
-        self._share = float(share)
+        self.level = float(share)
 
     def covers(self, request: Request) -> str:
-        name = "median" if self._share == 0.5 else f"{self._share:g} quantile"
+        name = "median" if self.level == 0.5 else f"{self.level:g} quantile"
         return f"the {name} of the filled cells, {self._clipped}"
 
     def _steps(self, request: Request) -> int:
@@ -289,27 +298,58 @@ class Quantile(Statistic):
         return max(math.ceil(math.log(2 * request.tolerance, 2 / 3)), 0) + 1
 
     def least_privacy(self, request: Request, sensitivity: float) -> float:
+        gap = min(self.level, 1 - self.level)  # The distance from p to the nearer of 0 and 1.
+        if self._tries_windows(request):
+            return windows.MARGIN_PER_PRIVACY * sensitivity / gap
         steps = self._steps(request)
-        gap = min(self._share, 1 - self._share)  # The distance from p to the nearer of 0 and 1.
         return steps * math.log(4 * steps / request.risk) * sensitivity / gap
 
+    def margins(self, chunks: Iterable[Floats], tolerance: float) -> list[int]:
+        """The exact `windows.window_margins` of some cells, for a tolerance that is a share of the range."""
+        return windows.window_margins(map(self.scaled, chunks), self.level, tolerance)
+
+    def _tries_windows(self, request: Request) -> bool:
+        return request.estimator is OnePass and request.tolerance >= windows.FINEST_TOLERANCE
+
     def interval(self, request: Request) -> Interval:
+        if not self._tries_windows(request):
+            return self._by_search(request, request.risk)
+        return self._by_windows(request, 0.8 * request.risk) or self._by_search(request, 0.2 * request.risk)
+
+    def _by_windows(self, request: Request, risk: float) -> Interval | None:
+        """Try with ever more privacy, from two thirds of the allowance. The cells are read only once."""
+        curator = request.curator
+        rows = len(request.table)
+        margins = self.margins(request.table.chunks(), request.tolerance)
+        privacy = windows.MARGIN_PER_PRIVACY / (windows.usual_margin(self.level, request.tolerance) * rows)
+        kept = curator.left // 3  # For the search, which gives some interval whatever the cells.
+        privacy = min(privacy, affordable(curator.left - kept))
+        while 0 < privacy <= affordable(curator.left - kept) and curator.charge(to_units(privacy), rows):
+            risk /= 2
+            scale, choice_scale = windows.noise_scales(privacy)
+            window, margin = windows.release_window(margins, scale, choice_scale, curator)
+            if margin > windows.doubt(risk, scale, rows, is_sample=False):
+                return _span(list(windows.window_ends(window, request.tolerance)))
+            privacy *= 2.5
+        return None
+
+    def _by_search(self, request: Request, risk: float) -> Interval:
         low, high = 0.0, 1.0
         target = 0.25  # The half-width of the tests. It shrinks whenever neither point is decided.
-        risk = request.risk / (2 * self._steps(request))
+        risk /= 2 * self._steps(request)
         while high - low > 2 * request.tolerance:
             kept_width = max((high - low) * 2 / 3, 2 * request.tolerance * (1 - 1e-9))
             estimators = {
-                point: request.mean_of(self._at_most(point), risk, self._share)
+                point: request.mean_of(self._at_most(point), risk, self.level)
                 for point in (high - kept_width, low + kept_width)
             }
             before = low, high
             while (low, high) == before:
                 for point, estimator in estimators.items():
                     reached = estimator.narrow(target)
-                    if estimator.estimate - estimator.half_width > self._share:
+                    if estimator.estimate - estimator.half_width > self.level:
                         high = point
-                    elif estimator.estimate + estimator.half_width < self._share:
+                    elif estimator.estimate + estimator.half_width < self.level:
                         low = point
                     if not reached:
                         return low, high
@@ -324,7 +364,7 @@ class Quantile(Statistic):
 
         The empty cells pull its mean towards p, but never past it, so they cannot change a test's outcome.
         """
-        return lambda cells: np.where(np.isnan(cells), self._share, self.scaled(cells) <= point)
+        return lambda cells: np.where(np.isnan(cells), self.level, self.scaled(cells) <= point)
 
 
 class BlockFunction(Statistic):

@@ -40,6 +40,19 @@ def read_array(values: Any) -> Floats:
     )
 
 
+def as_objects(values: Any) -> list[Any]:
+    """A column's cells, with None for NaN, pandas' NA and masked ones."""
+    pandas = sys.modules.get("pandas")
+    empty = [None, np.ma.masked, *([pandas.NA, pandas.NaT] if pandas else [])]
+    empty_ids = set(map(id, empty))
+    cells = (
+        values.to_numpy()
+        if pandas and isinstance(values, pandas.Series) and values.dtype == np.float32
+        else values
+    )
+    return [None if id(cell) in empty_ids or cell != cell else cell for cell in cells]
+
+
 def _read(values: Any) -> Floats:
     if type(values) is np.ndarray and values.dtype in (np.float64, np.float32):
         return values

@@ -1,5 +1,6 @@
 """Turning a table's cells into numbers. A cell's number depends on that cell and the options alone."""
 
+import threading
 from contextlib import suppress
 from typing import Any
 
@@ -218,6 +219,32 @@ class CellReader:
             texts = pc.if_else(pc.equal(texts, word), str(number), texts)
         is_number = pc.match_substring_regex(texts, f"^{NUMBER}$")
         return _to_numpy(pc.if_else(is_number, texts, None).cast(pa.float64())), _to_numpy(is_number)
+
+
+class CellNumberer(CellReader):
+    """Gives each distinct cell a serial number, so that one scan can serve many comparisons.
+
+    Attributes:
+        distinct: the cells, in parts, in the order of their numbers. A cell may be in several parts.
+    """
+
+    def __init__(self, dialect: Dialect, equals: str) -> None:
+        super().__init__(dialect, equals)
+        self.distinct: list[pa.Array] = []
+        self._count = 0
+        self._lock = threading.Lock()
+
+    def read(self, cells: pa.Array) -> Floats:
+        if pa.types.is_dictionary(cells.type):
+            cells = cells.dictionary_decode()
+        elif isinstance(cells.type, pa.BaseExtensionType):  # Arrow cannot encode these.
+            cells = _as_text(cells)
+        encoded = cells.dictionary_encode(null_encoding="encode")
+        with self._lock:
+            first = self._count
+            self.distinct.append(encoded.dictionary)
+            self._count += len(encoded.dictionary)
+        return _to_numpy(encoded.indices).astype(np.float64) + first
 
 
 def _to_numpy(array: pa.Array) -> NDArray[Any]:

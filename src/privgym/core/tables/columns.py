@@ -72,6 +72,20 @@ class ScannedColumn(ArrayColumn):
     draw_cost = math.inf
 
 
+class CodedColumn(Column):
+    """A scanned column in which each row is an index into some numbers. Columns may share the indices."""
+
+    def __init__(self, indices: NDArray[np.intp], numbers: Floats) -> None:
+        self._indices = indices
+        self._numbers = numbers
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, rows: slice | NDArray[np.intp]) -> Floats:
+        return self._numbers[self._indices[rows]]
+
+
 def as_column(values: Any) -> Column:
     """A list, a NumPy array or a pandas column as a Column. Only an array of numbers is left unread.
 
