@@ -2,7 +2,7 @@
 
 from privgym.envs.audited import AuditedEnv
 from privgym.envs.batch import Batch
-from privgym.envs.budget import BudgetAllocation
+from privgym.envs.budget import BudgetAllocation, BudgetWorkload
 from privgym.envs.noisy import NoisySearch
 from privgym.envs.playing import play
 from privgym.envs.public import PublicSearch
@@ -18,6 +18,7 @@ __all__ = [
     "Batch",
     "BatchEnv",
     "BudgetAllocation",
+    "BudgetWorkload",
     "ContinuousSearch",
     "DiscreteSearch",
     "MaskedEnv",

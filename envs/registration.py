@@ -12,7 +12,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from privgym.core.errors import PrivgymError
 from privgym.core.importing import run_source
-from privgym.envs.budget import BudgetAllocation
+from privgym.envs.budget import BudgetAllocation, BudgetWorkload
 from privgym.envs.noisy import NoisySearch
 from privgym.envs.public import PublicSearch
 from privgym.envs.relative import RelativeSearch
@@ -54,6 +54,7 @@ for _kind in (
     NoisySearch,
     MultiSearch,
     BudgetAllocation,
+    BudgetWorkload,
 ):
     register(_kind)
 

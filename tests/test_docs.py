@@ -18,7 +18,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = [page for page in PAGES if page.name != "CONTRIBUTING.md"]  # test_extending.py runs that one.
 TUTORIAL = ROOT / "docs/tutorial.md"
-SLOW = re.compile("--env budget|--noise|--adversary learned|^benchmark")
+SLOW = re.compile("--env budget|train --env workload|--noise|--adversary learned|^benchmark")
 
 
 def examples(page, language="python"):
@@ -62,6 +62,7 @@ def users_files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("user")
     with flights_file() as path:
         shutil.copy(path, folder / "flights.csv")
+    shutil.copy(ROOT / "docs/flights-questions.csv", folder)
     (folder / "people.csv").write_text("age\n" + "30\n40\n" * 20_000)
     (folder / "my_file.py").write_text(examples(ROOT / "README.md")[-1])
     return folder

@@ -1,4 +1,4 @@
-"""Training on the budget environment."""
+"""Training on the budget environments."""
 
 from typing import Any
 
@@ -7,10 +7,12 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from privgym.agents.policies.allocators import AllocatorPolicy
+from privgym.agents.policies.vec_env import NativeVecEnv
 from privgym.agents.training.history import Progress
 from privgym.agents.training.settings import Settings
 from privgym.agents.training.trainer import Trainer
 from privgym.baselines.allocation.allocators import scenarios
+from privgym.core.numbers import Actions
 from privgym.envs.budget.rules import Field
 
 _VALIDATION_EPISODES = 1000
@@ -61,4 +63,59 @@ class BudgetTrainer(Trainer[Progress]):
 
     def _evaluate(self, steps: int) -> Progress:
         earned = AllocatorPolicy(self.model.policy, self.env).earnings(self._scenarios)
-        return Progress(steps, seconds=0, score=float(earned.mean()), passed=False)
+        return self.progress_type(steps, seconds=0, score=float(earned.mean()), passed=False)
+
+
+class _PricedRewards(VecEnvWrapper):
+    """Adds the change in an episode's prospects to the reward, in units of its questions' mean value.
+
+    The prospects are what the rest of the episode should earn, at the prices of `privgym.envs.budget.prices`.
+    The changes add up to the same for every policy, so they alter no policy's rank. They make spending cost
+    at once what it would otherwise cost many questions later. A small charge for privacy is taken off too, so
+    that the agent does not squander an allowance that is more than enough.
+    """
+
+    def __init__(self, env: NativeVecEnv) -> None:
+        super().__init__(env)
+        self._batch: Any = env.batch
+
+    def _look_ahead(self) -> None:
+        appraisal = self._batch.appraisal()
+        self._prospects = appraisal.worths + appraisal.surpluses.max(axis=1, initial=0)
+        self._outlays = np.pad(appraisal.outlays, ((0, 0), (1, 0)))  # By action.
+        self._units = self._batch.episodes["mean_value"].copy()
+
+    def reset(self) -> Any:
+        observations = self.venv.reset()
+        self._look_ahead()
+        return observations
+
+    def step_async(self, actions: Actions) -> None:
+        self._outlay = self._outlays[np.arange(len(actions)), actions]
+        self.venv.step_async(actions)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        before = self._prospects + self._outlay
+        units = self._units
+        observations, rewards, ended, infos = self.venv.step_wait()
+        self._look_ahead()
+        return observations, (rewards + np.where(ended, 0, self._prospects) - before) / units, ended, infos
+
+
+class _LatestIsBest(Progress):
+    """Late policies differ by less than the validation's noise, so choosing by it would keep a lucky one."""
+
+    @property
+    def rank(self) -> tuple[float, ...]:
+        return (self.steps,)
+
+
+class WorkloadTrainer(BudgetTrainer):
+    """A BudgetTrainer that keeps its latest policy, and whose tuned algorithm learns from priced rewards."""
+
+    progress_type = _LatestIsBest
+
+    def _wrap(self, vec_env: VecEnv) -> VecEnv:
+        if "algorithm" in self.hyperparameters or not isinstance(vec_env, NativeVecEnv):
+            return vec_env
+        return _PricedRewards(vec_env)

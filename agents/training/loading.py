@@ -12,6 +12,7 @@ from privgym.agents.training.settings import Settings
 from privgym.core.errors import PrivgymError, StorageError
 from privgym.envs import make_unwrapped
 from privgym.envs.audited import AuditedEnv
+from privgym.envs.budget import BudgetWorkload
 from privgym.envs.public.strategy import fewest_queries
 from privgym.envs.registration import env_class
 from privgym.envs.single import ACROSS_PROBLEMS
@@ -67,20 +68,29 @@ def load_agent(source: str | Path, sample: bool = False, problem: Problem | None
     return fewest_queries(GreedyPolicy(policy, str(source)), problem, str(source))
 
 
-def load_budget_policy(source: str | Path = "pretrained") -> Any:
-    """Load the best policy of a run on the budget environment.
+def load_budget_policy(source: str | Path = "pretrained", env: str | None = None) -> Any:
+    """Load the best policy of a run on a budget environment.
 
     Args:
-        source: a run folder, or "pretrained" for the shipped agent.
+        source: a run folder, or "pretrained" for a shipped agent.
+        env: the environment that it is to play, such as "workload". By default that is the run's own, and
+            "budget" for a shipped agent.
 
     Returns:
         A Stable-Baselines3 policy, with its `predict`.
 
     Raises:
         StorageError: if the folder is no run folder, or is damaged.
-        PrivgymError: if it holds a search agent.
+        PrivgymError: if it holds a search agent, or one for the other budget environment.
     """
-    settings, weights, _ = _read_best(PRETRAINED / "budget" if source == "pretrained" else source)
-    if issubclass(env_class(settings.env_id), AuditedEnv):
+    for_workload = env is not None and issubclass(env_class(env), BudgetWorkload)
+    shipped = PRETRAINED / ("workload" if for_workload else "budget")
+    settings, weights, _ = _read_best(shipped if source == "pretrained" else source)
+    kind = env_class(settings.env_id)
+    if issubclass(kind, AuditedEnv):
         raise PrivgymError(f"{source} holds a search agent, which cannot play the budget environment")
+    if env is not None and issubclass(kind, BudgetWorkload) != for_workload:
+        raise PrivgymError(
+            f"{source} holds an agent for --env {kind.name}, and not for --env {env_class(env).name}"
+        )
     return _policy_with(settings, make_unwrapped(settings.env_id), weights)

@@ -15,7 +15,8 @@ import numpy as np
 
 from privgym.core.numbers import Floats
 from privgym.envs.budget.questions import BATCH_BLOCKS
-from privgym.envs.budget.rules import MOST_BATCHES, OFFERS, VALUES, Allocations, Market
+from privgym.envs.budget.rules import OFFERS, PRIVACY, VALUES, Allocations, Market
+from privgym.mining.purchases import MOST_PURCHASES
 
 _QUESTION, _VALUE, _PRIVACY, _COMPUTE = range(4)  # The columns of a path.
 
@@ -29,28 +30,34 @@ def winning_paths(market: Market, scenario: float) -> tuple[Floats, Floats]:
     """
     questions = np.arange(market.questions)
     episodes = Allocations.of(market, np.full(market.questions, scenario), questions)
-    start = episodes.situation()
-    budgets = np.array([start.privacy[0], start.compute[0]])
-    paths = []
-    for _ in range(MOST_BATCHES):
+    start = episodes.episodes[0]
+    budgets = np.array([start.privacy, start.compute], np.float64)
+    values = episodes.episodes["value"].copy()
+    cheapest = market.costs[PRIVACY].min()
+    # The least privacy that answers each question, by the most compute that it may take, in smallest batches.
+    least = np.full((market.questions, MOST_PURCHASES * BATCH_BLOCKS[-1] // BATCH_BLOCKS[0] + 2), np.inf)
+    for _ in range(MOST_PURCHASES):
         # Continue each path whose question is still open with every offer.
         parents, offers = np.divmod(np.arange(len(questions) * len(OFFERS)), len(OFFERS))
         episodes = episodes.copies(parents)
         questions = questions[parents]
-        values = episodes.step(offers + 1)
-        now = episodes.situation()
-        spent = budgets[:, None] - [now.privacy, now.compute]
-        paths += np.vstack([questions, spent, values]).T[values > 0].tolist()
-        still_open = np.flatnonzero((now.batches > 0) & ~episodes.over)
+        won = episodes.step(offers + 1) > 0
+        now = episodes.episodes
+        privacy = budgets[PRIVACY] - now["privacy"]
+        compute = (start.compute - now["compute"]) // BATCH_BLOCKS[0]
+        np.minimum.at(least, (questions[won], compute[won]), privacy[won])
+        least = np.minimum.accumulate(least, axis=1)
+        may_be_best = privacy + cheapest < least[questions, compute + 1]
+        still_open = np.flatnonzero((now["batches"] > 0) & ~episodes.over & may_be_best)
         if not len(still_open):
             break
         episodes = episodes.copies(still_open)
         questions = questions[still_open]
-    kept: list[list[float]] = []
-    for question, privacy, compute, value in sorted(paths):  # More privacy must buy less compute.
-        if not kept or kept[-1][_QUESTION] != question or compute < kept[-1][_COMPUTE]:
-            kept.append([question, value, privacy, compute])
-    return budgets, np.array(kept).reshape(-1, 4)
+    questions, compute = np.nonzero(least[:, 1:] < least[:, :-1])
+    compute += 1
+    return budgets, np.column_stack(
+        [questions, values[questions], least[questions, compute], compute * BATCH_BLOCKS[0]]
+    )
 
 
 def oracle_value(market: Market, scenario: float) -> float:

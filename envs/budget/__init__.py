@@ -1,5 +1,11 @@
-"""Sharing a privacy budget and a compute budget among questions."""
+"""Sharing a privacy budget and a compute budget among questions.
 
-from privgym.envs.budget.env import BudgetAllocation
+episodes, prices, markets, rendering      what both games share
+env, rules, questions                     BudgetAllocation-v0
+workload_env, workload_rules, workloads   BudgetWorkload-v0, with its `simulation` and `forecasts`
+"""
 
-__all__ = ["BudgetAllocation"]
+from privgym.envs.budget.env import BudgetAllocation, BudgetEnv
+from privgym.envs.budget.workload_env import BudgetWorkload
+
+__all__ = ["BudgetAllocation", "BudgetEnv", "BudgetWorkload"]

@@ -7,13 +7,37 @@ from typing import Any
 
 import gymnasium as gym
 
+from privgym.envs.budget.episodes import BudgetEpisodes
+from privgym.envs.budget.markets import AnyMarket, batch_of
 from privgym.envs.budget.questions import generated_pools, table_pools
 from privgym.envs.budget.rendering import Decisions
-from privgym.envs.budget.rules import OBSERVATION_SIZE, OFFERS, Allocations, Market
+from privgym.envs.budget.rules import OBSERVATION_SIZE, OFFERS, Market
 from privgym.envs.single import ReplayedEnv
 
 
-class BudgetAllocation(ReplayedEnv[Allocations]):
+class BudgetEnv(ReplayedEnv[BudgetEpisodes]):
+    """What the budget environments share. A subclass sets `market` and `action_space`."""
+
+    judge = "privgym.benchmarking.judges:AllocationJudge"
+    group = "allocation"
+    market: AnyMarket
+
+    def batch(self, count: int) -> BudgetEpisodes:
+        return batch_of(self.market, count)
+
+    @classmethod
+    def plan_training(
+        cls, arguments: dict[str, Any], adversary: str | None
+    ) -> tuple[dict[str, Any], str | None]:
+        """An agent trains on mixed demand unless it is told otherwise."""
+        return ({} if cls.has_own_arguments() else {"demand": "mixed"}) | arguments, adversary
+
+    def scene(self) -> Decisions:
+        actions = iter(self.actions)
+        return Decisions.played(self.market, self.episode.scenario, lambda _: next(actions, None))
+
+
+class BudgetAllocation(BudgetEnv):
     """Share a privacy budget and a compute budget among questions that BPMiner answers.
 
     ## Description
@@ -82,8 +106,6 @@ class BudgetAllocation(ReplayedEnv[Allocations]):
 
     name = "budget"
     training = Path(__file__).with_name("budget.toml")
-    judge = "privgym.benchmarking.judges:AllocationJudge"
-    group = "allocation"
 
     def __init__(
         self,
@@ -98,17 +120,3 @@ class BudgetAllocation(ReplayedEnv[Allocations]):
         self.market = Market.of(pools, demand, questions, privacy, compute)
         self.action_space = gym.spaces.Discrete(len(OFFERS) + 1)
         super().__init__(OBSERVATION_SIZE, render_mode)
-
-    def batch(self, count: int) -> Allocations:
-        return Allocations(self.market, count)
-
-    @classmethod
-    def plan_training(
-        cls, arguments: dict[str, Any], adversary: str | None
-    ) -> tuple[dict[str, Any], str | None]:
-        """An agent trains on mixed demand unless it is told otherwise."""
-        return ({} if cls.has_own_arguments() else {"demand": "mixed"}) | arguments, adversary
-
-    def scene(self) -> Decisions:
-        actions = iter(self.actions)
-        return Decisions.played(self.market, self.episode.scenario, lambda _: next(actions, None))

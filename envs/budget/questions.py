@@ -86,29 +86,30 @@ def generated_pools() -> Pools:
     return Pools.of(generated_sources(), GENERATED_ROWS)
 
 
-def table_sources(columns: Iterable[Floats]) -> list[Source]:
-    """Two sources for each column that varies.
+class PublicColumn(NamedTuple):
+    """A column of numbers, with its 1st, 50th and 99th percentiles."""
 
-    One asks for its mean, clipped to its 1st and 99th percentiles. The other asks for its share above its
-    median.
+    cells: Floats
+    low: float
+    middle: float
+    high: float
 
-    Raises:
-        PrivgymError: if no column varies.
-    """
-    sources = []
-    for column in columns:
-        filled = column[np.isfinite(column)]
+
+def varying_columns(columns: Iterable[Floats]) -> list[PublicColumn]:
+    """Those columns whose outer percentiles differ. If there are none, it raises PrivgymError."""
+    varying = []
+    for cells in columns:
+        filled = cells[np.isfinite(cells)]
         low, middle, high = np.percentile(filled, [1, 50, 99]) if len(filled) else (0, 0, 0)
         if low < high:
-            sources.append(Source((filled.clip(low, high) - low) / (high - low), BLOCK_ROWS))
-            sources.append(Source((filled > middle).astype(np.float64), BLOCK_ROWS))
-    if not sources:
+            varying.append(PublicColumn(cells, low, middle, high))
+    if not varying:
         raise PrivgymError("the public table has no column of numbers that vary")
-    return sources
+    return varying
 
 
-def table_pools(table: str | os.PathLike[str]) -> Pools:
-    """The pools of "flights", or of a public CSV or Parquet file.
+def public_columns(table: str | os.PathLike[str]) -> list[PublicColumn]:
+    """The varying columns of "flights", or of a public CSV or Parquet file.
 
     Raises:
         PrivgymError: if the table cannot be read, or has no column of numbers that vary.
@@ -123,4 +124,20 @@ def table_pools(table: str | os.PathLike[str]) -> Pools:
                 f"{error}. A public table takes none of the file options of `privgym mine`: it must be "
                 "Parquet, or CSV with its header first"
             ) from None
-    return Pools.of(table_sources(columns), len(columns[0]))
+    return varying_columns(columns)
+
+
+def table_sources(columns: Iterable[PublicColumn]) -> list[Source]:
+    """For each column, its mean within its outer percentiles, and its share above its median."""
+    sources = []
+    for cells, low, middle, high in columns:
+        filled = cells[np.isfinite(cells)]
+        sources.append(Source((filled.clip(low, high) - low) / (high - low), BLOCK_ROWS))
+        sources.append(Source((filled > middle).astype(np.float64), BLOCK_ROWS))
+    return sources
+
+
+def table_pools(table: str | os.PathLike[str]) -> Pools:
+    """The pools of a table, as `public_columns` reads it."""
+    columns = public_columns(table)
+    return Pools.of(table_sources(columns), len(columns[0].cells))

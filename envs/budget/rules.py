@@ -1,21 +1,13 @@
-"""The rules of budget allocation. This is a seeded simulator, and it protects nothing.
+"""The rules of budget allocation, beyond those in `episodes`. This seeded simulator protects nothing.
 
-Questions arrive one by one. To answer one, the agent buys batches of sampled blocks from BPMiner, each of
-which costs privacy and compute. An offer is a size of batch together with the privacy of its release.
-
-    a question arrives --> buy an offer --> is the interval within the tolerance? -- yes --> earn its value
-            |                   ^                          | no
-            |                   +--- under three batches --+
-            +--> drop it                                   +-- three batches --> lose it
+To answer a question, the agent buys batches of sampled blocks from BPMiner. An offer is a size of batch
+together with the privacy of its release.
 
 BPMiner's confidence interval is within the tolerance once the gains of its batches add up to a threshold
 (see `privgym.mining.intervals`). So a question's progress is one number, its need: the gain that it still
 lacks. A gain depends on the data only through the batch's noisy sum of squares, which is taken from a pool
 that was drawn beforehand (see questions.py). The same sums update a belief about the variance of that kind of
 question, from which the gain of each offer is forecast.
-
-Every draw is a function of the episode's scenario, one number in [0, 1), and of what the draw is for. All
-allocators therefore meet the same questions and releases in a scenario, and an oracle can try every path.
 """
 
 import math
@@ -27,12 +19,38 @@ from numpy.typing import NDArray
 
 from privgym.core.compiling import compiled, record_type
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import Actions, Floats, Masks, Observations, is_finite, read_whole
-from privgym.core.streams import keyed_uniform
-from privgym.envs.batch import Batch, read_choices
+from privgym.core.numbers import Actions, Floats, Masks, Observations, read_whole
+from privgym.envs.batch import read_choices
+from privgym.envs.budget import prices
+from privgym.envs.budget.episodes import (
+    CHANCE,
+    COMPUTE_COST,
+    COMPUTE_DRAW,
+    EPISODE_FIELDS,
+    OWN_DRAWS,
+    PRIVACY_COST,
+    PRIVACY_DRAW,
+    SHIFT_SPAN,
+    SHIFT_START,
+    SHIFTS_DRAW,
+    BudgetEpisodes,
+    Episode,
+    Episodes,
+    Situation,
+    affords,
+    episode_draw,
+    is_rush,
+    laplace_draw,
+    pay,
+    question_draw,
+    read_demand,
+    read_range,
+    rough_normal_below,
+)
 from privgym.envs.budget.questions import BATCH_BLOCKS, BLOCK_ROWS, CENTRES, Pools
 from privgym.mining import intervals
 from privgym.mining.intervals import UNIT, Belief, gain, learn
+from privgym.mining.purchases import MOST_PURCHASES
 
 RELEASE_PRIVACIES = (0.1, 0.3, 0.9)
 OFFERS = tuple((blocks, privacy) for blocks in BATCH_BLOCKS for privacy in RELEASE_PRIVACIES)
@@ -40,9 +58,6 @@ OFFERS = tuple((blocks, privacy) for blocks in BATCH_BLOCKS for privacy in RELEA
 
 VALUES = (1.0, 3.0, 9.0)
 TOLERANCES = (0.015, 0.025, 0.04)
-DEMANDS = {"steady": 0.0, "shifting": 1.0, "mixed": 0.5}
-"""The chance that an episode's demand shifts."""
-MOST_BATCHES = 3
 MOST_QUESTIONS = 200
 THRESHOLD = intervals.threshold(0.05)
 """The gain that answers a question with 95% confidence."""
@@ -60,8 +75,11 @@ _PRIOR = Belief(0.02, 0.025**2)
 _BINS = 24
 _BIN_WIDTH = 0.36 / _BINS
 
-# The draws of an episode, and of a question. The last of each starts a series: for each kind, or each batch.
-_PRIVACY_DRAW, _COMPUTE_DRAW, _SHIFTS_DRAW, _SHIFT_TIME_DRAW, _SHIFT_WAY_DRAW, _SOURCE_DRAWS = range(6)
+_DEMAND_SPREAD = 2.5  # The demand of n questions may be off by a factor of e^(this/√n).
+_PRIVACY_LOT = 1e7  # A privacy of 0.01, in units.
+_COMPUTE_LOT = 1e3  # In blocks.
+
+# The draws of a question. The last starts a series, for each batch.
 _VALUE_DRAW, _TOLERANCE_DRAW, _KIND_DRAW, _BATCH_DRAWS = range(4)
 
 
@@ -91,33 +109,22 @@ OBSERVATION_SIZE = Field.PROGRESS + _OFFER_COUNT
 
 _EPISODE = record_type(
     [
-        ("privacy", np.int64),  # What is left, in units.
-        ("compute", np.int64),  # What is left, in blocks.
-        ("question", np.int64),  # The index of the current one.
-        ("batches", np.int64),  # Those bought for it.
-        ("answered", np.int64),
+        *EPISODE_FIELDS,
+        ("batches", np.int64),
         ("kind", np.int64),
         ("value_index", np.int64),  # In VALUES.
         ("tolerance_index", np.int64),  # In TOLERANCES.
         ("centre", np.int64),  # As in the market's `centres`.
-        ("is_shifting", np.int64),
         ("need", np.float64),  # The gain that the question still lacks.
         ("question_mean", np.float64),  # With the next, a Belief from this question's releases alone.
         ("question_variance", np.float64),
-        ("earned", np.float64),
         ("recent_value", np.float64),  # A moving average of the questions' values.
         ("total_value", np.float64),  # Of all the questions so far.
         ("kind_means", np.float64, _KINDS),  # With the next, a Belief from all the releases on each kind.
         ("kind_variances", np.float64, _KINDS),
-        ("scenario", np.float64),  # This and the source are hidden from the agent.
-        ("source", np.int64),  # The pool that the question's batches come from.
+        ("source", np.int64),  # The pool that the question's batches come from. It is hidden from the agent.
     ]
 )
-
-_Episode = Any
-"""One record of the type _EPISODE."""
-_Episodes = NDArray[Any]
-"""A record for each episode."""
 
 
 class Market(NamedTuple):
@@ -144,8 +151,7 @@ class Market(NamedTuple):
         Raises:
             PrivgymError: if one of them is invalid.
         """
-        if not isinstance(demand, str) or demand not in DEMANDS:
-            raise PrivgymError(f"unknown demand {demand!r}: choose from {', '.join(DEMANDS)}")
+        shifting = read_demand(demand)
         if read_whole("questions", questions, least=1) > MOST_QUESTIONS:
             raise PrivgymError(f"an episode has at most {MOST_QUESTIONS:,} questions, not {questions}")
         blocks, privacies = np.array(OFFERS).T
@@ -160,8 +166,8 @@ class Market(NamedTuple):
         charges = [intervals.sampling_charge(size * BLOCK_ROWS, each, pools.rows) for size, each in OFFERS]
         return cls(
             questions=int(questions),
-            shifting=DEMANDS[demand],
-            budgets=np.array([_read_range("privacy", privacy) / UNIT, _read_range("compute", compute)]),
+            shifting=shifting,
+            budgets=np.array([read_range("privacy", privacy) / UNIT, read_range("compute", compute)]),
             costs=np.array([charges, blocks], np.int64),
             terms=terms.reshape(-1, _OFFER_COUNT, 4),
             centres=np.rint(np.minimum(pools.centres, 1 - pools.centres) * CENTRES).astype(np.int64),
@@ -169,68 +175,50 @@ class Market(NamedTuple):
         )
 
 
-def _read_range(name: str, value: Any) -> Floats:
-    """The least and the most of a budget that is given as one number or as two."""
-    ends = list(value) if isinstance(value, list | tuple) else [value, value]
-    if len(ends) != 2 or not all(map(is_finite, ends)) or not 0 < ends[0] <= ends[1] <= 1e9:
-        raise PrivgymError(
-            f"{name} must be a budget above 0 and at most 1e9, or a range of them, not {value!r}"
-        )
-    return np.array(ends, np.float64)
-
-
 @compiled
-def _episode_draw(episode: _Episode, draw: int) -> float:
-    """A uniform number that the scenario decides."""
-    return keyed_uniform(episode.scenario, 0, draw)
-
-
-@compiled
-def _question_draw(episode: _Episode, draw: int) -> float:
-    """A uniform number that the scenario and the current question decide."""
-    return keyed_uniform(episode.scenario, episode.question + 1, draw)
-
-
-@compiled
-def _begin_question(episode: _Episode, market: Market, question: int) -> None:
-    """Move on to a question. What it is depends on the scenario alone, and not on what was done before."""
-    episode.question = question
+def _value_index(episode: Episode) -> int:
     chances = _STEADY
     if episode.is_shifting:
-        is_late = question >= market.questions * (0.25 + 0.5 * _episode_draw(episode, _SHIFT_TIME_DRAW))
-        rush_is_late = _episode_draw(episode, _SHIFT_WAY_DRAW) < 0.5
-        chances = _RUSH if is_late == rush_is_late else _CALM
-    draw = _question_draw(episode, _VALUE_DRAW)
-    episode.value_index = int(draw > chances[0]) + int(draw > chances[1])
-    episode.tolerance_index = int(_question_draw(episode, _TOLERANCE_DRAW) * len(TOLERANCES))
-    episode.kind = int(_question_draw(episode, _KIND_DRAW) * _KINDS)
-    episode.source = int(_episode_draw(episode, _SOURCE_DRAWS + episode.kind) * len(market.centres))
+        chances = _RUSH if is_rush(episode) else _CALM
+    draw = question_draw(episode, _VALUE_DRAW)
+    return int(draw > chances[0]) + int(draw > chances[1])
+
+
+@compiled
+def _begin_question(episode: Episode, market: Market, question: int) -> None:
+    """Move on to a question. What it is depends on the scenario alone, and not on what was done before."""
+    episode.question = question
+    episode.value_index = _value_index(episode)
+    episode.tolerance_index = int(question_draw(episode, _TOLERANCE_DRAW) * len(TOLERANCES))
+    episode.kind = int(question_draw(episode, _KIND_DRAW) * _KINDS)
+    episode.source = int(episode_draw(episode, OWN_DRAWS + episode.kind) * len(market.centres))
     episode.centre = market.centres[episode.source]
     episode.batches = 0
     episode.need = THRESHOLD
     episode.question_mean, episode.question_variance = _PRIOR
-    value = VALUES[episode.value_index]
-    episode.total_value += value
-    episode.recent_value += (value - episode.recent_value) * max(0.15, 1 / (question + 1))
+    episode.value = VALUES[episode.value_index]
+    episode.total_value += episode.value
+    episode.recent_value += (episode.value - episode.recent_value) * max(0.15, 1 / (question + 1))
 
 
 @compiled
-def _draw_budget(episode: _Episode, market: Market, resource: int, draw: int) -> int:
+def _draw_budget(episode: Episode, market: Market, resource: int, draw: int) -> int:
     least, most = market.budgets[resource]
-    return int(least + (most - least) * _episode_draw(episode, draw))
+    return int(least + (most - least) * episode_draw(episode, draw))
 
 
 @compiled
 def _restart(
-    episodes: _Episodes, market: Market, index: NDArray[np.intp], scenarios: Floats, first: NDArray[np.int64]
+    episodes: Episodes, market: Market, index: NDArray[np.intp], scenarios: Floats, first: NDArray[np.int64]
 ) -> None:
     """Start the episodes in `index`, each with its scenario and at its `first` question."""
     for at in range(len(index)):
         episode = episodes[index[at]]
         episode.scenario = scenarios[at]
-        episode.privacy = _draw_budget(episode, market, PRIVACY, _PRIVACY_DRAW)
-        episode.compute = _draw_budget(episode, market, COMPUTE, _COMPUTE_DRAW)
-        episode.is_shifting = _episode_draw(episode, _SHIFTS_DRAW) < market.shifting
+        episode.questions = market.questions
+        episode.privacy = _draw_budget(episode, market, PRIVACY, PRIVACY_DRAW)
+        episode.compute = _draw_budget(episode, market, COMPUTE, COMPUTE_DRAW)
+        episode.is_shifting = episode_draw(episode, SHIFTS_DRAW) < market.shifting
         episode.earned = episode.total_value = episode.recent_value = episode.answered = 0
         for kind in range(_KINDS):
             episode.kind_means[kind], episode.kind_variances[kind] = _PRIOR
@@ -238,13 +226,12 @@ def _restart(
 
 
 @compiled
-def _affords(episode: _Episode, market: Market, offer: int) -> bool:
-    costs = market.costs
-    return bool(costs[PRIVACY, offer] <= episode.privacy and costs[COMPUTE, offer] <= episode.compute)
+def _affords(episode: Episode, market: Market, offer: int) -> bool:
+    return affords(episode, market.costs[PRIVACY, offer], market.costs[COMPUTE, offer])
 
 
 @compiled
-def _terms_row(episode: _Episode) -> int:
+def _terms_row(episode: Episode) -> int:
     """The row of the market's terms for the question's centre, tolerance and believed standard deviation.
 
     The belief is from this question's releases alone, so that the oracle can treat the questions apart.
@@ -254,26 +241,23 @@ def _terms_row(episode: _Episode) -> int:
 
 
 @compiled
-def _gain(episode: _Episode, terms: Floats, offer: int, squares: float) -> float:
+def _gain(episode: Episode, terms: Floats, offer: int, squares: float) -> float:
     """An offer's gain if it releases this sum of squares. `terms` is the episode's row of the market's."""
     tolerance = TOLERANCES[episode.tolerance_index]
     return float(gain(terms[offer, _MASS], terms[offer, _PSI], terms[offer, _TOLL], tolerance, squares))
 
 
 @compiled
-def _buy(episode: _Episode, market: Market, offer: int) -> None:
-    """Pay for a batch, release its sum of squares, and update the question's need and both beliefs."""
+def _release(episode: Episode, market: Market, offer: int) -> None:
+    """Release a batch's sum of squares, and update the question's need and both beliefs."""
     terms = market.terms[_terms_row(episode)]
     blocks = market.costs[COMPUTE, offer]
     noise_scale = terms[offer, _NOISE_SCALE]
-    episode.privacy -= market.costs[PRIVACY, offer]
-    episode.compute -= blocks
 
     draw = _BATCH_DRAWS + 2 * episode.batches  # One picks from the pool, and the next makes the noise.
-    pick = int(_question_draw(episode, draw) * market.squares.shape[2])
-    signed = 2 * _question_draw(episode, draw + 1) - 1
+    pick = int(question_draw(episode, draw) * market.squares.shape[2])
     squares = market.squares[episode.source, offer // len(RELEASE_PRIVACIES), pick]
-    squares += noise_scale * math.copysign(math.log(1 - abs(signed)), signed)  # Laplace noise.
+    squares += noise_scale * laplace_draw(episode, draw + 1)
 
     episode.need -= _gain(episode, terms, offer, squares)
     episode.batches += 1
@@ -285,20 +269,18 @@ def _buy(episode: _Episode, market: Market, offer: int) -> None:
 
 
 @compiled
-def _step(episodes: _Episodes, market: Market, actions: Actions, over: Masks, rewards: Floats) -> None:
+def _step(episodes: Episodes, market: Market, actions: Actions, over: Masks, rewards: Floats) -> None:
     for at in range(len(episodes)):
         if over[at]:
             continue
         episode = episodes[at]
         offer = actions[at] - 1
         if offer >= 0 and _affords(episode, market, offer):
-            _buy(episode, market, offer)
-            if episode.need <= 0:
-                rewards[at] = VALUES[episode.value_index]
-                episode.earned += rewards[at]
-                episode.answered += 1
-            elif episode.batches < MOST_BATCHES:
-                continue  # The question stays open.
+            _release(episode, market, offer)
+            privacy, blocks = market.costs[PRIVACY, offer], market.costs[COMPUTE, offer]
+            rewards[at], stays_open = pay(episode, privacy, blocks, episode.need <= 0)
+            if stays_open:
+                continue
         if episode.question + 1 < market.questions:
             _begin_question(episode, market, episode.question + 1)
         else:
@@ -308,7 +290,7 @@ def _step(episodes: _Episodes, market: Market, actions: Actions, over: Masks, re
 
 
 @compiled
-def _forecast(episode: _Episode, market: Market, terms: Floats, offer: int) -> tuple[float, float]:
+def _forecast(episode: Episode, market: Market, terms: Floats, offer: int) -> tuple[float, float]:
     """The mean and the variance of an offer's gain, from what was released on this kind of question."""
     blocks = market.costs[COMPUTE, offer]
     noise_scale = terms[offer, _NOISE_SCALE]
@@ -319,15 +301,134 @@ def _forecast(episode: _Episode, market: Market, terms: Floats, offer: int) -> t
 
 
 @compiled
-def _forecasts(episodes: _Episodes, market: Market, means: Floats, variances: Floats) -> None:
-    for at in range(len(episodes)):
-        terms = market.terms[_terms_row(episodes[at])]
-        for offer in range(_OFFER_COUNT):
-            means[at, offer], variances[at, offer] = _forecast(episodes[at], market, terms, offer)
+def _plan(episode: Episode, market: Market, out: Floats) -> None:
+    """Write each offer's plan, with its costs in lots: to buy it until the question is answered or lost.
+
+    The gain of a batch is taken to be normal, and the same for every batch of a plan.
+    """
+    terms = market.terms[_terms_row(episode)]
+    for offer in range(_OFFER_COUNT):
+        privacy, blocks = market.costs[PRIVACY, offer], market.costs[COMPUTE, offer]
+        mean, variance = _forecast(episode, market, terms, offer)
+        per_deviation = 1 / math.sqrt(variance)
+        chance = 0.0
+        batches = 0.0
+        for count in range(1, MOST_PURCHASES - episode.batches + 1):
+            if chance == 1 or not affords(episode, count * privacy, count * blocks):
+                break
+            batches += 1 - chance
+            chance = max(chance, rough_normal_below((mean - episode.need / count) * per_deviation))
+        out[offer, CHANCE] = chance
+        out[offer, PRIVACY_COST] = batches * privacy / _PRIVACY_LOT
+        out[offer, COMPUTE_COST] = batches * blocks / _COMPUTE_LOT
 
 
 @compiled
-def _observe(episodes: _Episodes, market: Market, out: Observations) -> None:
+def _plans(episodes: Episodes, market: Market, out: Floats) -> None:
+    for at in range(len(episodes)):
+        _plan(episodes[at], market, out[at])
+
+
+@compiled
+def _chance_of(chances: tuple[float, float], value_index: int) -> float:
+    return (chances[0], chances[1] - chances[0], 1 - chances[1])[value_index]
+
+
+@compiled
+def _rush_to_come(episode: Episode) -> float:
+    """Under shifting demand, the expected number of later questions that are in the rush.
+
+    By Bayes' rule over the time and the way of the shift, given the values so far. It changes `question`.
+    """
+    now = episode.question
+    later = episode.questions - 1 - now
+    first = math.ceil(SHIFT_START * episode.questions)
+    last = math.ceil((SHIFT_START + SHIFT_SPAN) * episode.questions)
+    all_odds = 1.0  # The likelihood of the values so far in a rush, over that in a calm.
+    for question in range(now + 1):
+        episode.question = question
+        seen = _value_index(episode)
+        all_odds *= _chance_of(_RUSH, seen) / _chance_of(_CALM, seen)
+    early_odds = 1.0  # The same for those before the shift.
+    total = 0.0
+    rush = 0.0
+    for shift in range(last + 1):
+        if shift >= first:
+            after_shift = min(episode.questions - shift, later)
+            total += all_odds / early_odds + early_odds
+            rush += all_odds / early_odds * after_shift + early_odds * (later - after_shift)
+        if shift <= now:
+            episode.question = shift
+            seen = _value_index(episode)
+            early_odds *= _chance_of(_RUSH, seen) / _chance_of(_CALM, seen)
+    return rush / total
+
+
+@compiled
+def _price_demand(episode: Episode, market: Market, table: prices.PriceTable, plans: Floats) -> None:
+    """Fill a table, in lots, with the expected later questions. It changes the episode, so give it a copy."""
+    later = episode.questions - 1 - episode.question
+    rush = _rush_to_come(episode) if episode.is_shifting else 0.0
+    counts = (
+        _expected_count(episode, later, rush, 0),
+        _expected_count(episode, later, rush, 1),
+        _expected_count(episode, later, rush, 2),
+    )
+    guess = 0.7 * (counts[0] * VALUES[0] + counts[1] * VALUES[1] + counts[2] * VALUES[2])
+    privacy = episode.privacy / _PRIVACY_LOT
+    compute = episode.compute / _COMPUTE_LOT
+    episode.batches = 0
+    episode.need = THRESHOLD
+    episode.question_mean, episode.question_variance = _PRIOR
+    for _ in range(prices.MOST_GUESSES):
+        prices.clear(table, guess, privacy, compute)
+        for kind in range(_KINDS):
+            for tolerance_index in range(len(TOLERANCES)):
+                episode.kind = kind
+                episode.tolerance_index = tolerance_index
+                _plan(episode, market, plans)
+                useful = plans[: prices.keep_useful(plans)]
+                for value_index in range(len(VALUES)):
+                    prices.add(
+                        table, counts[value_index] / (_KINDS * len(TOLERANCES)), VALUES[value_index], useful
+                    )
+        guess = prices.worth(table, privacy, compute)
+        if prices.is_good_guess(table, guess):
+            break
+
+
+@compiled
+def _expected_count(episode: Episode, later: int, rush: float, value_index: int) -> float:
+    if not episode.is_shifting:
+        return later * _chance_of(_STEADY, value_index)
+    return rush * _chance_of(_RUSH, value_index) + (later - rush) * _chance_of(_CALM, value_index)
+
+
+@compiled
+def _surpluses(
+    episodes: Episodes, copies: Episodes, market: Market, tables: Any, plans: Floats, out: Floats
+) -> None:
+    table = tables[0]
+    for at in range(len(episodes)):
+        episode = episodes[at]
+        if episode.question == episode.questions or not _affords(episode, market, 0):  # The cheapest offer.
+            continue
+        _price_demand(copies[at], market, table, plans)
+        _plan(episode, market, plans)
+        privacy = episode.privacy / _PRIVACY_LOT
+        compute = episode.compute / _COMPUTE_LOT
+        spread = _DEMAND_SPREAD / math.sqrt(episode.questions - episode.question)
+        before = prices.uncertain_worth(table, privacy, compute, spread)
+        for offer in range(_OFFER_COUNT):
+            if plans[offer, CHANCE]:
+                privacy_left = privacy - plans[offer, PRIVACY_COST]
+                compute_left = compute - plans[offer, COMPUTE_COST]
+                after = prices.uncertain_worth(table, privacy_left, compute_left, spread)
+                out[at, offer] = episode.value * plans[offer, CHANCE] - (before - after)
+
+
+@compiled
+def _observe(episodes: Episodes, market: Market, out: Observations) -> None:
     """Write each episode's observation into its row of `out`, which must be zeros."""
     for at in range(len(episodes)):
         episode = episodes[at]
@@ -361,58 +462,22 @@ def _observe(episodes: _Episodes, market: Market, out: Observations) -> None:
 
 
 @compiled
-def _masks(episodes: _Episodes, market: Market, out: Masks) -> None:
+def _masks(episodes: Episodes, market: Market, out: Masks) -> None:
     for at in range(len(episodes)):
         out[at, 0] = True  # A drop is always on offer.
         for offer in range(_OFFER_COUNT):
             out[at, offer + 1] = _affords(episodes[at], market, offer)
 
 
-@compiled
-def _info(episodes: _Episodes, out: Floats) -> None:
-    privacy_left, compute_left, question, answered, earned = out
-    for at in range(len(episodes)):
-        episode = episodes[at]
-        privacy_left[at] = episode.privacy * UNIT
-        compute_left[at] = episode.compute
-        question[at] = episode.question
-        answered[at] = episode.answered
-        earned[at] = episode.earned
-
-
-class Situation(NamedTuple):
-    """What a scripted allocator is told, unscaled, with a row for each episode. None of it is hidden."""
-
-    privacy: Floats
-    """What is left, in units."""
-    compute: Floats
-    """What is left, in blocks."""
-    questions_left: Floats
-    """Counting the current one."""
-    value: Floats
-    """That of the current question."""
-    batches: Floats
-    """Those bought for the current question."""
-    need: Floats
-    """The gain that the current question still lacks."""
-    gains: Floats
-    """The forecast gain of each offer."""
-    gain_variances: Floats
-    affordable: Masks
-    """Whether both budgets allow each offer."""
-    costs: NDArray[np.int64]
-    """The market's, which are the same for all episodes."""
-
-
-class Allocations(Batch):
+class Allocations(BudgetEpisodes):
     """Episodes of budget allocation in one market."""
 
-    secrets = ("scenario",)
+    compute_unit = "blocks"
     info_keys = ("privacy_left", "compute_left", "question", "answered", "earned")
 
     def __init__(self, market: Market, count: int) -> None:
         self.market = market
-        self._episodes = np.zeros(count, _EPISODE)
+        self.episodes = np.zeros(count, _EPISODE)
         self.over = np.ones(count, np.bool_)
 
     @classmethod
@@ -428,61 +493,50 @@ class Allocations(Batch):
         """
         started = cls(market, len(scenarios))
         first = np.zeros(len(scenarios), np.int64) if questions is None else questions
-        _restart(started._episodes, market, np.arange(len(scenarios)), scenarios, first)
+        _restart(started.episodes, market, np.arange(len(scenarios)), scenarios, first)
         started.over[:] = False
         return started
-
-    @property
-    def scenario(self) -> float:
-        """The first episode's scenario."""
-        return float(self._episodes["scenario"][0])
 
     def copies(self, index: NDArray[np.intp]) -> "Allocations":
         """Independent copies of the episodes in `index`, as they stand. An episode may be chosen twice."""
         copies = Allocations(self.market, 0)
-        copies._episodes = self._episodes[index]
+        copies.episodes = self.episodes.take(index)
         copies.over = self.over[index]
         return copies
 
     def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None:
-        _restart(self._episodes, self.market, index, secrets[0], np.zeros(len(index), np.int64))
+        _restart(self.episodes, self.market, index, secrets[0], np.zeros(len(index), np.int64))
         self.over[index] = False
 
     def step(self, actions: Actions) -> Floats:
         rewards = np.zeros(len(self.over))
         choices = read_choices(actions, len(rewards), _OFFER_COUNT + 1)
-        _step(self._episodes, self.market, choices, self.over, rewards)
+        _step(self.episodes, self.market, choices, self.over, rewards)
         return rewards
 
     def observe(self) -> Observations:
         observations = np.zeros((len(self.over), OBSERVATION_SIZE), np.float32)
-        _observe(self._episodes, self.market, observations)
+        _observe(self.episodes, self.market, observations)
         return observations
 
     def masks(self) -> Masks:
         masks = np.empty((len(self.over), _OFFER_COUNT + 1), np.bool_)
-        _masks(self._episodes, self.market, masks)
+        _masks(self.episodes, self.market, masks)
         return masks
 
-    def info(self) -> Floats:
-        values = np.empty((len(self.info_keys), len(self.over)))
-        _info(self._episodes, values)
-        return values
+    def describe(self, offer: int) -> tuple[int, float]:
+        return OFFERS[offer]
 
     def situation(self) -> Situation:
-        """What a scripted allocator may know of each episode."""
-        episodes = self._episodes
-        gains, gain_variances = np.empty((2, len(self.over), _OFFER_COUNT))
-        _forecasts(episodes, self.market, gains, gain_variances)
-        return Situation(
-            privacy=episodes["privacy"].astype(np.float64),
-            compute=episodes["compute"].astype(np.float64),
-            questions_left=np.maximum(self.market.questions - episodes["question"], 1.0),
-            value=np.array(VALUES)[episodes["value_index"]],
-            batches=episodes["batches"].astype(np.float64),
-            need=episodes["need"].copy(),
-            gains=gains,
-            gain_variances=gain_variances,
-            affordable=self.masks()[:, 1:],
-            costs=self.market.costs,
+        plans = np.empty((len(self.over), _OFFER_COUNT, 3))
+        _plans(self.episodes, self.market, plans)
+        return self._situation(plans, _PRIVACY_LOT, _COMPUTE_LOT, 1.0)
+
+    def surpluses(self) -> Floats:
+        """The later questions are estimated from the values so far, and from the beliefs about each kind."""
+        surpluses = np.full((len(self.over), _OFFER_COUNT), -1.0)
+        table = np.zeros(1, prices.PRICE_TABLE)
+        _surpluses(
+            self.episodes, self.episodes.copy(), self.market, table, np.empty((_OFFER_COUNT, 3)), surpluses
         )
+        return surpluses

@@ -5,6 +5,7 @@ Importing privgym registers its environments with Gymnasium. It does not import 
 
 from privgym import baselines
 from privgym.allocation import compare_allocators
+from privgym.answering import mine_questions, simulate_questions
 from privgym.api import audit, from_policy, load_strategy
 from privgym.asking import Search, resume
 from privgym.auditing.verdict import Audit
@@ -43,8 +44,10 @@ __all__ = [
     "load_model",
     "load_strategy",
     "mine",
+    "mine_questions",
     "play",
     "report",
     "resume",
+    "simulate_questions",
     "sweep",
 ]

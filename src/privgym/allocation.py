@@ -13,12 +13,13 @@ import numpy as np
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats, read_whole
 from privgym.envs import make_unwrapped
+from privgym.envs.budget.workloads import Workload
 
 if TYPE_CHECKING:
     from privgym.agents.policies.allocators import AllocatorPolicy
     from privgym.baselines.allocation.allocators import Allocator
+    from privgym.envs.budget.markets import AnyMarket
     from privgym.envs.budget.rendering import Decisions
-    from privgym.envs.budget.rules import Market
 
 EPISODES = 500
 
@@ -81,7 +82,8 @@ class AllocatorComparison:
 
 def in_words(arguments: dict[str, Any]) -> str:
     """The arguments of a budget environment as a phrase, such as "demand steady, questions 60"."""
-    return ", ".join(f"{name} {value}" for name, value in ({"demand": "steady"} | arguments).items())
+    usual = {} if "workload" in arguments else {"demand": "steady"}
+    return ", ".join(f"{name} {value}" for name, value in (usual | arguments).items())
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class OracleEpisodes:
     oracle: Floats
 
     @classmethod
-    def of(cls, market: "Market", episodes: int, seed: int) -> "OracleEpisodes":
+    def of(cls, market: "AnyMarket", episodes: int, seed: int) -> "OracleEpisodes":
         """Draw scenarios, and solve each for the oracle.
 
         Raises:
@@ -100,9 +102,11 @@ class OracleEpisodes:
         """
         from privgym.baselines.allocation.allocators import scenarios
         from privgym.baselines.allocation.oracle import oracle_value
+        from privgym.baselines.allocation.workload_oracle import workload_oracle_value
 
         drawn = scenarios("comparison", seed, read_whole("episodes", episodes, least=2))
-        oracle = np.array([oracle_value(market, scenario) for scenario in drawn])
+        solve: Any = workload_oracle_value if isinstance(market, Workload) else oracle_value
+        oracle = np.array([solve(market, scenario) for scenario in drawn])
         if not oracle.any():
             raise PrivgymError("these budgets answer no question, so there is nothing to compare")
         return cls(drawn, oracle)
@@ -119,7 +123,7 @@ class _Batched(NamedTuple):
     """An allocator that plays many episodes at once. It has the methods of `AllocatorPolicy`."""
 
     allocator: "Allocator"
-    market: "Market"
+    market: "AnyMarket"
 
     def earnings(self, scenarios: Floats) -> Floats:
         from privgym.baselines.allocation.allocators import earnings
@@ -139,7 +143,7 @@ def _agent(source: Any, env: Any) -> tuple[str, "_Batched | AllocatorPolicy"]:
     from privgym.agents.policies.strategies import name_of
 
     if isinstance(source, str | os.PathLike):
-        return str(source), AllocatorPolicy(load_budget_policy(os.fspath(source)), env)
+        return str(source), AllocatorPolicy(load_budget_policy(os.fspath(source), env.spec.id), env)
     if hasattr(source, "get_env"):  # Its wrappers are part of the policy.
         return name_of(source), AllocatorPolicy(source, None, env.market)
     return name_of(source), _Batched(as_allocator(source), env.market)
@@ -150,14 +154,15 @@ def compare_allocators(
 ) -> AllocatorComparison:
     """Play the given agents, the scripted allocators and the oracle on the same fresh episodes.
 
-    Each scripted allocator is first tuned for this very environment, on other episodes.
+    Each scripted allocator is first tuned for this very environment, on other episodes. In a workload, it has
+    the parameters that `privgym mine` uses.
 
     Args:
         sources: the agents. Each is "pretrained", a run folder, a Stable-Baselines3 model, or a function of a
             batch of observations. A scripted allocator's name adds nothing, since all are played.
         episodes: how many each plays, at least 2.
         seed: of the episodes and the tuning.
-        env: the budget environment, or a registered subclass.
+        env: "budget", "workload", or a registered subclass of either.
         arguments: that environment's, such as `demand`.
 
     Returns:
@@ -167,20 +172,16 @@ def compare_allocators(
         PrivgymError: if a source is unknown or is a search agent, an argument is out of range, or the budgets
             are too small to answer any question.
     """
-    from privgym.baselines.allocation.allocators import ALLOCATORS
+    from privgym.baselines.allocation.allocators import ALLOCATORS, check_is_known
 
     given = [source for source in sources if not (isinstance(source, str) and source in ALLOCATORS)]
     for source in given:
-        if isinstance(source, str) and source != "pretrained" and not os.path.isdir(source):
-            raise PrivgymError(
-                f"unknown allocator {source!r}: choose from pretrained, {', '.join(ALLOCATORS)}, or give a "
-                "run folder"
-            )
+        check_is_known(source)
     made = make_unwrapped(env, **arguments)
     market = made.episode.market
     agents = [_agent(source, made) for source in given]
     yardstick = OracleEpisodes.of(market, episodes, seed)
-    tuned = {name: script.tune(market, seed) for name, script in ALLOCATORS.items()}
+    tuned = {name: script.parameters_for(market, seed) for name, script in ALLOCATORS.items()}
     players = agents + [
         (name, _Batched(script.allocator([*tuned[name].values()]), market))
         for name, script in ALLOCATORS.items()

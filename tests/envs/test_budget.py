@@ -14,11 +14,13 @@ from privgym.baselines.allocation.allocators import ALLOCATORS, earnings, scenar
 from privgym.baselines.allocation.oracle import oracle_value, winning_paths
 from privgym.envs.budget import questions
 from privgym.envs.budget import rules as allocation
+from privgym.envs.budget.episodes import is_rush
 from privgym.envs.budget.rules import OFFERS, Allocations
 from privgym.mining import intervals
 
 BUDGET = "privgym/BudgetAllocation-v0"
 TUNED = [1.05, 0.19, 0.92, 0.98, 0.23]
+TUNED_FOR_SHIFTS = [1.39, 0.2, 0.63, 0.9, 0.42]
 
 
 def market(**arguments):
@@ -43,7 +45,10 @@ def test_no_policy_overspends(pattern, privacy, compute):
 
 @pytest.mark.parametrize("size", range(3))
 def test_pools_are_distributed_as_real_batches(size, delays):
-    sources = [*questions.generated_sources()[::47], *questions.table_sources([delays])]
+    sources = [
+        *questions.generated_sources()[::47],
+        *questions.table_sources(questions.varying_columns([delays])),
+    ]
     pools, random = questions.Pools.of(sources, len(delays)), np.random.default_rng(0)
     for source, pool in zip(sources, pools.squares[:, size], strict=True):
         real = source.batches(questions.BATCH_BLOCKS[size], 200, random)
@@ -94,9 +99,8 @@ def test_no_allocator_beats_the_oracle_and_tuning_helps(monkeypatch):
         earned = earnings(script.allocator([*script.tune(short, 0).values()]), short, chosen)
         assert (earned <= oracle).all()
         totals[name] = earned.sum() / sum(oracle)
-    assert (
-        len(totals) == 6 and min(totals, key=totals.get) == "first-come" and totals["adaptive-prices"] > 0.8
-    )
+    assert len(totals) == 7 and min(totals, key=totals.get) == "first-come"
+    assert totals["adaptive-prices"] > 0.8 < totals["re-solving"]
 
 
 def test_demand_shifts_once_and_either_way():
@@ -117,12 +121,35 @@ def test_the_shipped_agent_keeps_up_with_adaptive_prices(demand, lead):
     from privgym.agents import load_budget_policy
     from privgym.agents.policies.allocators import as_allocator
 
-    tuned = TUNED if demand == "steady" else [1.39, 0.2, 0.63, 0.9, 0.42]
+    tuned = TUNED if demand == "steady" else TUNED_FOR_SHIFTS
     players = as_allocator(load_budget_policy()), ALLOCATORS["adaptive-prices"].allocator(tuned)
     ours, theirs = (
         earnings(each, market(demand=demand), scenarios("test", 4, 1000)).sum() for each in players
     )
     assert ours > lead * theirs
+
+
+def test_re_solving_sees_a_shift_that_adaptive_prices_cannot():
+    players = (
+        ALLOCATORS["re-solving"].allocator([]),
+        ALLOCATORS["adaptive-prices"].allocator(TUNED_FOR_SHIFTS),
+    )
+    ours, theirs = (
+        earnings(each, market(demand="shifting"), scenarios("test", 5, 200)).sum() for each in players
+    )
+    assert ours > 1.015 * theirs
+
+
+def test_the_estimate_of_the_rush_to_come_is_unbiased_and_informed():
+    batch = Allocations.of(market(demand="shifting"), scenarios("test", 6, 3000), np.full(3000, 10))
+    estimates = np.array([allocation._rush_to_come(episode) for episode in batch.episodes.copy()])
+    actual = np.zeros(3000)
+    for question in range(11, 60):
+        batch.episodes["question"] = question
+        actual += [is_rush(episode) for episode in batch.episodes]
+    for half in (estimates < 24.5, estimates > 24.5):
+        assert estimates[half].mean() == pytest.approx(actual[half].mean(), abs=1)
+    assert np.corrcoef(estimates, actual)[0, 1] > 0.4
 
 
 def test_a_public_table_sets_the_rows_and_the_questions(tmp_path):
@@ -145,7 +172,7 @@ def test_rendering_shows_each_decision_and_what_is_left():
         "answered: 4800 at 0.9",
         "paid for, not answered: 300 at 0.1, 300 at 0.1, 300 at 0.1",
     ]
-    assert lines[-1].split()[2:4] == [f"{info['privacy_left']:.4f}", "300"]
+    assert lines[-1].split()[2:4] == [f"{info['privacy_left']:.4g}", "300"]
 
 
 @pytest.mark.parametrize(
@@ -179,7 +206,11 @@ def test_training_and_comparing_from_the_command_line(cli, monkeypatch):
         "compare", "run", "--env", "budget", "--demand", "shifting", "--episodes", 50, "--json"
     )
     rows = {row["strategy"]: row for row in json.loads(out)["rows"]}
-    assert code == 0 and rows["run"]["lead_interval"][1] < 0 < rows["pretrained"]["lead_interval"][0]
+    assert (
+        code == 0
+        and rows["run"]["lead_interval"][1] < 0
+        and rows["pretrained"]["value"] > rows["adaptive-prices"]["value"]
+    )
     assert rows["oracle"]["share_of_oracle"] == 1 and rows[json.loads(out)["best_scripted"]][
         "lead_interval"
     ] == [0, 0]

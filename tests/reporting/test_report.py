@@ -404,7 +404,9 @@ def test_gymnasium_records_a_video(name, tmp_path):
     from moviepy import VideoFileClip
 
     short = (
-        {"questions": 2} if name == "budget" else {"epsilon": "1/4", "delta": "1/2", "level": 1, "queries": 4}
+        {"questions": 2}
+        if name in ("budget", "workload")
+        else {"epsilon": "1/4", "delta": "1/2", "level": 1, "queries": 4}
     )
     env = gym.wrappers.RecordVideo(
         gym.make(IDS[name], render_mode="rgb_array", **short), str(tmp_path / "videos")

@@ -112,11 +112,12 @@ def _decisions(played: Decisions) -> Json:
     """An episode of allocation, for the viewer."""
     decisions = [
         {
-            "value": float(each.value),
+            "value": float(f"{each.value:.4g}"),
             "bought": [list(offer) for offer in each.bought],
             "outcome": each.outcome,
-            "left": [round(float(each.privacy), 6), float(each.compute)],
+            "left": [float(f"{each.privacy:.6g}"), float(each.compute)],
         }
         for each in played.decisions
     ]
-    return {"kind": "allocation", "budgets": [float(each) for each in played.budgets], "decisions": decisions}
+    budgets = [float(each) for each in played.budgets]
+    return {"kind": "allocation", "budgets": budgets, "unit": played.unit, "decisions": decisions}

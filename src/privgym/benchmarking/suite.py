@@ -27,7 +27,7 @@ RANDOM_SEARCH = "random-search"
 MOST_JOBS = 100_000
 _HERE = Path(__file__).parent
 _LOADING = threading.Lock()
-_FORBIDDEN_ARGUMENTS = ("problems", "public_table", "render_mode")
+_FORBIDDEN_ARGUMENTS = ("problems", "public_table", "render_mode", "workload")
 
 
 class Strict(BaseModel):

@@ -28,7 +28,7 @@ def compare(
     ] = None,
     env: Annotated[
         str | None,
-        typer.Option(help="budget compares allocators. Any other, or FILE.py:ID, sets the default problem."),
+        typer.Option(help="budget and workload compare allocators. Others, or FILE.py:ID, set the problem."),
     ] = None,
     epsilon: options.Epsilon = None,
     delta: options.Delta = None,
@@ -49,6 +49,9 @@ def compare(
     ] = None,
     demand: options.Demand = None,
     public_table: options.PublicTable = None,
+    workload: options.WorkloadFile = None,
+    privacy: options.Privacy = None,
+    rows: options.Rows = None,
     episodes: Annotated[
         int | None, typer.Option(min=2, help="Budget: the paired episodes.", show_default=str(EPISODES))
     ] = None,
@@ -72,9 +75,12 @@ def compare(
         problem_options = given(epsilon=epsilon, delta=delta, level=level, range=range, prior=prior)
         problem_options |= given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
         budget_options = given(demand=demand, public_table=public_table, episodes=episodes)
+        budget_options |= given(workload=workload, privacy=privacy, rows=rows)
         env = load_env(env) if env else None
         if env and not issubclass(env_class(env), AuditedEnv):
-            refuse("--env budget", problem_options | given(adversary=adversary))
+            takes = env_class(env).parameters() | {"episodes"}
+            unfit = {name: value for name, value in budget_options.items() if name not in takes}
+            refuse(f"--env {env_class(env).name}", problem_options | given(adversary=adversary) | unfit)
             with console.status("Tuning the scripted allocators, and playing"):
                 allocators = compare_allocators(
                     *dict.fromkeys([*(strategies or ()), "pretrained"]), seed=seed, env=env, **budget_options

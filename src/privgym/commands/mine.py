@@ -1,18 +1,25 @@
 """`privgym mine` and `privgym ledger`."""
 
 import sys
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from privgym.answering import DEFAULT_ALLOCATOR, Answer, Answers, mine_questions
 from privgym.commands import options
-from privgym.commands.options import option
+from privgym.commands.options import given, option, refuse
 from privgym.core.errors import PrivgymError
 from privgym.core.tables.dialect import EMPTY, Dialect
 from privgym.mining import api
+from privgym.mining.estimates import rounded
 from privgym.mining.intervals import UNIT
 from privgym.mining.ledger import DEFAULT_ACCOUNT, DEFAULT_BUDGET, Account
+
+if TYPE_CHECKING:
+    from rich.table import Table
 
 EXIT_TOO_WIDE = 3
 """The exit status when the interval is wider than the tolerance."""
@@ -22,21 +29,21 @@ LedgerFile = Annotated[Path | None, option("The ledger's file.", "one for each u
 AccountName = Annotated[str, option("The ledger's account. Use another only for other people's data.")]
 
 
-def _character_or_none(given: str | None) -> str | None:
+def _character_or_none(text: str | None) -> str | None:
     """The value of `--quote` or `--escape`, where "none" and "" mean that there is no such character."""
-    return None if not given or given.lower() == "none" else given
+    return None if not text or text.lower() == "none" else text
 
 
 def mine(
     table: Annotated[
         Path, typer.Argument(help="A CSV, Parquet, SQLite, Arrow or .npy file, with one row for each person.")
     ],
-    tolerance: Annotated[float, typer.Option(help="The interval's half-width, in the column's units.")],
+    tolerance: Annotated[float | None, option("The interval's half-width, in the column's units.")] = None,
     column: Annotated[str | None, option("The column's name, or its number if it has none.")] = None,
     table_name: Annotated[
         str | None, typer.Option("--table", help="Which table of a SQLite file, if it has several.")
     ] = None,
-    statistic: Annotated[str, typer.Option(help="mean, share, median or quantile.")] = "mean",
+    statistic: Annotated[str | None, option("mean, share, median or quantile.", "mean")] = None,
     bounds: Annotated[
         tuple[float, float] | None,
         typer.Option(metavar="LOW HIGH", help="Values are clipped to these. Never take them from the data."),
@@ -45,7 +52,15 @@ def mine(
     equals: Annotated[str | None, typer.Option(help="Share: of the cells with this number or text.")] = None,
     quantile: Annotated[float | None, typer.Option(help="Quantile: which one, such as 0.9.")] = None,
     confidence: Annotated[float, typer.Option(help="The chance that the interval holds the value.")] = 0.95,
-    estimator: Annotated[str, typer.Option(help="auto, bpminer, whole-table or gupt.")] = "auto",
+    estimator: Annotated[str | None, option("auto, bpminer, whole-table or gupt.", "auto")] = None,
+    questions: Annotated[
+        Path | None, option("A CSV file of many questions, each with a tolerance and a value.")
+    ] = None,
+    allocator: Annotated[
+        str | None,
+        option("Questions: auto, a script's name, pretrained, or a run folder.", DEFAULT_ALLOCATOR),
+    ] = None,
+    rows: Annotated[int | None, option("Questions: the most rows that releases may use.", "no limit")] = None,
     budget: Annotated[
         float | None,
         option("Sets a new account's budget, or lowers an old one's.", f"{DEFAULT_BUDGET:g}"),
@@ -74,7 +89,7 @@ def mine(
     encoding: Annotated[str, option("Any that Python knows, such as cp1252 or utf-16.")] = "utf-8",
     as_json: options.Json = False,
 ) -> None:
-    """Estimate a statistic of one column with differential privacy, and charge it to a ledger."""
+    """Estimate one statistic, or answer a file of questions, with differential privacy from a ledger."""
     with options.output(as_json) as (console, result):
         dialect = Dialect(
             empty=empty or (),
@@ -88,23 +103,69 @@ def mine(
             multiline=multiline,
             encoding=encoding,
         )
+        one = given(column=column, statistic=statistic, tolerance=tolerance, bounds=bounds, above=above)
+        one |= given(equals=equals, quantile=quantile, estimator=estimator)
+        many = given(allocator=allocator, rows=rows)
+        shared = given(confidence=confidence, budget=budget, spend=spend, ledger=ledger, account=account)
+        shared |= given(dialect=dialect, table_name=table_name)
         is_new = not Account(ledger, account).balance.spent
-        estimate = api.mine(
-            table, column, statistic, tolerance=tolerance, bounds=bounds, above=above, equals=equals,
-            quantile=quantile, confidence=confidence, estimator=estimator, budget=budget, spend=spend,
-            ledger=ledger, account=account, dialect=dialect, table_name=table_name,
-        )  # fmt: skip
-        result |= estimate.to_json()
-        console.print(str(estimate))
+        if questions is not None:
+            refuse("--questions, whose file says that", one)
+            answers = mine_questions(table, questions, **many, **shared)
+            result |= answers.to_json()
+            console.print(_answers_table(answers.answers), soft_wrap=False)
+            console.print(_totals(answers))
+            shortfall = None if any(each.met for each in answers.answers) else "any tolerance"
+        else:
+            refuse("one question: add --questions", many)
+            if tolerance is None:
+                raise PrivgymError("give --tolerance, or --questions with a file of them")
+            estimate = api.mine(table, **one, **shared)
+            result |= estimate.to_json()
+            console.print(str(estimate))
+            shortfall = None if estimate.met else f"the tolerance of {tolerance:g}"
         if is_new:
             console.print(f"This opened the account {account!r}. `privgym ledger` shows it.")
-    if not estimate.met:
+    if shortfall:
         print(
-            f"privgym: the allowance ran out before the tolerance of {tolerance:g} was met. The wider "
-            "interval above is what was paid for",
+            f"privgym: the allowance ran out before {shortfall} was met. What was paid for is shown above",
             file=sys.stderr,
         )
         raise typer.Exit(EXIT_TOO_WIDE)
+
+
+def _answers_table(answers: Sequence[Answer]) -> "Table":
+    """A row for each answer. Names are shown as they are, never read as markup or as control codes."""
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column("question", overflow="fold")
+    for heading in ("value", "answered", "estimate", "low", "high", "privacy", "rows"):
+        table.add_column(heading, justify="right", no_wrap=True, min_width=len(heading))
+    for each in answers:
+        name = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in each.name)
+        cells = [name, f"{each.value:g}", "earlier" if each.recovered else "yes" if each.met else "no"]
+        if each.estimate is None or each.low is None or each.high is None:
+            cells += [""] * 3
+        else:
+            cells += rounded(each.estimate, each.low, each.high)
+        if each.bought:
+            cells += [f"{each.privacy_spent:.3g}", f"{each.rows_read:,}"]
+        table.add_row(*map(Text, cells))
+    return table
+
+
+def _totals(found: Answers) -> str:
+    return (
+        f"\nThe allocator {found.allocator} answered {sum(each.met for each in found.answers):,} of "
+        f"{len(found.answers):,} questions, worth {found.value:g} of "
+        f"{sum(each.value for each in found.answers):g}, "
+        f"each with {100 * found.confidence:g}% confidence.\n"
+        f"Privacy: {found.privacy_spent:.3g} spent, {found.privacy_left:.6g} left. "
+        f"Rows read: {found.rows_read:,}"
+    )
 
 
 def ledger(
@@ -128,6 +189,10 @@ def ledger(
         ]
         for charge in charges:
             console.print("{time} UTC  {privacy:<12.6g} {purpose}".format(**charge))
+        answers = [Answer.of(each) for each in books.answers()]
+        if answers:
+            console.print(_answers_table(answers), soft_wrap=False)
+        result["answers"] = [asdict(each) for each in answers]
         budget, spent, left = (round(units * UNIT, 9) for units in (*books.balance, books.balance.left))
         console.print(
             f"Account {books.name!r} in {books.path}: budget {budget:.9g}, spent {spent:.9g}, left {left:.9g}"

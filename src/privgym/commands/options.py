@@ -69,6 +69,9 @@ Arguments = Annotated[
     list[str] | None,
     typer.Option("--argument", help="NAME=VALUE for a zip file's environment.", show_default=False),
 ]
+WorkloadFile = Annotated[str | None, option("Workload: a questions file.", "generated questions")]
+Privacy = Annotated[float | None, option("Workload: the allowance of privacy.", "drawn for each episode")]
+Rows = Annotated[int | None, option("Workload: the most rows.", "no limit with --privacy, or else drawn")]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 

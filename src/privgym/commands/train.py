@@ -70,6 +70,9 @@ def train(
     ] = None,
     demand: options.Demand = None,
     public_table: options.PublicTable = None,
+    workload: options.WorkloadFile = None,
+    privacy: options.Privacy = None,
+    rows: options.Rows = None,
     as_json: options.Json = False,
 ) -> None:
     """Train an agent, judge it as it goes, and compare the best with the baselines.
@@ -87,6 +90,7 @@ def train(
         env_options |= given(
             adversary=adversary[0] if adversary else None, demand=demand, public_table=public_table
         )
+        env_options |= given(workload=workload, privacy=privacy, rows=rows)
         from privgym.commands.progress import train_and_compare
 
         def settings_for(name: str) -> "Settings":
