@@ -1,14 +1,21 @@
 """The estimators' coverage and cost, and the speed of `privgym.mine`.
 
-python benchmarks/mining.py [coverage cost sizes speed]
+python benchmarks/mining.py [coverage cost sizes large speed]
+
+`sizes` and `large` write up to 10 GB to a temporary folder.
 """
 
 import json
+import os
+import sqlite3
 import tempfile
+import time
+from contextlib import closing
 from pathlib import Path
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 from matplotlib.figure import Figure
 from timing import row, run_parts, seconds, table, with_peak
 
@@ -58,35 +65,101 @@ def coverage():
 
 def cost():
     table("estimator", "privacy spent", "rows read", f"covered, of {RUNS:,}")
-    for name in SIMULATED:
+    for name in list(SIMULATED)[1:]:  # Here "auto" is "whole-table".
         found = runs(DELAYS, Mean(BOUNDS), estimator=name)
         privacy, rows = mean_of(found, "privacy_spent"), mean_of(found, "rows_read")
         row(f"`{name}`", f"{privacy:.2g}", f"{rows:,.0f}", covered(found, np.nanmean(DELAYS.clip(*BOUNDS))))
 
 
+def write_table(folder, suffix, rows):
+    """A file with so many delays, resampled from flights, in the column "delay"."""
+    path = Path(folder, f"{rows}.{suffix}")
+    part = np.random.default_rng(0).choice(DELAYS, min(rows, 10**6)).astype(np.float32)
+    parts = range(rows // len(part))
+    if suffix == "sqlite":
+        with closing(sqlite3.connect(path)) as database, database:
+            database.execute("CREATE TABLE t (delay REAL)")
+            database.executemany("INSERT INTO t VALUES (?)", zip(part.tolist()))
+            for _ in parts[1:]:
+                database.execute("INSERT INTO t SELECT delay FROM t WHERE rowid <= ?", (len(part),))
+    elif suffix == "npy":
+        cells = np.lib.format.open_memmap(path, "w+", [("delay", np.float32)], (rows,))
+        cells["delay"].reshape(len(parts), -1)[:] = part
+        cells.flush()
+    else:
+        batch = pa.record_batch({"delay": part})
+        with pa.ipc.new_file(str(path), batch.schema) as file:
+            for _ in parts:
+                file.write(batch)
+    return path
+
+
+def mined(source, folder, turns=7, clock=time.perf_counter, **options):
+    """The best time of a real mean on a file or an array, and its median privacy."""
+    options |= {"bounds": BOUNDS, "tolerance": TOLERANCE, "ledger": f"{folder}/ledger", "budget": 1000}
+    column = "delay" if isinstance(source, Path) else None
+    os.sync()  # Or the ledger would wait for the table to be written.
+    found = []
+    times = []
+    for _ in range(turns):
+        started = clock()
+        found.append(privgym.mine(source, column, **options))
+        times.append(clock() - started)
+    return min(times), np.median([each.privacy_spent for each in found])
+
+
 def sizes():
-    """Draws docs/cost.png, on tables that are resampled from flights."""
-    counts, figure = (
-        np.geomspace(1e3, 1e7, 9).astype(int),
-        Figure(figsize=(9, 4.2), dpi=110, layout="constrained"),
-    )
-    whole, plots = np.random.default_rng(0).choice(DELAYS, counts[-1]), figure.subplots(1, 2)
-    styles = {
-        "bpminer": "o-",
-        "whole-table": "x--",
-        "gupt": "+:",
-        "winsorized": "s:",
-        "bpminer-classic": "v-.",
-    }
-    for name, style in styles.items():
-        found = [runs(whole[:count], Mean(BOUNDS), count=3, estimator=name) for count in counts]
-        for axes, field in zip(plots, ("privacy_spent", "rows_read"), strict=True):
-            label = name + " (does not cover)" * ("classic" in name)
-            axes.loglog(counts, [mean_of(each, field) for each in found], style, label=label)
-            axes.set(xlabel="rows in the table", ylabel=field.replace("_", " "))
-    figure.legend(*plots[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    """Draws docs/cost.png."""
+    figure = Figure(figsize=(9, 4.2), dpi=110, layout="constrained")
+    plots = figure.subplots(1, 2)
+    for suffix, name, colour, powers in (("npy", ".npy", "#0072b2", 10), ("sqlite", "SQLite", "#d55e00", 8)):
+        counts = [10**power for power in range(4, powers)] + [5 * 10**7] * (suffix == "sqlite")
+        with tempfile.TemporaryDirectory() as folder:
+            files = [write_table(folder, suffix, count) for count in counts]
+            for estimator, style, turns in (("auto", "o-", 5), ("whole-table", "x--", 3)):
+                found = np.array(
+                    [mined(file, folder, turns, time.process_time, estimator=estimator) for file in files]
+                )
+                for axes, figures in zip(plots, found.T, strict=True):
+                    axes.loglog(counts, figures, style, color=colour, label=f"{name}, {estimator}")
+    for axes, label in zip(plots, ("processor seconds", "privacy spent"), strict=True):
+        axes.set(xlabel="rows in the table", ylabel=label)
+    figure.legend(*plots[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     figure.suptitle("The cost of a mean to within 2% of its range")
     figure.savefig(Path(__file__).parent.parent / "docs" / "cost.png")
+
+
+def large():
+    table("the mean of", "`mine`, s", "against", "its time, s", "ratio", "target")
+
+    def compare(name, ours, peer, theirs, target):
+        row(name, f"{ours:.3f}", peer, f"{theirs:.3f}", f"{ours / theirs:.2g}", target)
+
+    with tempfile.TemporaryDirectory() as folder:
+        file = write_table(folder, "sqlite", 5 * 10**7)
+        with closing(sqlite3.connect(file)) as database:
+            own = min(
+                seconds(lambda: database.execute("SELECT avg(delay) FROM t").fetchone()) for _ in range(3)
+            )
+        compare("SQLite, 5·10⁷ rows", mined(file, folder)[0], "its own `avg`", own, 0.05)
+        for suffix, target in (("npy", 2), ("arrow", "")):
+            files = [write_table(folder, suffix, count) for count in (10**9, 10**7)]
+            huge, small = (mined(each, folder)[0] for each in files)
+            compare(f"`.{suffix}`, 10⁹ rows", huge, "10⁷ rows", small, target)
+        huge, small = (
+            mined(np.resize(np.arange(100, dtype=np.int8), count), folder)[0] for count in (10**9, 10**7)
+        )
+        compare("an array of 10⁹ values", huge, "10⁷ values", small, 2)
+        for name, cells in {
+            "10⁷ floats": np.resize(np.nan_to_num(DELAYS), 10**7),
+            "10⁷ floats, 3% empty": np.resize(DELAYS, 10**7),
+            "10⁸ floats": np.resize(np.nan_to_num(DELAYS), 10**8),
+            "10⁸ single floats": np.resize(np.nan_to_num(DELAYS).astype(np.float32), 10**8),
+        }.items():
+            own = min(seconds(cells.mean) for _ in range(7))
+            compare(
+                f"one pass over {name}", mined(cells, folder, estimator="whole-table")[0], "`np.mean`", own, 5
+            )
 
 
 PEAK = """
@@ -118,11 +191,11 @@ def speed():
             file = f"{folder}/big.{suffix}"
             duckdb.sql(f"COPY (SELECT {columns} FROM rows) TO '{file}' {options}")
             for question in questions:
-                arguments = question | {"ledger": f"{folder}/ledger"}
+                arguments = question | {"ledger": f"{folder}/ledger", "estimator": "bpminer"}
                 (peak,) = with_peak(PEAK, file, json.dumps(arguments))
-                read, mined = np.min([race(file, arguments) for _ in range(5)], axis=0)
+                read, ours = np.min([race(file, arguments) for _ in range(5)], axis=0)
                 statistic = "share of a text" if question is SHARE else question["statistic"]
-                row(name, statistic, f"{read:.2f}", f"{mined:.2f}", f"{mined / read:.2f}", f"{peak:.0f}")
+                row(name, statistic, f"{read:.2f}", f"{ours:.2f}", f"{ours / read:.2f}", f"{peak:.0f}")
 
 
 def race(file, arguments):
@@ -133,4 +206,4 @@ def race(file, arguments):
 
 
 if __name__ == "__main__":
-    run_parts(coverage, cost, sizes, speed)
+    run_parts(coverage, cost, sizes, large, speed)
