@@ -8,7 +8,7 @@ from privgym import PrivgymError
 from privgym.baselines.estimators import SIMULATED, simulate
 from privgym.mining import intervals
 from privgym.mining.estimates import estimate
-from privgym.mining.mechanisms import LedgerCurator, SimulatedCurator
+from privgym.mining.mechanisms import LedgerCurator, SimulatedCurator, grid_sum
 from privgym.mining.statistics import BlockFunction, Mean, Quantile, Share
 
 BOUNDS = (-60, 180)
@@ -74,6 +74,37 @@ def test_on_flights_the_default_costs_far_less_than_gupt(delays):
     assert 40 * max(each.privacy_spent for each in ours) < gupt
     assert 5 * max(each.rows_read for each in ours) < 327_346
     assert simulate(delays, Mean(BOUNDS), 4.8, estimator="gupt", seed=0).privacy_spent > gupt
+
+
+def test_one_pass_finds_a_quantile_for_less_than_sampling_does(delays):
+    def spent(estimator):
+        found = [
+            simulate(delays, Quantile(0.5, BOUNDS), 4.8, estimator=estimator, seed=seed) for seed in range(10)
+        ]
+        return np.mean([each.privacy_spent for each in found])
+
+    assert 3 * spent("whole-table") < spent("bpminer")
+    assert misses(
+        delays[:30_000],
+        Quantile(0.9, BOUNDS),
+        np.nanquantile(delays[:30_000], 0.9),
+        4.8,
+        200,
+        estimator="whole-table",
+    ) <= allowed(200)
+
+
+def test_a_quantile_that_no_window_holds_firmly_still_gets_an_interval():
+    found = simulate(
+        np.tile([0.4, 0.6], 5000),
+        Quantile(0.5, (0, 1)),
+        0.01,
+        estimator="whole-table",
+        confidence=0.9999,
+        spend=1,
+        seed=0,
+    )
+    assert not found.met and 0 < found.low <= 0.4 and found.high >= 0.6
 
 
 def test_a_small_table_gets_one_pass():
@@ -153,9 +184,9 @@ class Recorder(SimulatedCurator):
         self.charges.append(units)
         return True
 
-    def release(self, parts, scale):
+    def release(self, total, scale):
         assert self.charges
-        self.releases.append(super().release(parts, scale * self.noise))
+        self.releases.append(super().release(total, scale * self.noise))
         return self.releases[-1]
 
 
@@ -222,10 +253,10 @@ def test_the_sampling_charge_is_the_mean_of_the_group_loss():
 def test_real_noise_has_the_stated_scale_and_real_rows_are_uniform():
     keeper = LedgerCurator(0, None, "")
     np.random.seed(0)
-    noise = np.array([keeper.release([np.full(7, 0.5)], 3.0) for _ in range(1500)]) - 3.5
+    noise = np.array([keeper.release(grid_sum([np.full(7, 0.5)]), 3.0) for _ in range(1500)]) - 3.5
     assert abs(noise.mean()) < 0.7 and 2.5 < abs(noise).mean() < 3.5
     np.random.seed(0)
-    assert keeper.release([np.full(7, 0.5)], 3.0) - 3.5 != noise[0]
+    assert keeper.release(grid_sum([np.full(7, 0.5)]), 3.0) - 3.5 != noise[0]
     assert abs(np.bincount(keeper.draw(5, 50_000)) - 10_000).max() < 600
 
 

@@ -17,6 +17,8 @@ range, or ends the search:
                       ├───────────────────────────┤        if less than p is at or below a
         ├───────────────────────────┤                      if more than p is at or below b
 
+One pass first tries `windows`, which costs far less, and searches only if that fails.
+
 Function. A user's function gives each block a value, and the interval is on the mean of those values.
 
 The risk is split among the intervals that a result rests on. docs/bpminer.md has the details.
@@ -25,7 +27,7 @@ The risk is split among the intervals that a result rests on. docs/bpminer.md ha
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -33,9 +35,11 @@ from typing import Any
 import numpy as np
 
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import Floats, is_finite, read_whole
+from privgym.core.numbers import Floats, Masks, is_finite, read_whole
+from privgym.core.tables.columns import Column
+from privgym.mining import windows
 from privgym.mining.interval_estimators import IntervalEstimator, OnePass, Reading, affordable
-from privgym.mining.intervals import to_units
+from privgym.mining.intervals import to_units, two_laplace_tail
 from privgym.mining.mechanisms import GRID, Curator
 
 Interval = tuple[float, float]
@@ -43,12 +47,14 @@ Interval = tuple[float, float]
 BLOCK_ROWS = 10
 """The rows of a function's block, unless the user says otherwise."""
 
+_ZEROS = np.zeros(2**18)  # np.fmax is three times as fast with an array as with a number.
+
 
 @dataclass(frozen=True)
 class Request:
     """What a statistic needs to make one estimate."""
 
-    table: Any
+    table: Column
     estimator: type[IntervalEstimator]
     curator: Curator
     tolerance: float
@@ -83,7 +89,7 @@ class Statistic(ABC):
         ):
             raise PrivgymError(f"bounds must be two finite numbers, a low and a high one, not {bounds!r}")
         self.low, self.high = map(float, bounds)
-        if not 0 < self.high - self.low < math.inf:
+        if not 1e-290 < self.high - self.low < math.inf:
             raise PrivgymError(
                 f"the bounds are reversed, equal or too far apart: {self.low:g} must be below {self.high:g}"
             )
@@ -93,6 +99,10 @@ class Statistic(ABC):
         """Clip values to the bounds, and scale them to [0, 1]."""
         inside: Floats = values.astype(np.float64).clip(self.low, self.high)
         return (inside - self.low) / (self.high - self.low)
+
+    def unscaled(self, share: float) -> float:
+        """The number that lies this share of the way from the low bound to the high one."""
+        return self.high if share >= 1 else self.low + (self.high - self.low) * float(share)
 
     def check(self, request: Request) -> None:  # noqa: B027
         """Raise PrivgymError for a fault that does not depend on the cells. It runs before any charge."""
@@ -123,8 +133,33 @@ class Mean(Statistic):
         """The function that scales cells, and puts `centre` into the empty ones."""
         return lambda cells: np.where(np.isnan(cells), centre, self.scaled(cells))
 
+    def totals(self, chunks: Iterable[Floats]) -> tuple[int, int]:
+        """The sum of the scaled cells, with 1/2 for an empty one, and the number that are filled.
+
+        Both are in steps of 1/GRID. A chunk may have at most 2¹⁸ cells. Its sum in floats is then exact.
+        """
+        total = 0
+        filled = 0
+        for cells in chunks:
+            of_filled, empty = self._sum_and_empty(cells)
+            total += of_filled + empty * GRID // 2
+            filled += len(cells) - empty
+        return total, filled * GRID
+
+    def _sum_and_empty(self, cells: Floats) -> tuple[int, int]:
+        """The filled cells' sum on the grid, and the number of empty ones. A pass spends its time here."""
+        steps = cells.clip(self.low, self.high, dtype=np.float64)
+        if self.low:
+            steps -= self.low
+        steps *= GRID / (self.high - self.low)
+        total = np.rint(steps, out=steps).sum()
+        if not math.isnan(total):
+            return int(total), 0
+        empty = int(np.count_nonzero(np.isnan(steps)))
+        return int(np.fmax(steps, _ZEROS[: len(steps)], out=steps).sum()), empty
+
     def least_privacy(self, request: Request, sensitivity: float) -> float:
-        return _two_laplace_tail(0.9 * request.risk) * sensitivity / request.tolerance
+        return two_laplace_tail(0.9 * request.risk) * sensitivity / request.tolerance
 
     def interval(self, request: Request) -> Interval:
         if issubclass(request.estimator, OnePass) and request.estimator.is_laplace:
@@ -167,20 +202,19 @@ class Mean(Statistic):
         """
         curator = request.curator
         rows = len(request.table)
-        centred_cells = Reading(request.table, self._filled_with(0.5))
-        filled_cells = Reading(request.table, _is_filled)
+        total, count = self.totals(request.table.chunks())
         risk = 0.9 * request.risk  # The later passes share the last tenth.
         assumed_filled = max(0.97 - 1.3 * request.tolerance, 0.5)
         low, high = 0.0, 1.0
         while high - low > 2 * request.tolerance:
-            tail = _two_laplace_tail(risk) * sensitivity
+            tail = two_laplace_tail(risk) * sensitivity
             privacy = min(tail / (request.tolerance * assumed_filled), affordable(curator.left))
             too_noisy = privacy * min(1.2 * assumed_filled, 1.0) * (high - low) < 2 * tail
             if too_noisy or not curator.charge(to_units(privacy), rows):
                 break
             scale = sensitivity * rows / privacy
-            centred = curator.release(centred_cells.each_row(), scale) / rows - 0.5
-            filled = curator.release(filled_cells.each_row(), 2 * scale) / rows
+            centred = curator.release(total, scale) / rows - 0.5
+            filled = curator.release(count, 2 * scale) / rows
             filled_margin = 6 * scale / rows
             if filled > filled_margin:  # Or else there may be no filled cell, and no mean.
                 error = tail / privacy + 1 / GRID
@@ -199,13 +233,6 @@ def _is_filled(cells: Floats) -> Floats:
 def _span(points: list[float]) -> Interval:
     """The interval from the least point to the greatest, clipped to [0, 1]."""
     return min(max(min(points), 0.0), 1.0), min(max(max(points), 0.0), 1.0)
-
-
-def _two_laplace_tail(risk: float) -> float:
-    """The size t that a sum of two standard Laplace draws passes with this chance: (1 + t/2)·e⁻ᵗ = risk."""
-    from scipy.special import lambertw
-
-    return float(-lambertw(-2 * risk / math.e**2, -1).real - 2)
 
 
 class Share(Mean):
@@ -235,9 +262,14 @@ class Share(Mean):
 
     def scaled(self, values: Floats) -> Floats:
         """1 for each value that meets the condition, and 0 for the others."""
-        hits = values == self._equals if self._above is None else values > self._above
-        ones: Floats = hits.astype(np.float64)
-        return ones
+        return self._hits(values).astype(np.float64)
+
+    def _hits(self, values: Floats) -> Masks:
+        hits: Masks = values == self._equals if self._above is None else values > self._above
+        return hits
+
+    def _sum_and_empty(self, cells: Floats) -> tuple[int, int]:
+        return int(np.count_nonzero(self._hits(cells))) * GRID, int(np.count_nonzero(np.isnan(cells)))
 
 
 class Quantile(Statistic):
@@ -255,10 +287,10 @@ class Quantile(Statistic):
         super().__init__(bounds)
         if not (is_finite(share) and 0 < share < 1):
             raise PrivgymError(f"a quantile must be above 0 and below 1, not {share!r}")
-        self._share = float(share)
+        self.level = float(share)
 
     def covers(self, request: Request) -> str:
-        name = "median" if self._share == 0.5 else f"{self._share:g} quantile"
+        name = "median" if self.level == 0.5 else f"{self.level:g} quantile"
         return f"the {name} of the filled cells, {self._clipped}"
 
     def _steps(self, request: Request) -> int:
@@ -266,27 +298,58 @@ class Quantile(Statistic):
         return max(math.ceil(math.log(2 * request.tolerance, 2 / 3)), 0) + 1
 
     def least_privacy(self, request: Request, sensitivity: float) -> float:
+        gap = min(self.level, 1 - self.level)  # The distance from p to the nearer of 0 and 1.
+        if self._tries_windows(request):
+            return windows.MARGIN_PER_PRIVACY * sensitivity / gap
         steps = self._steps(request)
-        gap = min(self._share, 1 - self._share)  # The distance from p to the nearer of 0 and 1.
         return steps * math.log(4 * steps / request.risk) * sensitivity / gap
 
+    def margins(self, chunks: Iterable[Floats], tolerance: float) -> list[int]:
+        """The exact `windows.window_margins` of some cells, for a tolerance that is a share of the range."""
+        return windows.window_margins(map(self.scaled, chunks), self.level, tolerance)
+
+    def _tries_windows(self, request: Request) -> bool:
+        return request.estimator is OnePass and request.tolerance >= windows.FINEST_TOLERANCE
+
     def interval(self, request: Request) -> Interval:
+        if not self._tries_windows(request):
+            return self._by_search(request, request.risk)
+        return self._by_windows(request, 0.8 * request.risk) or self._by_search(request, 0.2 * request.risk)
+
+    def _by_windows(self, request: Request, risk: float) -> Interval | None:
+        """Try with ever more privacy, from two thirds of the allowance. The cells are read only once."""
+        curator = request.curator
+        rows = len(request.table)
+        margins = self.margins(request.table.chunks(), request.tolerance)
+        privacy = windows.MARGIN_PER_PRIVACY / (windows.usual_margin(self.level, request.tolerance) * rows)
+        kept = curator.left // 3  # For the search, which gives some interval whatever the cells.
+        privacy = min(privacy, affordable(curator.left - kept))
+        while 0 < privacy <= affordable(curator.left - kept) and curator.charge(to_units(privacy), rows):
+            risk /= 2
+            scale, choice_scale = windows.noise_scales(privacy)
+            window, margin = windows.release_window(margins, scale, choice_scale, curator)
+            if margin > windows.doubt(risk, scale, rows, is_sample=False):
+                return _span(list(windows.window_ends(window, request.tolerance)))
+            privacy *= 2.5
+        return None
+
+    def _by_search(self, request: Request, risk: float) -> Interval:
         low, high = 0.0, 1.0
         target = 0.25  # The half-width of the tests. It shrinks whenever neither point is decided.
-        risk = request.risk / (2 * self._steps(request))
+        risk /= 2 * self._steps(request)
         while high - low > 2 * request.tolerance:
             kept_width = max((high - low) * 2 / 3, 2 * request.tolerance * (1 - 1e-9))
             estimators = {
-                point: request.mean_of(self._at_most(point), risk, self._share)
+                point: request.mean_of(self._at_most(point), risk, self.level)
                 for point in (high - kept_width, low + kept_width)
             }
             before = low, high
             while (low, high) == before:
                 for point, estimator in estimators.items():
                     reached = estimator.narrow(target)
-                    if estimator.estimate - estimator.half_width > self._share:
+                    if estimator.estimate - estimator.half_width > self.level:
                         high = point
-                    elif estimator.estimate + estimator.half_width < self._share:
+                    elif estimator.estimate + estimator.half_width < self.level:
                         low = point
                     if not reached:
                         return low, high
@@ -301,7 +364,7 @@ class Quantile(Statistic):
 
         The empty cells pull its mean towards p, but never past it, so they cannot change a test's outcome.
         """
-        return lambda cells: np.where(np.isnan(cells), self._share, self.scaled(cells) <= point)
+        return lambda cells: np.where(np.isnan(cells), self.level, self.scaled(cells) <= point)
 
 
 class BlockFunction(Statistic):
@@ -336,13 +399,14 @@ class BlockFunction(Statistic):
         rows = self.block_rows
         if issubclass(request.estimator, OnePass):
             rows = len(request.table) // request.estimator.blocks(len(request.table))
-        shape = (rows, *request.table.shape[1:])
+        no_rows = request.table.first(0)
+        shape = (rows, *no_rows.shape[1:])
         failures: list[BaseException] = []
         worked = False
         with warnings.catch_warnings(action="ignore"):
             for block in _made_up_blocks(shape, self.low, self.high):
                 try:
-                    self._value(block.astype(request.table.dtype))
+                    self._value(block.astype(no_rows.dtype))
                     worked = True
                 except (Exception, SystemExit) as error:
                     failures.append(error.with_traceback(None))
