@@ -62,8 +62,8 @@ def contents(folder):
     return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
 
 
-SHIPPED_ENVS = {"relative", "discrete", "continuous", "public", "noisy", "multi", "budget"}
-FINGERPRINTS = {("quick", 2): "16f889d8e548", ("standard", 2): "47e583cac8ae", ("full", 2): "a276f0eae258"}
+SHIPPED_ENVS = {"relative", "discrete", "continuous", "public", "noisy", "multi", "budget", "workload"}
+FINGERPRINTS = {("quick", 2): "a4d1b20dd488", ("standard", 2): "41ec1749748a", ("full", 2): "1baa82b2bdac"}
 
 
 @pytest.mark.parametrize("name", SUITES)

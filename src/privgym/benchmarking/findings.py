@@ -115,7 +115,7 @@ def _decisions(played: Decisions) -> Json:
             "value": float(f"{each.value:.4g}"),
             "bought": [list(offer) for offer in each.bought],
             "outcome": each.outcome,
-            "left": [float(f"{each.privacy:.6g}"), float(each.compute)],
+            "left": [float(each.privacy), float(each.compute)],
         }
         for each in played.decisions
     ]
