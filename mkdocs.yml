@@ -46,7 +46,9 @@ nav:
       - real-searches.md
   - Mining tables:
       - bpminer.md
+      - questions.md
       - budget.md
+      - workload.md
   - Theory and results:
       - theory.md
       - results.md

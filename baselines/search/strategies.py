@@ -33,6 +33,7 @@ from privgym.search.coins import Coins
 from privgym.search.oracles import Ask
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
+from privgym.search.windows import Piece
 
 
 def _bisect(above: Callable[[int], bool], low: int, width: int, rounds: int) -> int:
@@ -113,6 +114,17 @@ class OpportunisticBisection(Strategy):
 
         _bisect(pretend, coins.randrange(level) * part + cell, gap, self._rounds)
         return (2 * index * part + cell) / (2 * units)
+
+    def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
+        """The target is beside the last query, or else in one of the L cells, and the coins did the rest."""
+        if not self._rounds:
+            return None
+        level = self.problem.level
+        edges = sorted([*queries, 1.0])
+        last = edges.index(queries[-1])
+        chance_of_coins = 1 / (level << (self._rounds - 1))
+        cells = (Piece(queries[i], queries[level + i], chance_of_coins) for i in range(level))
+        return [Piece(edges[last - 1], edges[last + 1], 1.0), *cells]
 
 
 class Dense(Comb):

@@ -11,9 +11,12 @@ from planted import replicated
 
 import privgym
 from privgym import Problem
+from privgym.auditing.tally import pieces_of
+from privgym.auditing.walk import Walk
 from privgym.baselines import ADVERSARIES, STRATEGIES, bounds
 from privgym.baselines.search.adversaries import STRONGEST
 from privgym.baselines.search.models import least_queries, model_of
+from privgym.search.windows import Density
 
 # 1/ε, 1/δ, L, sharper lower bound, two-phase, Replicated Bisection
 REFERENCE = [
@@ -157,3 +160,14 @@ def test_the_default_adversary_is_the_one_that_decoys_hurt_least():
         assert (plain.adversaries[name], decoyed.adversaries[name]) == (1, 1 / 16)
     worst = {name: min(decoyed.adversaries[name], private.adversaries[name]) for name in ADVERSARIES}
     assert max(worst, key=worst.get) == STRONGEST
+
+
+@pytest.mark.parametrize("problem", [Problem(), Problem("1/50", "1/7", 3)], ids=str)
+def test_opportunistics_posterior_is_that_of_the_walk(problem):
+    strategy = privgym.load_strategy("opportunistic", problem)
+    for target in (0.001, 0.4, 0.999):
+        queries = strategy.run(target.__ge__, seed=0).queries
+        walked = Density(pieces_of(Walk(strategy, 10**6, queries)))
+        given = Density(strategy.posterior(queries))
+        for edge in walked.edges:
+            assert given.below(edge) / given.below(1) == pytest.approx(walked.below(edge) / walked.below(1))

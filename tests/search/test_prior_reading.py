@@ -62,7 +62,7 @@ def test_quantiles_invert_the_distribution_and_stay_in_the_support(prior):
     [
         ("".join(f"{each}\n" for each in PRICES), ""),
         ("\ufeffprice\r\n" + "".join(f"{each}\r\n\r\n" for each in PRICES), ""),
-        ("who,price\n" + "".join(f"a,{each}\n" for each in PRICES) + "b,NA\n", ""),
+        ("who,price\n" + "".join(f"a,{each}\n" for each in PRICES) + "b,NA\n", ":price"),
         ("id;Price\n" + "".join(f"7;{each}\n" for each in PRICES), ":price"),
     ],
 )
@@ -81,7 +81,8 @@ def test_past_values_become_a_histogram_with_no_empty_bin(tmp_path, text, column
         ("", "is empty"),
         ("price\n1\n2\n", "no value from 20 to 500"),
         ("a,b\n30,40\n", "2 columns"),
-        ("price\n$30\n$40\n", "0 columns of plain numbers"),
+        ("price\n$30\n$40\n", "must hold plain numbers"),
+        ("id,price\n30,100\n40,unknown\n", "2 columns"),
         ("price\n" + "99\n" * 4 + "".join(f"{each}\n" for each in range(200, 500, 50)), "possible is 2"),
     ],
 )

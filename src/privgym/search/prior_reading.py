@@ -173,16 +173,23 @@ def _from_values(path: Path, column: str | None, low: float, high: float, delta:
 
 
 def _read_values(path: Path, column: str | None) -> Floats:
-    from privgym.core.tables.reading import read_column, read_numeric_columns
+    """A column is never picked for the user: beside prices with one typo, the only numbers may be ids."""
+    from privgym.core.tables.reading import TableFile, read_column
 
-    if column:
-        return read_column(path, column, Dialect())
-    columns = read_numeric_columns(path)
-    if len(columns) != 1:
+    try:
+        if column:
+            return read_column(path, column, Dialect())
+        with TableFile(path, Dialect()) as file:
+            values, *others = file.all_columns()
+    except PrivgymError as error:
+        hint = ". A prior takes no such options, so save the file in a plain form" * ("--" in str(error))
+        raise PrivgymError(f"{error}{hint}") from None
+    if others:
         raise PrivgymError(
-            f"{path} has {len(columns)} columns of plain numbers, and a prior needs one: name it, as in "
-            f"{path}:price"
+            f"{path} has {len(others) + 1} columns: name the one for the prior, as in {path}:price"
         )
     with suppress(PrivgymError):  # Its first line is a value too, unless it is no number.
         return read_column(path, "1", Dialect(header=False))
-    return columns[0]
+    if not len(values):
+        raise PrivgymError(f"{path} must hold plain numbers, with no units or signs of currency")
+    return values

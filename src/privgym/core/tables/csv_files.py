@@ -29,7 +29,7 @@ _THREADS = 2  # More would wait for the one thread that decodes and checks.
 
 
 def read_csv(path: Path, column: str | None, dialect: Dialect, reader: CellReader) -> list[Floats]:
-    """Read one column, or if `column` is None, every column that holds only numbers and empty cells.
+    """Read one column, or if `column` is None, all. One that holds more than numbers is then empty.
 
     Raises:
         PrivgymError: if the file cannot be read in just one way. Its message leaves the path to the caller.
@@ -51,7 +51,7 @@ def read_csv(path: Path, column: str | None, dialect: Dialect, reader: CellReade
 
 
 class _Columns:
-    """Reads a layout's columns. One with a bad cell is an error if it `must_be_read`, and else left out."""
+    """Reads a layout's columns. One with a bad cell is an error if it `must_be_read`, and else empty."""
 
     def __init__(self, layout: Layout, dialect: Dialect, reader: CellReader, must_be_read: bool) -> None:
         self._layout = layout
@@ -67,9 +67,8 @@ class _Columns:
     def read(self, file: TextFile) -> list[Floats]:
         no_rows = [np.zeros(0) for _ in self._layout.columns]
         columns = [
-            np.concatenate(parts)
+            np.concatenate(parts) if all(part is not None for part in parts) else parts[0]
             for parts in zip(no_rows, *self._read_blocks(file), strict=True)
-            if all(part is not None for part in parts)
         ]
         if not (self._layout.names or self._layout.blank_is_row) and len(columns[0]) == 1:
             # That row alone would have decided whether the blank lines around it are rows.

@@ -16,7 +16,7 @@ _BATCH_ROWS = 2**18
 
 
 def read_parquet(path: Path, column: str | None, reader: CellReader) -> list[Floats]:
-    """Read one column, or if `column` is None, every column that holds only numbers and empty cells.
+    """Read one column, or if `column` is None, all. One that holds more than numbers is then empty.
 
     Raises:
         PrivgymError: if the file or the column cannot be read. Its message leaves the path to the caller.
@@ -29,10 +29,10 @@ def read_parquet(path: Path, column: str | None, reader: CellReader) -> list[Flo
         names = file.schema_arrow.names
         if column is not None:
             return [_read(file, find_name(names, column), reader)]
-        columns = []
-        for name in names:
+        columns: list[Floats] = [np.zeros(0)] * len(names)
+        for index, name in enumerate(names):
             with suppress(PrivgymError):
-                columns.append(_read(file, find_name(names, name), reader))
+                columns[index] = _read(file, find_name(names, name), reader)
         return columns
     raise PrivgymError("it is damaged, cut off, or no Parquet file")
 

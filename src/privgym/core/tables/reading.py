@@ -122,8 +122,8 @@ class TableFile:
         except BadCell:  # A scan names its line.
             return ScannedColumn(*self._scan(name, reader))
 
-    def numeric_columns(self) -> list[Floats]:
-        """Every column of a CSV or Parquet file that holds only numbers and empty cells."""
+    def all_columns(self) -> list[Floats]:
+        """Every column of a CSV or Parquet file. One that holds more than numbers is given as empty."""
         with self._naming_the_file():
             return self._scan(None, CellReader(self._dialect))
 
@@ -198,7 +198,7 @@ def read_numeric_columns(table: str | os.PathLike[str]) -> list[Floats]:
         PrivgymError: if the file cannot be read with the default options.
     """
     with TableFile(table, Dialect()) as file:
-        return file.numeric_columns()
+        return [column for column in file.all_columns() if len(column)]
 
 
 @contextmanager
