@@ -52,8 +52,6 @@ nav:
   - Theory and results:
       - theory.md
       - results.md
-      - best-known.md
-      - benchmark-results.md
   - Reference:
       - glossary.md
       - api.md

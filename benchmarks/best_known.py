@@ -1,12 +1,11 @@
-"""Audit every strategy of the best known results again, and rewrite docs/best-known.md.
+"""Audit every strategy of the best known results again, and rewrite their tables in docs/results.md.
 
 python benchmarks/best_known.py
 """
 
-from contextlib import redirect_stdout
 from pathlib import Path
 
-from timing import row, table
+from timing import fill, row, table
 
 import privgym
 from privgym.baselines import bounds, least_leak
@@ -47,20 +46,7 @@ def grid_optimum(problem):
     return f"over {most}"
 
 
-def page():
-    print("# Best known results\n")
-    print(
-        "`python benchmarks/best_known.py` writes this page. Each count is the queries of a strategy that "
-        "the audit"
-    )
-    print(
-        "found accurate and private, and bold ones beat two-phase, the best published threshold strategy\n"
-        "that we know of. `pretrained` learned"
-    )
-    print(
-        "from the reward alone, and never saw the problems marked †. The [bounds](theory.md#bounds) and the"
-    )
-    print("[planner and agent](public.md) have pages of their own.\n\n## The reference problems")
+def best_known():
     table("ε", "δ", "L", "XXY lower", "sharper lower", *NAMES)
     for problem in REFERENCE:
         lower = f"{bounds.xxy_lower(problem):.3g}", bounds.sharper_lower(problem)
@@ -72,18 +58,15 @@ def page():
             *cells(problem),
         )
 
-    print("\n## The same δ and L at ε = 2⁻³²")
+
+def best_known_fine():
     table("δ", "L", "best lower bound", *NAMES)
     for problem in dict.fromkeys(map(at_fine_epsilon, REFERENCE)):
         mark = " †" * (problem in map(at_fine_epsilon, HELD_OUT))
         row(f"{problem.delta}{mark}", problem.level, least_queries(problem), *cells(problem))
 
-    print("\n## Small grids\n")
-    print(
-        "The grid optimum is exact, by `least_leak`, over deterministic strategies that ask multiples of ε. "
-        "It is no"
-    )
-    print("lower bound: in the last row, cuts off the grid do better.")
+
+def small_grids():
     table("ε", "δ", "L", "best lower bound", "grid optimum", *NAMES[:3])
     for size, delta, level in SMALL:
         problem = privgym.Problem(f"1/{size}", delta, level)
@@ -98,8 +81,4 @@ def page():
 
 
 if __name__ == "__main__":
-    with (
-        (Path(__file__).parent.parent / "docs" / "best-known.md").open("w", encoding="utf-8") as file,
-        redirect_stdout(file),
-    ):
-        page()
+    fill(Path(__file__).parent.parent / "docs/results.md", [best_known, best_known_fine, small_grids])

@@ -1,16 +1,13 @@
-"""Write the tables and pictures of docs/benchmark-results.md, and the README's table, from a folder.
+"""Write the benchmark's tables and pictures in docs/results.md and the README, from a folder.
 
 privgym benchmark --suite standard --out standard
 python benchmarks/standard_page.py standard
 """
 
-import io
-import re
 import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 
-from timing import row, table
+from timing import fill, row, table
 
 from privgym.benchmarking.folder import BenchmarkFolder
 from privgym.benchmarking.scores import Results
@@ -70,23 +67,12 @@ def runs(results):
             )
 
 
-def fill(page, results):
-    """Replace the table under each comment that names one of the functions above."""
-
-    def fresh(match):
-        with redirect_stdout(io.StringIO()) as text:
-            {each.__name__: each for each in (cost, groups, grades, problems, runs)}[match[1]](results)
-        return f"<!-- {match[1]} -->\n{text.getvalue()}"
-
-    page.write_text(re.sub(r"<!-- (\w+) -->\n\n(?:\|.*\n)*", fresh, page.read_text("utf-8")), "utf-8")
-
-
 if __name__ == "__main__":
     found = Results.of(BenchmarkFolder(Path(sys.argv[1])))
     if len(found.finished) < len(found.jobs):
         sys.exit("the benchmark is not finished")
-    fill(ROOT / "README.md", found)
-    fill(ROOT / "docs/benchmark-results.md", found)
+    fill(ROOT / "README.md", [groups], found)
+    fill(ROOT / "docs/results.md", [cost, grades, problems, runs], found)
     for chart in charts(found):
         if chart.name in ("curves-grid-64", "curves-budget-shifting"):
             (ROOT / f"docs/{chart.name}.svg").write_bytes(chart.svg)

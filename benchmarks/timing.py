@@ -1,8 +1,11 @@
 """What the benchmark scripts share: a clock, Markdown tables, and running the parts that were named."""
 
+import io
+import re
 import subprocess
 import sys
 import time
+from contextlib import redirect_stdout
 
 
 def seconds(work):
@@ -31,3 +34,17 @@ def run_parts(*parts):
     named = {part.__name__: part for part in parts}
     for name in sys.argv[1:] or named:
         named[name]()
+
+
+def fill(page, writers, *arguments):
+    """Replace the table under each comment of a Markdown page that names one of these functions."""
+    named = {writer.__name__: writer for writer in writers}
+
+    def fresh(match):
+        if match[1] not in named:
+            return match[0]
+        with redirect_stdout(io.StringIO()) as text:
+            named[match[1]](*arguments)
+        return f"<!-- {match[1]} -->\n{text.getvalue()}"
+
+    page.write_text(re.sub(r"<!-- (\w+) -->\n\n(?:\|.*\n)*", fresh, page.read_text("utf-8")), "utf-8")
