@@ -7,7 +7,7 @@ target, and weighs the pieces by Bayes' rule. The model has four layers, each th
 | given                            | it predicts                                                          |
 |----------------------------------|----------------------------------------------------------------------|
 | nothing                          | that half the queries narrow the piece, mostly by halving it         |
-| the step and the piece's size    | the query's kind, which   holds for any position, and so learns fast |
+| the step and the piece's size    | the query's kind, which holds for any position, and so learns fast   |
 | the step and the piece           | the query                                                            |
 | those and all the queries so far | the query                                                            |
 
