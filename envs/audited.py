@@ -64,7 +64,7 @@ class AuditedEnv(BatchEnv[B]):
         return None
 
     def as_sampled_strategy(self, name: str, model: ActionModel) -> Strategy | None:
-        """The same for a policy's sampled mode, in an environment that does not `observes_bracket`."""
+        """The same for a policy's sampled mode, where `observes_bracket` is false."""
         return None
 
     @classmethod

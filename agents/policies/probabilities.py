@@ -1,14 +1,12 @@
 """A user's function from observations to action probabilities, which any library can provide."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import torch
 
 from privgym.agents.policies.greedy import GreedyPolicy
-from privgym.core.hidden_state import UserCode
 from privgym.core.numbers import Floats, Observations
 
 
@@ -23,26 +21,8 @@ class ProbabilityFunction:
         options: as for `GreedyPolicy`.
     """
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        name: str,
-        choices: int,
-        *,
-        use_masking: bool = True,
-        normalizer: Any = None,
-        guard: AbstractContextManager[Any] | None = None,
-        user_code: UserCode | None = None,
-    ) -> None:
-        self._policy = GreedyPolicy(
-            function,
-            name,
-            use_masking=use_masking,
-            normalizer=normalizer,
-            guard=guard,
-            user_code=user_code,
-            choices=choices,
-        )
+    def __init__(self, function: Callable[..., Any], name: str, choices: int, **options: Any) -> None:
+        self._policy = GreedyPolicy(function, name, choices=choices, **options)
         self.takes_masks = self._policy.masked
 
     def __call__(self, observations: Observations, action_masks: Any = None) -> Floats:

@@ -34,6 +34,8 @@ from privgym.search.problem import MOST_CELLS, Problem
 _FEWEST_CELLS = 64
 _CELLS_A_WINDOW = 4
 
+# Before any counts, these shares of the queries are taken to be uniform, aimed at the piece, and halving it.
+_UNIFORM, _AIMED, _HALVING = 0.5, 0.1, 0.3
 
 # The kinds of query, as seen from a piece: at its middle, elsewhere in it, within δ of it, or further away.
 _MIDDLE, _INSIDE, _NEAR, _FAR = range(4)
@@ -47,8 +49,8 @@ class _Scales(NamedTuple):
     dimensions: int
     cells: int
     """The pieces before any query."""
-    is_blurred: bool
-    """Whether a learner may have a use for queries on the edges of the target's piece, or near it."""
+    looks_nearby: bool
+    """Whether it expects queries on the edges of the target's piece and near it, as well as inside it."""
 
     @classmethod
     def of(cls, problem: Problem) -> "_Scales":
@@ -99,12 +101,12 @@ def _describe(
     """Fill in the fields of an `_Evidence`, shaped (pieces, searches). Short loops compile best."""
     out = _Evidence(codes[0], codes[1], codes[2], codes[3], codes[4], floats[0], floats[1])
     epsilon, window = scales.epsilon, scales.window
-    is_blurred = scales.is_blurred
+    looks_nearby = scales.looks_nearby
     turn = mix(step, axis)
     for piece in range(len(edges) - 1):
         lows, highs = edges[piece], edges[piece + 1]
         sizes = out.shares[piece]
-        for at in range(len(queries)):
+        for at in range(len(queries)):  # The factor keeps powers of two clear of where the exponent changes.
             sizes[at] = 1.5 * (highs[at] - lows[at])
         exponents = sizes.view(np.int64)  # A float's top bits are its logarithm, rounded down.
         by_size, by_piece, by_history = out.by_size[piece], out.by_piece[piece], out.by_history[piece]
@@ -120,14 +122,16 @@ def _describe(
         kinds, chances, shares = out.kinds[piece], out.chances[piece], out.shares[piece]
         for at in range(len(queries)):
             low, high, point = lows[at], highs[at], queries[at] - axis
-            reach = max(epsilon, (high - low) * is_blurred)
+            reach = max(epsilon, (high - low) * looks_nearby)
             is_inside = (low < point) & (point < high)
-            is_middle = (abs(2 * point - low - high) <= reach + SLACK) & (is_inside | is_blurred)
+            is_middle = (abs(2 * point - low - high) <= reach + SLACK) & (is_inside | looks_nearby)
             is_near = (max(low - window, 0.0) <= point) & (point <= min(high + window, 1.0))
             kinds[at] = _MIDDLE if is_middle else _INSIDE if is_inside else _NEAR if is_near else _FAR
             size = reach if is_middle else high - low if is_inside else 2 * window if is_near else 1.0
-            aimed = 0.1 * (is_inside | (is_near & is_blurred)) + 0.3 * (is_middle & (not is_blurred))
-            chances[at] = 0.5 * size + aimed
+            aimed = _AIMED * (is_inside | (is_near & looks_nearby)) + _HALVING * (
+                is_middle & (not looks_nearby)
+            )
+            chances[at] = _UNIFORM * size + aimed
             shares[at] = min(epsilon / size, 1.0)
 
 
@@ -151,7 +155,7 @@ def _weigh_and_cut(
     edges, density = before
     new_edges, new_density = after
     pieces, searches = density.shape
-    totals = new_edges[0]
+    totals = new_edges[0]  # A kernel cannot allocate, so this row is borrowed. It ends as the first edge, 0.
     totals[:] = 0
     for piece in range(pieces):
         weights, lows, highs, old = chances[piece], edges[piece], edges[piece + 1], density[piece]
@@ -179,6 +183,7 @@ def _extend(histories: Codes, queries: Floats, scales: _Scales) -> None:
 
 @compiled
 def _narrow(brackets: Floats, queries: Floats, axis: int, targets: Floats) -> None:
+    """Cut each bracket at its query, and keep the side that holds the target."""
     for at in range(len(queries)):
         point = queries[at] - axis
         if brackets[0, at] < point < brackets[1, at]:
@@ -209,9 +214,11 @@ class CountingAdversary(Adversary):
 
     def state(self) -> tuple[dict[str, NDArray[Any]], dict[str, Any] | None]:
         """What a checkpoint holds: its table's arrays, and a JSON record."""
-        return {"checks": self.table.checks.view(np.int16), "rows": self.table.rows}, {
-            "episodes": self.episodes
+        arrays: dict[str, NDArray[Any]] = {
+            "checks": self.table.checks.view(np.int16),
+            "rows": self.table.rows,
         }
+        return arrays, {"episodes": self.episodes}
 
     def restore(self, arrays: Mapping[str, NDArray[Any]], record: Mapping[str, Any]) -> None:
         """Load what `state` gave."""
@@ -236,12 +243,12 @@ class CountingAdversary(Adversary):
         """
         first = self.next_episodes(len(asked), asked.shape[1] * problem.dimensions)
         scales = _Scales.of(problem)
+        asked_by_step = np.ascontiguousarray(asked.T)
+        shown_by_step = np.ascontiguousarray(shown.T)
         for axis, points in enumerate(targets.reshape(len(asked), -1).T.copy()):
             brackets = (np.floor(points * scales.cells) + np.arange(2)[:, None]) / scales.cells
             histories = np.zeros(len(asked), np.int64)
-            for step, (queries, seen) in enumerate(
-                zip(*map(np.ascontiguousarray, (asked.T, shown.T)), strict=True)
-            ):
+            for step, (queries, seen) in enumerate(zip(asked_by_step, shown_by_step, strict=True)):
                 evidence = _evidence(scales, step, axis, queries, histories, brackets)
                 self.table.count(evidence.by_size, evidence.kinds, first)
                 self.table.count(evidence.by_piece, evidence.symbols, first)

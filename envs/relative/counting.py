@@ -24,7 +24,7 @@ from privgym.envs.relative.kernels import DEPTH, GAP_SIZE, GAP_START, Integers
 from privgym.envs.relative.layout import MOST_PARTS, Layout
 from privgym.envs.relative.rules import Searches
 
-_MOST_LAG = 2  # A part that is further behind the deepest counts as so far.
+_MOST_LAG = 2  # In halvings behind the deepest part. A shape does not tell greater lags apart.
 
 
 class _Evidence(NamedTuple):
@@ -110,7 +110,7 @@ class PartFollower:
         self._searches = searches
         self._histories = np.zeros(len(searches.owns), np.int64)
         self._everyone = np.arange(len(searches.owns))
-        self._lessons: list[Codes] = []  # For each step, the contexts and symbols of the targets' own gaps.
+        self._to_count: list[Codes] = []  # For each step, the contexts and symbols of the targets' own gaps.
 
     def reweigh(self, weights: Floats) -> None:
         """Update each search's belief in each part, after `Searches.aim` and before `advance`."""
@@ -126,13 +126,13 @@ class PartFollower:
         table.predict(evidence.by_shape, evidence.symbols, chances)
         table.predict(evidence.by_history, evidence.symbols, chances)
         _weigh(weights, rows, chances, evidence.shares)
-        self._lessons.append(codes.take(rows[self._everyone, searches.owns], axis=1))
+        self._to_count.append(codes.take(rows[self._everyone, searches.owns], axis=1))
 
     def teach(self) -> None:
         """Count the episodes, once they are over."""
-        first = self._adversary.next_episodes(len(self._everyone), len(self._lessons))
+        first = self._adversary.next_episodes(len(self._everyone), len(self._to_count))
         table = self._adversary.table
-        for by_size, by_shape, by_history, narrows, symbols in self._lessons:
+        for by_size, by_shape, by_history, narrows, symbols in self._to_count:
             table.count(by_size, narrows, first)
             table.count(by_shape, symbols, first)
             table.count(by_history, symbols, first)

@@ -84,9 +84,10 @@ def report(
 ) -> None:
     """Write the report of a run, a saved model or a benchmark, which need not be finished."""
     with options.output(as_json) as (console, result):
-        last_env = [None, *map(load_env, env or ())][-1]
+        env_ids = [load_env(each) for each in env or ()]
+        models_env = env_ids[-1] if env_ids else None
         problem_options = options.given(epsilon=epsilon, delta=delta, level=level)
-        (source,) = options.load_models([folder], last_env, problem_options, trust, normalizer, arguments)
+        (source,) = options.load_models([folder], models_env, problem_options, trust, normalizer, arguments)
         if source is folder:
             options.refuse("a folder, which knows its problem", problem_options)
         result["report"] = str(publishing.report(source, out))

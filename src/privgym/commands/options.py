@@ -99,7 +99,7 @@ def read_problem(default: Problem, options: dict[str, Any]) -> Problem:
     kept = default.to_json()
     if "noise" in options:  # The default accuracy depends on the noise.
         kept.pop("accuracy", None)
-    if "range" in options:  # So does what the default widths come to.
+    if "range" in options:  # The default ε and δ are shares of the range.
         options = dict(options)
         options["low"], options["high"] = options.pop("range")
         kept["epsilon"] = f"{default.unit.epsilon} of the range"

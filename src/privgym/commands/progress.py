@@ -128,7 +128,7 @@ def _conclusion(comparison: Comparison, steps: int) -> str:
     if not audit.passed:
         advice = "Raise --steps to go on, or try another --seed or more --queries."
         if audit.queries < (least := least_queries(problem)):
-            advice = f"No strategy can with fewer than {least} queries."
+            advice = f"Raise --queries: no strategy passes with fewer than {least}."
         return (
             f"No accurate and private policy was found in {steps:,} steps. The best one kept has {outcome}, "
             f"where the aim is accuracy {float(problem.accuracy):g} and a leak of at most 1/{problem.level}. "
