@@ -11,7 +11,8 @@ from pettingzoo.utils.conversions import parallel_to_aec
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats, Observations
 from privgym.envs import make_search
-from privgym.search.adversary import Adversary, Guess
+from privgym.search.adversary import Adversary
+from privgym.search.guesses import Guess
 from privgym.search.problem import Problem
 
 LEARNER, ADVERSARY = "learner", "adversary"

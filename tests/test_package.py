@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from privgym.core import hidden_state
+from privgym.auditing import hidden_state
 
 ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "src/privgym"  # Its links lead to envs/, agents/ and baselines/.
@@ -36,10 +36,10 @@ MAY_IMPORT = {
     "": ["agents"],  # The public functions.
     "benchmarking": [""],
     "reporting": ["benchmarking"],
-    "publishing": ["reporting"],
-    "commands": ["publishing"],
+    "api.publishing": ["reporting"],
+    "commands": ["api.publishing"],
     "cli": ["commands"],
-    "__init__": ["publishing"],
+    "__init__": ["api.publishing"],
     "__main__": ["cli"],
 }
 

@@ -22,7 +22,8 @@ from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats, Observations
 from privgym.envs.noisy.episodes import NoisyRules
 from privgym.envs.search.rules import GridRules, RealRules
-from privgym.search.adversary import Adversary, Guess, read_sharpness
+from privgym.search.adversary import Adversary, read_sharpness
+from privgym.search.guesses import Guess
 from privgym.search.problem import Problem
 
 SHARPNESS = 10.0

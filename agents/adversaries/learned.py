@@ -19,7 +19,8 @@ from privgym.agents.policies.wrappers import Wrappers
 from privgym.core.errors import PrivgymError, StorageError
 from privgym.core.numbers import Floats, read_whole
 from privgym.core.streams import stream
-from privgym.search.adversary import Adversary, Guess, PastEpisode, read_sharpness
+from privgym.search.adversary import Adversary, PastEpisode, read_sharpness
+from privgym.search.guesses import Guess
 from privgym.search.problem import MOST_QUERIES, Problem
 
 FORMAT = "privgym adversary"

@@ -10,9 +10,9 @@ from privgym.agents.policies.greedy import GreedyPolicy
 from privgym.agents.policies.idle_guard import IdleGuard
 from privgym.agents.policies.strategies import env_of, name_of, policy_and_wrappers, uses_masks
 from privgym.agents.policies.wrappers import snapshot
+from privgym.auditing.hidden_state import HiddenState
 from privgym.baselines.allocation.allocators import Allocator, earnings
 from privgym.core.errors import PrivgymError
-from privgym.core.hidden_state import HiddenState
 from privgym.core.numbers import Floats
 from privgym.envs.budget import BudgetEnv, BudgetWorkload
 from privgym.envs.budget.markets import AnyMarket

@@ -30,9 +30,9 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from privgym.agents.policies.greedy import GreedyPolicy
 from privgym.agents.policies.vec_env import OneEnvVecEnv
 from privgym.agents.policies.wrappers import Wrappers, snapshot
+from privgym.auditing.hidden_state import is_layer
 from privgym.baselines import ADVERSARIES
 from privgym.core.errors import PrivgymError, StrategyError
-from privgym.core.hidden_state import is_layer
 from privgym.core.numbers import SLACK
 from privgym.envs.search.env import SearchEnv
 from privgym.envs.single import BatchEnv

@@ -11,9 +11,9 @@ import torch
 from numpy.typing import NDArray
 
 from privgym.core.errors import StrategyError
-from privgym.core.hidden_state import UserCode
 from privgym.core.numbers import Actions, Floats, Masks
 from privgym.core.streams import stream
+from privgym.search.user_code import UserCode
 
 _ROUNDING = 0.02  # Of a sum of probabilities, which may be in half precision.
 

@@ -14,8 +14,8 @@ from functools import cache
 from threading import local
 from typing import Any
 
+from privgym.auditing.hidden_state import is_layer
 from privgym.core.errors import StrategyError
-from privgym.core.hidden_state import is_layer
 from privgym.envs.batch import Batch
 from privgym.envs.single import SETTINGS
 

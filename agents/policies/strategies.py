@@ -30,8 +30,8 @@ from privgym.agents.policies.idle_guard import IdleGuard, unguarded
 from privgym.agents.policies.probabilities import ProbabilityFunction
 from privgym.agents.policies.provenance import check_fit, trained_with_masks
 from privgym.agents.policies.wrappers import Wrappers, snapshot
+from privgym.auditing.hidden_state import HiddenState
 from privgym.core.errors import PrivgymError, StrategyError
-from privgym.core.hidden_state import HiddenState, UserCode
 from privgym.core.numbers import Floats
 from privgym.envs import SearchEnv
 from privgym.envs.audited import AuditedEnv
@@ -42,6 +42,7 @@ from privgym.search.leaves import Leaf, Point, TooLarge, as_point
 from privgym.search.oracles import Ask
 from privgym.search.strategy import Strategy
 from privgym.search.units import in_units
+from privgym.search.user_code import UserCode
 from privgym.search.windows import Piece
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")

@@ -9,8 +9,10 @@ from privgym.core.compiling import compiled
 from privgym.core.errors import PrivgymError
 from privgym.core.importing import import_function
 from privgym.core.numbers import SLACK, Floats
-from privgym.search.adversary import HIDDEN, Adversary, FunctionAdversary, Guess, query_cell, query_cells
+from privgym.search.adversary import Adversary, FunctionAdversary
+from privgym.search.guesses import Guess, query_cell, query_cells
 from privgym.search.problem import Problem
+from privgym.search.transcripts import HIDDEN
 from privgym.search.windows import overlap
 
 

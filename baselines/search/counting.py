@@ -28,8 +28,10 @@ from numpy.typing import NDArray
 from privgym.baselines.search.counts import Codes, CountTable, mix
 from privgym.core.compiling import compiled, shared
 from privgym.core.numbers import SLACK, Floats
-from privgym.search.adversary import HIDDEN, Adversary, Guess
+from privgym.search.adversary import Adversary
+from privgym.search.guesses import Guess
 from privgym.search.problem import MOST_CELLS, Problem
+from privgym.search.transcripts import HIDDEN
 
 _FEWEST_CELLS = 64
 _CELLS_A_WINDOW = 4

@@ -17,7 +17,7 @@ from privgym.envs.search.env import default_queries
 from privgym.envs.search.episodes import read_penalty
 from privgym.envs.search.rendering import Scene
 from privgym.envs.single import ACROSS_PROBLEMS, ReplayedEnv
-from privgym.search.adversary import Guess
+from privgym.search.guesses import Guess
 from privgym.search.problem import Problem
 from privgym.search.windows import Piece, best_guess
 

@@ -17,7 +17,7 @@ from privgym.envs.relative.counting import PartFollower
 from privgym.envs.relative.layout import group_sizes
 from privgym.envs.relative.rules import RelativeRules, Searches
 from privgym.envs.search.episodes import Episodes, Game
-from privgym.search.adversary import Guess, softmax
+from privgym.search.guesses import Guess, softmax
 from privgym.search.priors import Prior
 from privgym.search.windows import overlap
 

@@ -16,9 +16,10 @@ from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Actions, Floats, Masks, Observations
 from privgym.envs.search.episodes import Episodes, Game, hit_chance
 from privgym.envs.search.rules import GridRules
-from privgym.search.adversary import HIDDEN, Adversary, split_by_axis
+from privgym.search.adversary import Adversary
 from privgym.search.oracles import Ask, consult
 from privgym.search.problem import Problem
+from privgym.search.transcripts import HIDDEN, split_by_axis
 
 
 class BoxRules(GridRules):

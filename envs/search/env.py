@@ -22,9 +22,10 @@ from privgym.envs.search.plane import Plane
 from privgym.envs.search.rendering import Scene
 from privgym.envs.search.rules import GridRules, RealRules, Rules
 from privgym.envs.single import MaskedEnv
-from privgym.search.adversary import HIDDEN, PastEpisode
+from privgym.search.adversary import PastEpisode
 from privgym.search.problem import DEFAULT_DELTA, DEFAULT_EPSILON, Problem
 from privgym.search.strategy import Run
+from privgym.search.transcripts import HIDDEN
 
 MOST_TRAINED_QUERIES = 128
 _SMALL_GRID = 1 / 64  # Down to this ε, bolder hyperparameters are faster. Below it, they pass less often.

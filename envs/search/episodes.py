@@ -24,8 +24,10 @@ from privgym.core.numbers import SLACK, Actions, Floats, Masks, Observations, is
 from privgym.core.streams import keyed_uniform
 from privgym.envs.batch import Batch
 from privgym.envs.search.rules import Rules
-from privgym.search.adversary import HIDDEN, Adversary, Guess, PastEpisode
+from privgym.search.adversary import Adversary, PastEpisode
+from privgym.search.guesses import Guess
 from privgym.search.oracles import Ask, consult
+from privgym.search.transcripts import HIDDEN
 
 
 def read_penalty(penalty: float) -> float:

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from privgym.envs.rendering import Rendering, add_legend
-from privgym.search.adversary import Adversary, encode_axes, split_by_axis
+from privgym.search.adversary import Adversary
 from privgym.search.problem import Problem
 from privgym.search.strategy import Run
+from privgym.search.transcripts import encode_axes, split_by_axis
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from privgym.envs.rendering import Rendering, add_legend
-from privgym.search.adversary import Guess
+from privgym.search.guesses import Guess
 from privgym.search.noise import chance_of, piece_edges
 from privgym.search.problem import Problem
 from privgym.search.strategy import Run

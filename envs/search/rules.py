@@ -20,8 +20,8 @@ from privgym.core.compiling import compiled
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import SLACK, Actions, Floats, Masks, Number, Observations, read_fraction
 from privgym.envs.batch import read_choices, read_reals
-from privgym.search.adversary import encode_axes
 from privgym.search.problem import MOST_CELLS, Problem, read_queries
+from privgym.search.transcripts import encode_axes
 
 MASKS = ("midpoints", "all")
 _CACHED_ROWS = 32  # So many observations stay in the fastest cache while they are written.

@@ -4,22 +4,23 @@ Importing privgym registers its environments with Gymnasium. It does not import 
 """
 
 from privgym import baselines
-from privgym.allocation import compare_allocators
-from privgym.answering import mine_questions, simulate_questions
-from privgym.api import audit, from_policy, load_strategy
-from privgym.asking import Search, resume
+from privgym.api.allocation import compare_allocators
+from privgym.api.comparisons import Comparison, compare
+from privgym.api.publishing import benchmark, report
+from privgym.api.questions import mine_questions, simulate_questions
+from privgym.api.saved_models import load_model
+from privgym.api.searches import Search, resume
+from privgym.api.strategies import audit, from_policy, load_strategy
+from privgym.api.sweeps import Sweep, sweep
 from privgym.auditing.verdict import Audit
-from privgym.comparison import Comparison, compare
 from privgym.core.errors import PrivgymError, StorageError, StrategyError
 from privgym.envs import play
 from privgym.mining.api import mine
-from privgym.publishing import benchmark, report
-from privgym.saved import load_model
-from privgym.search.adversary import Adversary, Guess
+from privgym.search.adversary import Adversary
 from privgym.search.coins import Coins
+from privgym.search.guesses import Guess
 from privgym.search.problem import Problem
 from privgym.search.strategy import Run, Strategy
-from privgym.sweeps import Sweep, sweep
 
 __all__ = [
     "Adversary",

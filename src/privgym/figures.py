@@ -12,22 +12,24 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from privgym.api.comparisons import Comparison
+from privgym.api.sweeps import Sweep, sweep
 from privgym.auditing.beliefs import observe
 from privgym.auditing.tally import weigh
 from privgym.baselines import strategies_for
 from privgym.baselines.search.adversaries import STRONGEST, load_adversary
 from privgym.baselines.search.models import least_queries, model_of
-from privgym.comparison import Comparison
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import floor_log2
 from privgym.envs.rendering import add_legend
 from privgym.envs.search.plane import Plane
 from privgym.envs.search.rendering import Scene
-from privgym.search.adversary import HIDDEN, Adversary, Guess
+from privgym.search.adversary import Adversary
+from privgym.search.guesses import Guess
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
+from privgym.search.transcripts import HIDDEN
 from privgym.search.units import unscaled
-from privgym.sweeps import Sweep, sweep
 
 if TYPE_CHECKING:
     from privgym.agents.training.history import AuditProgress, Progress

@@ -19,7 +19,7 @@ from privgym.agents.benchmark.algorithm import train
 from privgym.agents.benchmark.task import run_algorithm
 from privgym.agents.policies.allocators import AllocatorPolicy
 from privgym.agents.policies.wrappers import Wrappers
-from privgym.allocation import OracleEpisodes
+from privgym.api.allocation import OracleEpisodes
 from privgym.benchmarking import pools, worker
 from privgym.benchmarking.folder import BenchmarkFolder, claim
 from privgym.benchmarking.records import Job, Key, Result

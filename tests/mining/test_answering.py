@@ -15,7 +15,7 @@ from scipy.stats import binom
 from test_estimators import proven_loss
 
 import privgym
-from privgym import answering
+from privgym.api import questions as answering
 from privgym.baselines.allocation.allocators import ALLOCATORS, earnings, scenarios
 from privgym.core.tables.columns import as_column
 from privgym.core.tables.reading import flights_file, open_table
@@ -248,7 +248,7 @@ def test_an_interrupted_runs_answers_are_returned_by_the_next_and_paid_for_once(
             return release_for(column, statistic, inquiry, *rest)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr("privgym.answering.release_for", stop_at_the_third)
+            patch.setattr("privgym.api.questions.release_for", stop_at_the_third)
             privgym.mine_questions(*files, budget=10)
 
     interrupted()
@@ -292,7 +292,7 @@ def test_an_answer_whose_charge_is_refused_is_never_shown(files, monkeypatch):
             Account().charge(Account().balance.left, "another process")
         return release_for(column, statistic, inquiry, *rest)
 
-    monkeypatch.setattr("privgym.answering.release_for", while_another_spends)
+    monkeypatch.setattr("privgym.api.questions.release_for", while_another_spends)
     found = privgym.mine_questions(*files)
     assert [each.low is not None for each in found.answers] == [True] + [
         False

@@ -32,8 +32,9 @@ from privgym.auditing.verdict import Audit
 from privgym.auditing.walk import Walk, run_cost
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats, read_whole, snap_to_fraction
-from privgym.search.adversary import Adversary, query_cells
+from privgym.search.adversary import Adversary
 from privgym.search.functions import MOST_QUERIES_A_RUN
+from privgym.search.guesses import query_cells
 from privgym.search.leaves import Leaf, TooLarge
 from privgym.search.problem import Problem
 from privgym.search.public_strategy import STATE_COST, CachedStrategy, PublicStrategy, with_cache

@@ -20,8 +20,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from privgym.auditing.hidden_state import HiddenState
 from privgym.auditing.walk import RecordedCoins, leaf_of, run_on, unrepeatable
-from privgym.core.hidden_state import HiddenState
 from privgym.search.coins import RandomCoins
 from privgym.search.leaves import Leaf
 from privgym.search.strategy import Strategy

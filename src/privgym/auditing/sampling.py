@@ -30,8 +30,9 @@ from privgym.auditing.verdict import Audit
 from privgym.auditing.walk import RecordedCoins, Walk, leaf_of, run_cost, run_on
 from privgym.core.numbers import SLACK, SPACING, Floats
 from privgym.core.streams import stream
-from privgym.search.adversary import Adversary, query_cells
+from privgym.search.adversary import Adversary
 from privgym.search.coins import RandomCoins
+from privgym.search.guesses import query_cells
 from privgym.search.leaves import Leaf, TooLarge
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy

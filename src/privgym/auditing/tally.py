@@ -21,10 +21,11 @@ from typing import Any
 import numpy as np
 
 from privgym.core.numbers import MOST_ROUNDING, Floats
-from privgym.search.adversary import Guess, encode_axes, split_by_axis
+from privgym.search.guesses import Guess
 from privgym.search.leaves import Leaf
 from privgym.search.prior_windows import best_guess_under
 from privgym.search.problem import Problem
+from privgym.search.transcripts import encode_axes, split_by_axis
 from privgym.search.windows import BestGuess, Piece
 
 _BATCH = 2**18  # Queries in one batch of transcripts.

@@ -31,8 +31,8 @@ from privgym.auditing.tally import by_transcript, pieces_of, rounding_slack, suc
 from privgym.auditing.verdict import Audit
 from privgym.core.numbers import Floats, snap_to_fraction
 from privgym.core.streams import stream
-from privgym.search.adversary import HIDDEN
 from privgym.search.leaves import Leaf, pack
+from privgym.search.transcripts import HIDDEN
 from privgym.search.windows import best_guess
 
 _SCORED_RUNS = 2000  # The runs on which adversaries are scored. If they must be played, a tenth as many.

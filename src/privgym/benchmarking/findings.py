@@ -9,12 +9,12 @@ from itertools import groupby
 
 import numpy as np
 
-from privgym.allocation import AllocatorComparison
+from privgym.api.allocation import AllocatorComparison
+from privgym.api.comparisons import Comparison
 from privgym.auditing.beliefs import observe
 from privgym.auditing.tally import weigh
 from privgym.auditing.verdict import Audit
 from privgym.benchmarking.records import Json
-from privgym.comparison import Comparison
 from privgym.envs.budget.rendering import Decisions
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy

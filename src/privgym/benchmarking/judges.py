@@ -6,12 +6,12 @@ from typing import Any
 
 from privgym.agents.policies.allocators import AllocatorPolicy
 from privgym.agents.training.callback import quick_audit
-from privgym.allocation import EPISODES, AllocatorComparison, OracleEpisodes, compare_allocators
-from privgym.api import audit, from_policy, is_run_folder
+from privgym.api.allocation import EPISODES, AllocatorComparison, OracleEpisodes, compare_allocators
+from privgym.api.comparisons import Comparison, compare
+from privgym.api.strategies import audit, from_policy, is_run_folder
 from privgym.auditing.verdict import Audit
 from privgym.benchmarking import findings
 from privgym.benchmarking.records import Json
-from privgym.comparison import Comparison, compare
 from privgym.core.importing import import_function
 from privgym.envs import make_unwrapped
 from privgym.envs.registration import env_class

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from privgym.allocation import in_words
+from privgym.api.allocation import in_words
 from privgym.baselines.search.models import least_queries
 from privgym.benchmarking.folder import BenchmarkFolder
 from privgym.benchmarking.records import Key, Result

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from privgym import publishing
+from privgym.api import publishing
 from privgym.commands import options
 from privgym.envs.registration import load_env
 

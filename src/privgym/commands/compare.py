@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from privgym import comparison
-from privgym.allocation import EPISODES, compare_allocators
+from privgym.api import comparisons
+from privgym.api.allocation import EPISODES, compare_allocators
 from privgym.baselines import ADVERSARIES
 from privgym.commands import options
 from privgym.commands.options import given, refuse
@@ -89,11 +89,11 @@ def compare(
             return
         refuse("a search: add --env budget", budget_options)
         sources = options.load_models(strategies or (), env, problem_options, trust, normalizer, arguments)
-        default = comparison.own_problem(sources, options.default_problem(env) if env else None)
+        default = comparisons.own_problem(sources, options.default_problem(env) if env else None)
         problem = options.read_problem(default, problem_options)
         fixed, attackers = _read_adversaries(adversary or [], problem)
         with console.status("Auditing, and training attackers" if attackers else "Auditing"):
-            audited = comparison.compare(
+            audited = comparisons.compare(
                 *sources, problem=problem, adversaries=fixed, attacker=attackers, seed=seed
             )
         episode = comparison_episode(audited, fixed[0] if fixed else None, seed)

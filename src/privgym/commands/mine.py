@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from privgym.answering import DEFAULT_ALLOCATOR, Answer, Answers, mine_questions
+from privgym.api.questions import DEFAULT_ALLOCATOR, Answer, Answers, mine_questions
 from privgym.commands import options
 from privgym.commands.options import given, option, refuse
 from privgym.core.errors import PrivgymError

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from privgym.api.saved_models import is_saved_model, with_models_loaded
 from privgym.core.errors import PrivgymError
 from privgym.envs import make_unwrapped
-from privgym.saved import is_saved_model, with_models_loaded
 from privgym.search.problem import Problem
 
 if TYPE_CHECKING:

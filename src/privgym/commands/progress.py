@@ -13,10 +13,10 @@ from privgym.agents import Settings, use_one_thread
 from privgym.agents.training import loop, run_folder
 from privgym.agents.training.history import AuditProgress, best_of
 from privgym.agents.training.prospects import why_hopeless
+from privgym.api.comparison_rows import standing_in_words
+from privgym.api.comparisons import Comparison
 from privgym.baselines.search.models import least_queries
 from privgym.commands.showing import show
-from privgym.comparison import Comparison
-from privgym.comparison_rows import standing_in_words
 from privgym.core.errors import StrategyError
 from privgym.envs.registration import env_class
 from privgym.envs.single import ACROSS_PROBLEMS

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 import typer
 
-from privgym import asking
-from privgym.api import load_strategy
+from privgym.api import searches
+from privgym.api.comparisons import own_problem
+from privgym.api.strategies import load_strategy
 from privgym.commands import options
 from privgym.commands.options import given, refuse
-from privgym.comparison import own_problem
 from privgym.core.errors import PrivgymError, StorageError
 from privgym.search.problem import Problem
 
@@ -60,7 +60,7 @@ def search(
         if answer is None:
             refuse("no --answer", given(to=to))
         if answer is not None or os.path.lexists(file):
-            current = asking.resume(file, strategy)
+            current = searches.resume(file, strategy)
             _check_problem(current, problem_options, file)
             if answer is not None:
                 _tell(current, answer is Answer.YES, to)
@@ -78,7 +78,7 @@ def search(
         console.print(_next_step(current, file, "dimensions" in result["problem"]))
 
 
-def _check_problem(current: asking.Search, problem_options: dict[str, Any], file: Path) -> None:
+def _check_problem(current: searches.Search, problem_options: dict[str, Any], file: Path) -> None:
     """The command that started a search may be repeated, but its problem cannot change."""
     if problem_options:
         problem = Problem(**current.to_json()["problem"])
@@ -86,7 +86,7 @@ def _check_problem(current: asking.Search, problem_options: dict[str, Any], file
             raise StorageError(f"{file} holds a search for {problem}: choose a new file for another problem")
 
 
-def _tell(current: asking.Search, above: bool, number: int | None) -> None:
+def _tell(current: searches.Search, above: bool, number: int | None) -> None:
     """Answer the query with this number, or else the one that is waiting."""
     waiting = len(current.responses) + 1
     if number in (None, waiting):
@@ -97,7 +97,7 @@ def _tell(current: asking.Search, above: bool, number: int | None) -> None:
         raise PrivgymError(f"query {number} already has the other answer, which cannot be changed")
 
 
-def _next_step(current: asking.Search, file: Path, has_axes: bool) -> str:
+def _next_step(current: searches.Search, file: Path, has_axes: bool) -> str:
     answered = len(current.responses)
     if current.query is None:
         return f"The search is over after {answered} queries. The estimate is {current.estimate}."

@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from PIL import Image
 from rich.console import Console
 
-from privgym.allocation import AllocatorComparison
+from privgym.api.allocation import AllocatorComparison
+from privgym.api.comparison_rows import comparison_table
+from privgym.api.comparisons import Comparison
 from privgym.commands.tables import allocator_table
-from privgym.comparison import Comparison
-from privgym.comparison_rows import comparison_table
 from privgym.core.errors import StorageError
 from privgym.core.files import write_atomically
 

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from privgym import sweeps
+from privgym.api import sweeps
+from privgym.api.comparisons import own_problem
 from privgym.commands import options
 from privgym.commands.options import given
-from privgym.comparison import own_problem
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import read_fraction
 from privgym.envs.registration import load_env

@@ -7,7 +7,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from privgym.allocation import AllocatorComparison, in_words
+from privgym.api.allocation import AllocatorComparison, in_words
 from privgym.core.numbers import share
 
 if TYPE_CHECKING:

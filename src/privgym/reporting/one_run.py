@@ -5,12 +5,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from privgym.allocation import AllocatorComparison, in_words
-from privgym.api import from_policy, is_run_folder
+from privgym.api.allocation import AllocatorComparison, in_words
+from privgym.api.comparisons import Comparison, compare
+from privgym.api.strategies import from_policy, is_run_folder
 from privgym.benchmarking import findings
 from privgym.benchmarking.records import Key, Result
 from privgym.benchmarking.scores import Heading, Results
-from privgym.comparison import Comparison, compare
 from privgym.envs import AuditedEnv, BudgetAllocation
 from privgym.envs.registration import env_class
 from privgym.envs.single import ACROSS_PROBLEMS

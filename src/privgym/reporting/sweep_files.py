@@ -6,11 +6,11 @@ from typing import Any
 
 import matplotlib
 
+from privgym.api.sweeps import Sweep
 from privgym.figures import sweep_figure
 from privgym.reporting.charts import STYLE, as_pdf
 from privgym.reporting.replacing import replace_files
 from privgym.reporting.sheets import sheet
-from privgym.sweeps import Sweep
 
 
 def write_sweep(swept: Sweep, folder: Path) -> list[Path]:

@@ -1,9 +1,9 @@
 """The report's verdict: the results summed up in a few sentences."""
 
+from privgym.api.comparison_rows import standing_in_words
 from privgym.baselines.search.models import least_queries
 from privgym.benchmarking.records import Json, Result
 from privgym.benchmarking.scores import Results, Summary
-from privgym.comparison_rows import standing_in_words
 from privgym.core.numbers import share
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import jinja2
 
+from privgym.api.comparison_rows import standing_in_words
 from privgym.benchmarking.scores import GRADES, RESAMPLES, Results
-from privgym.comparison_rows import standing_in_words
 from privgym.core.numbers import share
 from privgym.reporting import verdicts
 from privgym.reporting.bounds import explained_bounds

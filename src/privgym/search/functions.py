@@ -4,13 +4,13 @@ import inspect
 from collections.abc import Callable
 
 from privgym.core.errors import StrategyError
-from privgym.core.hidden_state import UserCode
 from privgym.core.time_limits import TIMEOUT, Guard, Runaway
 from privgym.search.coins import Coins
 from privgym.search.leaves import Point
 from privgym.search.oracles import Ask
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
+from privgym.search.user_code import UserCode
 
 MOST_QUERIES_A_RUN = 20_000
 MOST_DRAWS_A_RUN = 100_000

@@ -8,12 +8,12 @@ from itertools import chain, repeat
 from typing import Any
 
 from privgym.core.errors import PrivgymError, StrategyError
-from privgym.core.hidden_state import UserCode
 from privgym.core.numbers import as_scalar, is_finite
 from privgym.search.coins import Coins, RandomCoins
 from privgym.search.leaves import Leaf, Point, as_point
 from privgym.search.oracles import Ask, check_oracle, consult
 from privgym.search.problem import Problem
+from privgym.search.user_code import UserCode
 from privgym.search.windows import Piece
 
 
@@ -185,7 +185,7 @@ class Strategy(ABC):
             StrategyError: if the audit does not find the strategy accurate and private for its problem.
         """
         # It is found by name, since it needs the audit, which is built on this module.
-        return pkgutil.resolve_name("privgym.asking:start")(self, seed, check=check)
+        return pkgutil.resolve_name("privgym.api.searches:start")(self, seed, check=check)
 
     def _read_axis(self, value: object) -> int:
         axis = as_scalar(value)

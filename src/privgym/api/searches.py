@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from privgym.api import StrategyLike, audit, is_run_folder, load_strategy
+from privgym.api.strategies import StrategyLike, audit, is_run_folder, load_strategy
 from privgym.auditing.walk import Walk, run_on
 from privgym.baselines.search.models import strategies_for
 from privgym.core.errors import PrivgymError, StorageError, StrategyError

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from privgym.api.saved_models import is_saved_model
 from privgym.auditing.auditor import EFFORT
 from privgym.auditing.verdict import Audit
 from privgym.baselines import ADVERSARIES, bounds, load_adversary
@@ -14,7 +15,6 @@ from privgym.core.errors import PrivgymError
 from privgym.core.importing import import_function
 from privgym.core.numbers import is_finite
 from privgym.core.time_limits import TIMEOUT
-from privgym.saved import is_saved_model
 from privgym.search.adversary import Adversary
 from privgym.search.functions import FunctionStrategy
 from privgym.search.problem import Problem

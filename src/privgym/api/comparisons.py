@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from privgym.api import StrategyLike, audit, is_run_folder, load_adversaries, load_strategy
+from privgym.api.comparison_rows import Row, comparison_table
+from privgym.api.saved_models import with_models_loaded
+from privgym.api.strategies import StrategyLike, audit, is_run_folder, load_adversaries, load_strategy
 from privgym.baselines import bounds, strategies_for
 from privgym.baselines.search.models import least_queries, model_of
-from privgym.comparison_rows import Row, comparison_table
 from privgym.core.printing import Printable
-from privgym.saved import with_models_loaded
 from privgym.search.functions import MOST_QUERIES_A_RUN
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from privgym.api import is_run_folder
+from privgym.api.saved_models import with_models_loaded
+from privgym.api.strategies import is_run_folder
 from privgym.core.errors import PrivgymError, StorageError
-from privgym.saved import with_models_loaded
 from privgym.search.problem import Problem
 
 if TYPE_CHECKING:

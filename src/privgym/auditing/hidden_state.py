@@ -21,7 +21,6 @@ import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -43,7 +42,7 @@ _ENVIRONMENTS = {
     "stable_baselines3.common.vec_env.base_vec_env.VecEnv",
 }
 _IGNORED = {  # No action is read from these, and they are large, or rewritten by every call.
-    "privgym.core.hidden_state.UserCode",
+    "privgym.search.user_code.UserCode",
     "sb3_contrib.common.maskable.distributions.MaskableDistribution",
     "stable_baselines3.common.buffers.BaseBuffer",
     "stable_baselines3.common.distributions.Distribution",
@@ -52,22 +51,6 @@ _IGNORED = {  # No action is read from these, and they are large, or rewritten b
 _SPACE = "gymnasium.spaces.space.Space"
 _STRATEGY = "privgym.search.strategy.Strategy"
 _TENSOR = "torch.Tensor"
-
-
-@dataclass
-class UserCode:
-    """The part of a strategy that privgym did not write, and that the audit therefore checks."""
-
-    code: object
-    """A function, or an object such as a policy."""
-    unit: str
-    """What one call of it decides: a "run" or a "step"."""
-    wrappers: Sequence[object] = ()
-    """What the wrappers around a policy hold. They may count episodes, but not draw random numbers."""
-    calls: int = 0
-    """How often a policy has been called. Whatever calls it keeps this count."""
-    latest_state: dict[str, object] | None = None
-    """The state when the audit last read it. The next check starts from this, and need not read it again."""
 
 
 class HiddenState(pickle.Pickler):

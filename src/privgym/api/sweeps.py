@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from privgym.api import StrategyLike, audit, is_run_folder, load_strategy
+from privgym.api.comparison_rows import standing
+from privgym.api.comparisons import own_problem
+from privgym.api.saved_models import with_models_loaded
+from privgym.api.strategies import StrategyLike, audit, is_run_folder, load_strategy
 from privgym.baselines import bounds
 from privgym.baselines.search.models import least_queries, model_of, strategies_for, two_phase_queries
 from privgym.baselines.search.optimum import least_leak, most_queries
-from privgym.comparison import own_problem
-from privgym.comparison_rows import standing
 from privgym.core.errors import PrivgymError, StrategyError
 from privgym.core.numbers import ceil_log2, share
 from privgym.core.printing import Printable
-from privgym.saved import with_models_loaded
 from privgym.search.problem import Problem, read_queries
 from privgym.search.strategy import Strategy
 

@@ -141,7 +141,7 @@ def test_a_damaged_file_is_named(tmp_path, damage, cause):
 
 
 def test_a_stored_search_of_version_1_goes_on():
-    search = privgym.resume(Path(__file__).parent / "data/search-v1.json")
+    search = privgym.resume(Path(__file__).parent.parent / "data/search-v1.json")
     assert (search.responses, search.query) == ((False, True), 3.0)
     while search.query is not None:
         search.tell(search.query <= 3.2)
