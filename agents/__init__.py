@@ -1,20 +1,15 @@
-"""Training on Stable-Baselines3, and learned adversaries. The only part of privgym that imports torch."""
+"""Training on Stable-Baselines3, and learned adversaries. The only part of privgym that imports torch.
 
-from privgym.agents.adversaries.attacking import Attack, attack
-from privgym.agents.adversaries.by_name import load_learned
-from privgym.agents.adversaries.exact import ExactAdversary
-from privgym.agents.adversaries.imitation import PolicyAdversary
-from privgym.agents.adversaries.learned import LearnedAdversary
-from privgym.agents.adversaries.sequence import SequenceAdversary
-from privgym.agents.benchmark.task import Task
-from privgym.agents.policies.vec_env import NativeVecEnv
-from privgym.agents.training.algorithms import use_one_thread
-from privgym.agents.training.callback import AuditCallback
-from privgym.agents.training.loading import load_agent, load_budget_policy
-from privgym.agents.training.loop import train
-from privgym.agents.training.parts_policy import PartsPolicy
-from privgym.agents.training.settings import Settings
+It does so when one of the names below is first used, so that `privgym.agents.games` can be read without it.
+"""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from privgym.agents.exports import *  # noqa: F403
+
+# ruff: noqa: F405
 __all__ = [
     "Attack",
     "AuditCallback",
@@ -33,3 +28,9 @@ __all__ = [
     "train",
     "use_one_thread",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("privgym.agents.exports"), name)

@@ -129,8 +129,8 @@ def share():
 def training():
     """The model that `privgym train` builds, against a stock one with the same network and settings."""
     from privgym.agents import NativeVecEnv, Settings
+    from privgym.agents.games.hyperparameters import default_algorithm
     from privgym.agents.training.algorithms import build_model
-    from privgym.envs.hyperparameters import default_algorithm
 
     table("environment", "steps a second", "stock", "ratio")
     for name in ("relative", "discrete", "continuous", "public", "budget"):

@@ -30,9 +30,6 @@ class AuditedEnv(BatchEnv[B]):
     strategy by playing episodes with it. `as_strategy` and `observes_bracket` are optional, quicker ways.
     """
 
-    judge = "privgym.benchmarking.judges:SearchJudge"
-    group = "search, discrete actions"
-
     observes_bracket: ClassVar[bool] = False
     """Whether its `rules` give the observation from the queries so far and the bracket, the interval that the
     responses leave. If so, the audit and the exact adversary can ask a network about many states at once."""
@@ -72,11 +69,6 @@ class AuditedEnv(BatchEnv[B]):
         """Whether the audit and the exact adversary can work out the posterior under a random policy."""
         return cls.observes_bracket or cls.as_sampled_strategy is not AuditedEnv.as_sampled_strategy
 
-    @classmethod
-    def fit_problem(cls, problem: Problem, arguments: dict[str, Any]) -> dict[str, Any]:
-        """A training run's arguments, with the defaults that depend on its problem filled in."""
-        return arguments
-
     def fewest_known_queries(self) -> float | None:
         """The queries of the best accurate and private strategy that its actions are known to express.
 
@@ -94,9 +86,6 @@ class AuditedEnv(BatchEnv[B]):
 
     def check_auditable(self) -> None:
         """Raise PrivgymError if a policy here would not be a strategy for one single problem."""
-
-    def check_trainable(self) -> None:
-        """Raise PrivgymError if the episodes are too long for `privgym train`."""
 
     def run_arguments(self) -> dict[str, Any]:
         """The arguments that a run folder records, so that a later change of a default cannot alter it."""

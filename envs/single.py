@@ -1,8 +1,7 @@
-"""The base of every environment: a batch of one episode, and a description for the rest of privgym."""
+"""The base of every environment: a batch of one episode."""
 
 import inspect
 from abc import abstractmethod
-from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import gymnasium as gym
@@ -22,15 +21,11 @@ SETTINGS = frozenset(
 )
 """The attributes of an environment that no episode changes."""
 
-ACROSS_PROBLEMS = "general"
-"""The training variant in which one agent learns many problems at once."""
-
 
 class BatchEnv(gym.Env[Observations, Any], Generic[B]):
     """What every environment shares. The rules are in its batch, which the vector environments use too.
 
-    Its class describes it to `from_policy`, `train`, `compare` and the benchmark, none of which knows any
-    environment by name. A subclass inherits that description. CONTRIBUTING.md has an example.
+    It knows nothing of how agents train on it. CONTRIBUTING.md shows how to add one.
 
     A subclass implements `batch`, and sets `action_space`. It calls this constructor once `batch` can run.
 
@@ -44,12 +39,6 @@ class BatchEnv(gym.Env[Observations, Any], Generic[B]):
 
     name: ClassVar[str]
     """Its short name, on the command line and in suites."""
-    training: ClassVar[Path | None] = None
-    """The file with its trainer and hyperparameters, in the format of `privgym.envs.hyperparameters`."""
-    judge: ClassVar[str]
-    """The "module:Class" that scores its policies, and measures its baselines."""
-    group: ClassVar[str]
-    """The benchmark averages scores within a group. The same algorithms fit all of its problems."""
 
     metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 2}  # noqa: RUF012
 
@@ -70,29 +59,6 @@ class BatchEnv(gym.Env[Observations, Any], Generic[B]):
     def scene(self) -> Rendering:
         """The episode so far, ready to render. By default it raises PrivgymError."""
         raise PrivgymError(f"the {self.name} environment does not render")
-
-    @classmethod
-    def plan_training(
-        cls, arguments: dict[str, Any], adversary: str | None
-    ) -> tuple[dict[str, Any], str | None]:
-        """Fill in the defaults of a training run.
-
-        Args:
-            arguments: the environment's arguments that the user chose.
-            adversary: the name of the adversary that the user chose, if any.
-
-        Returns:
-            The arguments and the adversary to train with.
-
-        Raises:
-            PrivgymError: in a subclass, if it cannot train against that adversary.
-        """
-        return arguments, adversary
-
-    @classmethod
-    def training_variant(cls, arguments: dict[str, Any], adversary: str | None) -> str | None:
-        """The variant in its `training` file that applies to a run with these arguments, or None."""
-        return None
 
     @classmethod
     def parameters(cls) -> set[str]:

@@ -13,10 +13,10 @@ from test_docs import ROOT, commands, examples
 
 import privgym
 from privgym.agents import NativeVecEnv, Settings, train
+from privgym.agents.games.hyperparameters import ALGORITHMS
 from privgym.baselines.allocation.allocators import ALLOCATORS
 from privgym.baselines.search.models import MODELS
 from privgym.envs import IDS
-from privgym.envs.hyperparameters import ALGORITHMS
 
 PAGE = ROOT / "CONTRIBUTING.md"
 SUITE = """

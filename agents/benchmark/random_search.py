@@ -12,10 +12,10 @@ from gymnasium.spaces import Discrete
 from stable_baselines3.common.vec_env import VecEnv
 
 from privgym.agents.benchmark.task import Task
+from privgym.agents.games.hyperparameters import default_algorithm
 from privgym.agents.training.algorithms import build_model
 from privgym.core.numbers import Floats
 from privgym.envs import make_unwrapped
-from privgym.envs.hyperparameters import default_algorithm
 
 
 def search(task: Task) -> None:

@@ -10,10 +10,10 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from privgym.agents.games.hyperparameters import ALGORITHMS, Hyperparameters, default_algorithm
 from privgym.agents.training.lean_policy import LeanPolicy
 from privgym.agents.training.parts_policy import PartsPolicy
 from privgym.core.importing import import_function
-from privgym.envs.hyperparameters import ALGORITHMS, Hyperparameters, default_algorithm
 from privgym.envs.single import BatchEnv
 
 _OWN_HYPERPARAMETERS = (

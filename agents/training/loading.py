@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from privgym.agents import tensor_files
+from privgym.agents.games.table import ACROSS_PROBLEMS
 from privgym.agents.policies.greedy import GreedyPolicy
 from privgym.agents.policies.strategies import as_strategy
 from privgym.agents.training import run_folder
@@ -15,7 +16,6 @@ from privgym.envs.audited import AuditedEnv
 from privgym.envs.budget import BudgetWorkload
 from privgym.envs.public.strategy import fewest_queries
 from privgym.envs.registration import env_class
-from privgym.envs.single import ACROSS_PROBLEMS
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
 

@@ -6,19 +6,22 @@ from typing import Any
 
 from privgym.agents.adversaries.by_name import LEARNED, NAMES, fixed_adversary
 from privgym.agents.adversaries.imitation import PolicyAdversary
-from privgym.core.errors import PrivgymError
-from privgym.core.numbers import read_whole
-from privgym.envs.audited import AuditedEnv
-from privgym.envs.hyperparameters import (
+from privgym.agents.games.hyperparameters import (
     Hyperparameters,
     algorithms_for,
     default_algorithm,
     stock_hyperparameters,
     training_table,
 )
+from privgym.agents.games.table import ACROSS_PROBLEMS, game_of
+from privgym.core.errors import PrivgymError
+from privgym.core.numbers import read_whole
+from privgym.envs.audited import AuditedEnv
 from privgym.envs.registration import env_class, env_id_of, envs_taking, make_unwrapped
-from privgym.envs.single import ACROSS_PROBLEMS, BatchEnv
+from privgym.envs.single import BatchEnv
 from privgym.search.problem import Problem
+
+_MOST_QUERIES = 128  # Where the exact adversary follows every bracket.
 
 
 @dataclass(frozen=True)
@@ -76,12 +79,13 @@ class Settings:
             if name not in kind.parameters():
                 raise PrivgymError(f"{name} applies only to the {envs_taking(name, 'and')} environments")
         adversary = PolicyAdversary.name if adversary == "learned" else adversary
-        arguments, adversary = kind.plan_training(arguments, adversary)
-        if problem and issubclass(kind, AuditedEnv) and not kind.has_own_arguments():
-            arguments = kind.fit_problem(problem, arguments)
+        game = game_of(kind)
+        arguments = game.defaults(kind, problem, arguments | ({"adversary": adversary} if adversary else {}))
+        adversary = arguments.pop("adversary", None)
         made = make_unwrapped(env, **arguments | _problem_arguments(env, problem))
         if problem and isinstance(made, AuditedEnv):
-            made.check_trainable()
+            if made.observes_bracket and made.queries > _MOST_QUERIES:
+                raise PrivgymError(f"training takes at most {_MOST_QUERIES} queries, not {made.queries}")
             arguments |= (
                 _problem_arguments(env, problem) if kind.has_own_arguments() else made.run_arguments()
             )
@@ -91,7 +95,7 @@ class Settings:
                 fixed_adversary(adversary, problem)  # Loaded only to fail before a folder is made.
         arguments = json.loads(json.dumps(arguments, default=str))  # As they will be read from run.json.
 
-        defaults = training_table(kind, kind.training_variant(arguments, adversary))["tuned"]
+        defaults = training_table(kind, game.variant(kind, arguments | {"adversary": adversary}))["tuned"]
         algorithm = algorithm or default_algorithm(made)
         if algorithm not in algorithms_for(made):
             raise PrivgymError(
@@ -110,7 +114,8 @@ class Settings:
     @property
     def variant(self) -> str | None:
         """The variant in the environment's `training` file that applies to this run, if any."""
-        return env_class(self.env_id).training_variant(self.arguments, self.adversary)
+        kind = env_class(self.env_id)
+        return game_of(kind).variant(kind, self.arguments | {"adversary": self.adversary})
 
     @property
     def table(self) -> dict[str, Any]:

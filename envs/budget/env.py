@@ -2,8 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 
@@ -18,19 +16,10 @@ from privgym.envs.single import ReplayedEnv
 class BudgetEnv(ReplayedEnv[BudgetEpisodes]):
     """What the budget environments share. A subclass sets `market` and `action_space`."""
 
-    judge = "privgym.benchmarking.judges:AllocationJudge"
-    group = "allocation"
     market: AnyMarket
 
     def batch(self, count: int) -> BudgetEpisodes:
         return batch_of(self.market, count)
-
-    @classmethod
-    def plan_training(
-        cls, arguments: dict[str, Any], adversary: str | None
-    ) -> tuple[dict[str, Any], str | None]:
-        """An agent trains on mixed demand unless it is told otherwise."""
-        return ({} if cls.has_own_arguments() else {"demand": "mixed"}) | arguments, adversary
 
     def scene(self) -> Decisions:
         actions = iter(self.actions)
@@ -105,7 +94,6 @@ class BudgetAllocation(BudgetEnv):
     """
 
     name = "budget"
-    training = Path(__file__).with_name("budget.toml")
 
     def __init__(
         self,

@@ -2,8 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 
@@ -84,7 +82,6 @@ class BudgetWorkload(BudgetEnv):
     """
 
     name = "workload"
-    training = Path(__file__).with_name("workload.toml")
 
     def __init__(
         self,
@@ -104,12 +101,3 @@ class BudgetWorkload(BudgetEnv):
         )  # fmt: skip
         self.action_space = gym.spaces.Discrete(OFFER_COUNT + 1)
         super().__init__(OBSERVATION_SIZE, render_mode)
-
-    @classmethod
-    def plan_training(
-        cls, arguments: dict[str, Any], adversary: str | None
-    ) -> tuple[dict[str, Any], str | None]:
-        """A user's own questions have no demand to choose."""
-        return (
-            (arguments, adversary) if "workload" in arguments else super().plan_training(arguments, adversary)
-        )

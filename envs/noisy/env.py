@@ -1,7 +1,6 @@
 """Private search with noisy responses, as a Gymnasium environment."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -97,7 +96,6 @@ class NoisySearch(SearchEnv, MaskedEnv[Episodes]):
     """
 
     name = "noisy"
-    training = Path(__file__).with_name("noisy.toml")
     observes_bracket = False
     moves = MOVES
 
@@ -133,15 +131,6 @@ class NoisySearch(SearchEnv, MaskedEnv[Episodes]):
 
     def batch(self, count: int) -> Episodes:
         return (NoisyEpisodes if self.view == "own" else PublicNoisyEpisodes)(self.game, count)
-
-    @classmethod
-    def plan_training(
-        cls, arguments: dict[str, Any], adversary: str | None
-    ) -> tuple[dict[str, Any], str | None]:
-        """Train in the public view, or in the own view if the user chose an adversary."""
-        if adversary in ("exact", "learned-policy", "learned-sequence"):
-            raise PrivgymError("the noisy environment takes only learned-counts or a scripted adversary")
-        return {"view": "own" if adversary else "public"} | arguments, adversary
 
     def run_arguments(self) -> dict[str, Any]:
         return super().run_arguments() | {"noise": str(self.problem.noise)}

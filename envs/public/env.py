@@ -1,7 +1,6 @@
 """Private search on public state, as a Gymnasium environment."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -16,7 +15,7 @@ from privgym.envs.public.strategy import PublicAgent
 from privgym.envs.search.env import default_queries
 from privgym.envs.search.episodes import read_penalty
 from privgym.envs.search.rendering import Scene
-from privgym.envs.single import ACROSS_PROBLEMS, ReplayedEnv
+from privgym.envs.single import ReplayedEnv
 from privgym.search.guesses import Guess
 from privgym.search.problem import Problem
 from privgym.search.windows import Piece, best_guess
@@ -107,7 +106,6 @@ class PublicSearch(AuditedEnv[PublicEpisodes], ReplayedEnv[PublicEpisodes]):
     """
 
     name = "public"
-    training = Path(__file__).with_name("public.toml")
     moves = MOVES
 
     def __init__(
@@ -139,10 +137,6 @@ class PublicSearch(AuditedEnv[PublicEpisodes], ReplayedEnv[PublicEpisodes]):
 
     def batch(self, count: int) -> PublicEpisodes:
         return PublicEpisodes(self._settings, self.penalty, count)
-
-    @classmethod
-    def training_variant(cls, arguments: dict[str, Any], adversary: str | None) -> str:
-        return "one problem" if "epsilon" in arguments or cls.has_own_arguments() else ACROSS_PROBLEMS
 
     def check_auditable(self) -> None:
         if len(self.problems) > 1:

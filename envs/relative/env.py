@@ -1,7 +1,6 @@
 """Private search with relative moves, as a Gymnasium environment."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -13,12 +12,12 @@ from privgym.core.numbers import Number
 from privgym.envs.audited import Policy
 from privgym.envs.relative.episodes import RelativeEpisodes
 from privgym.envs.relative.kernels import GAP_SIZE
-from privgym.envs.relative.layout import Layout, cheapest_layout
+from privgym.envs.relative.layout import Layout
 from privgym.envs.relative.rules import RelativeRules
 from privgym.envs.relative.strategy import RelativeAgent, SampledRelativeAgent
 from privgym.envs.search.env import SearchEnv, default_queries
 from privgym.search.adversary import ActionModel
-from privgym.search.problem import DEFAULT_DELTA, DEFAULT_EPSILON, MOST_QUERIES, Problem
+from privgym.search.problem import DEFAULT_DELTA, DEFAULT_EPSILON, Problem
 
 
 class RelativeSearch(SearchEnv):
@@ -78,7 +77,6 @@ class RelativeSearch(SearchEnv):
     """
 
     name = "relative"
-    training = Path(__file__).with_name("relative.toml")
     observes_bracket = False
     rules: RelativeRules
     episode: RelativeEpisodes
@@ -139,22 +137,6 @@ class RelativeSearch(SearchEnv):
 
     def fewest_known_queries(self) -> float:
         return self.rules.layout.replication_queries()
-
-    @classmethod
-    def fit_problem(cls, problem: Problem, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Unless they are given, take the parts that need the fewest queries, and just that many."""
-        problem = problem.unit
-        layout = Layout.of(problem, arguments.get("parts"))
-        if "parts" not in arguments and arguments.get("queries", 0) < layout.replication_queries():
-            layout = cheapest_layout(problem)
-        needed = layout.replication_queries()
-        return (
-            {"parts": layout.parts} | ({"queries": int(needed)} if needed <= MOST_QUERIES else {}) | arguments
-        )
-
-    @classmethod
-    def training_variant(cls, arguments: dict[str, Any], adversary: str | None) -> str | None:
-        return "learned" if adversary in ("learned-policy", "learned-sequence") else None
 
     def run_arguments(self) -> dict[str, Any]:
         return super().run_arguments() | {"parts": self.rules.layout.parts}

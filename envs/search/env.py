@@ -1,7 +1,6 @@
 """Private search against an adversary, as Gymnasium environments over rules.py and episodes.py."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -11,7 +10,6 @@ from privgym.baselines.search.adversaries import DEFAULT, STRONGEST, load_advers
 from privgym.baselines.search.counting import CountingAdversary
 from privgym.baselines.search.models import two_phase_queries
 from privgym.baselines.search.planner import planned
-from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Number
 from privgym.envs.audited import AuditedEnv
 from privgym.envs.rendering import Rendering
@@ -26,9 +24,6 @@ from privgym.search.adversary import PastEpisode
 from privgym.search.problem import DEFAULT_DELTA, DEFAULT_EPSILON, Problem
 from privgym.search.strategy import Run
 from privgym.search.transcripts import HIDDEN
-
-MOST_TRAINED_QUERIES = 128
-_SMALL_GRID = 1 / 64  # Down to this ε, bolder hyperparameters are faster. Below it, they pass less often.
 
 
 class SearchEnv(AuditedEnv[Episodes]):
@@ -83,26 +78,6 @@ class SearchEnv(AuditedEnv[Episodes]):
 
     def batch(self, count: int) -> Episodes:
         return (BoxEpisodes if self.problem.dimensions > 1 else Episodes)(self.game, count)
-
-    @classmethod
-    def plan_training(
-        cls, arguments: dict[str, Any], adversary: str | None
-    ) -> tuple[dict[str, Any], str | None]:
-        """By default, train against the exact adversary, or a learned one if that cannot read the policy."""
-        default = "exact" if cls.has_valid_shortcuts() else "learned-policy"
-        return arguments, adversary or (default if "adversary" in cls.parameters() else None)
-
-    @classmethod
-    def training_variant(cls, arguments: dict[str, Any], adversary: str | None) -> str | None:
-        if adversary in ("learned-policy", "learned-sequence", DEFAULT):
-            return "learned"
-        widths = {name: arguments[name] for name in ("epsilon", "low", "high") if name in arguments}
-        is_small = Problem(delta="1 of the range", level=1, **widths).unit.epsilon >= _SMALL_GRID
-        return "small grid" if is_small else None
-
-    def check_trainable(self) -> None:
-        if self.observes_bracket and self.queries > MOST_TRAINED_QUERIES:
-            raise PrivgymError(f"training takes at most {MOST_TRAINED_QUERIES} queries, not {self.queries}")
 
     def run_arguments(self) -> dict[str, Any]:
         return super().run_arguments() | {"queries": self.queries, "penalty": float(self.game.penalty)}
@@ -200,7 +175,6 @@ class DiscreteSearch(SearchEnv, MaskedEnv[Episodes]):
     """
 
     name = "discrete"
-    training = Path(__file__).with_name("discrete.toml")
     rules: GridRules
 
     def __init__(
@@ -275,8 +249,6 @@ class ContinuousSearch(SearchEnv):
     """
 
     name = "continuous"
-    training = Path(__file__).with_name("continuous.toml")
-    group = "search, real actions"
     rules: RealRules
 
     def __init__(
@@ -338,7 +310,6 @@ class MultiSearch(SearchEnv, MaskedEnv[Episodes]):
     """
 
     name = "multi"
-    training = Path(__file__).with_name("multi.toml")
     rules: GridRules
 
     def __init__(

@@ -13,7 +13,7 @@ from privgym.auditing.verdict import Audit
 from privgym.benchmarking import findings
 from privgym.benchmarking.records import Json
 from privgym.core.importing import import_function
-from privgym.envs import make_unwrapped
+from privgym.envs import AuditedEnv, make_unwrapped
 from privgym.envs.registration import env_class
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
@@ -22,7 +22,7 @@ _CHECKPOINT_SAMPLES = 100  # For the first audit at a checkpoint, if it has to s
 
 
 class Judge(ABC):
-    """Scores the policies of one job. An environment's class names its judge.
+    """Scores the policies of one job.
 
     Args:
         env: the name of a registered environment.
@@ -65,8 +65,13 @@ class Judge(ABC):
 
 
 def judge_of(env: str, arguments: Json) -> Judge:
-    """The judge of a registered environment that is made with these arguments."""
-    judge: Judge = import_function(env_class(env).judge)(env, arguments)
+    """The judge of a registered environment that is made with these arguments.
+
+    A user's class may name a judge of its own as `judge`, in the form "module:Class".
+    """
+    kind = env_class(env)
+    usual = SearchJudge if issubclass(kind, AuditedEnv) else AllocationJudge
+    judge: Judge = (import_function(kind.judge) if hasattr(kind, "judge") else usual)(env, arguments)
     return judge
 
 

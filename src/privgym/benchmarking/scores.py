@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
+from privgym.agents.games.table import game_of
 from privgym.api.allocation import in_words
 from privgym.baselines.search.models import least_queries
 from privgym.benchmarking.folder import BenchmarkFolder
@@ -172,7 +173,7 @@ class Results:
             problem, queries = entry.search() or (None, None)
             about = f"{problem}; {queries} queries" if problem else in_words(entry.arguments)
             problems[name] = Heading(
-                env_class(entry.env).group, problem, queries, f"{about}; {entry.steps:,} steps"
+                game_of(env_class(entry.env)).group, problem, queries, f"{about}; {entry.steps:,} steps"
             )
         return cls(f"Benchmark: {folder.suite}", problems, folder.jobs(), folder.results())
 

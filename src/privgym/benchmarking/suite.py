@@ -12,12 +12,17 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
+from privgym.agents.games.hyperparameters import (
+    ALGORITHMS,
+    algorithms_for,
+    stock_hyperparameters,
+    training_table,
+)
 from privgym.baselines.search.adversaries import ADVERSARIES, DEFAULT
 from privgym.core.errors import PrivgymError
 from privgym.core.importing import import_function
 from privgym.envs import make_unwrapped
 from privgym.envs.audited import AuditedEnv
-from privgym.envs.hyperparameters import ALGORITHMS, algorithms_for, stock_hyperparameters, training_table
 from privgym.envs.registration import env_class, load_env
 from privgym.search.problem import Problem
 

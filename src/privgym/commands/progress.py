@@ -10,6 +10,7 @@ from rich.progress import Progress as ProgressBar
 
 from privgym import figures
 from privgym.agents import Settings, use_one_thread
+from privgym.agents.games.table import ACROSS_PROBLEMS
 from privgym.agents.training import loop, run_folder
 from privgym.agents.training.history import AuditProgress, best_of
 from privgym.agents.training.prospects import why_hopeless
@@ -19,7 +20,6 @@ from privgym.baselines.search.models import least_queries
 from privgym.commands.showing import show
 from privgym.core.errors import StrategyError
 from privgym.envs.registration import env_class
-from privgym.envs.single import ACROSS_PROBLEMS
 from privgym.reporting.one_run import compare_run, results_of
 from privgym.reporting.writing import write_report
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from privgym.agents.games.hyperparameters import ALGORITHMS
+from privgym.agents.games.table import ACROSS_PROBLEMS, game_of
 from privgym.commands import options
 from privgym.commands.options import given, refuse
 from privgym.core.errors import PrivgymError
 from privgym.envs import IDS, AuditedEnv, RelativeSearch
-from privgym.envs.hyperparameters import ALGORITHMS
 from privgym.envs.registration import env_class, load_env
-from privgym.envs.single import ACROSS_PROBLEMS
 from privgym.search.problem import Problem
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def _read_problem(
     kind = env_class(env)
     is_search = issubclass(kind, AuditedEnv)
     unfit = {name: value for name, value in env_options.items() if name not in kind.parameters()}
-    if kind.training_variant({}, None) != ACROSS_PROBLEMS:  # It cannot train one agent for all problems.
+    if game_of(kind).variant(kind, {}) != ACROSS_PROBLEMS:  # It cannot train one agent for all problems.
         unfit |= given(across_problems=across_problems)
     refuse(f"--env {kind.name}", unfit if is_search else problem_options | unfit)
     if across_problems is not None:

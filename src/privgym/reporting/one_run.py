@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from privgym.agents.games.table import ACROSS_PROBLEMS, game_of
 from privgym.api.allocation import AllocatorComparison, in_words
 from privgym.api.comparisons import Comparison, compare
 from privgym.api.strategies import from_policy, is_run_folder
@@ -13,7 +14,6 @@ from privgym.benchmarking.records import Key, Result
 from privgym.benchmarking.scores import Heading, Results
 from privgym.envs import AuditedEnv, BudgetAllocation
 from privgym.envs.registration import env_class
-from privgym.envs.single import ACROSS_PROBLEMS
 from privgym.search.problem import Problem
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def results_of(
         assert agent.audit
         name = agent.strategy.name
         title = str(comparison.problem)
-        group = env_class(settings.env_id).group if settings else AuditedEnv.group
+        group = game_of(env_class(settings.env_id) if settings else AuditedEnv).group
         heading = Heading(group, comparison.problem, agent.audit.queries, agent.strategy.description)
         agent_fields = findings.of_strategy(agent.strategy, agent.audit)
         baseline_fields = findings.of_baselines(replace(comparison, rows=comparison.rows[1:]))
@@ -79,7 +79,9 @@ def results_of(
         row = comparison.rows[0]
         name = row.strategy
         title = in_words(comparison.arguments)
-        heading = Heading(BudgetAllocation.group, None, None, f"{comparison.episodes:,} paired episodes")
+        heading = Heading(
+            game_of(BudgetAllocation).group, None, None, f"{comparison.episodes:,} paired episodes"
+        )
         agent_fields = findings.of_allocator(row.value, row.share_of_oracle, row.interval, comparison.example)
         baseline_fields = findings.of_scripted_allocators(replace(comparison, rows=comparison.rows[1:]))
         label = "value earned on validation episodes"

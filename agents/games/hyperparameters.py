@@ -1,6 +1,6 @@
 """How agents train on an environment, as data. Reading it needs no torch.
 
-`algorithms.toml` is the table of algorithms. An environment's own file, which its class names as `training`,
+`algorithms.toml` is the table of algorithms. An environment's own file, which its row names as `training`,
 may have any of these:
 
 | key | meaning |
@@ -8,7 +8,7 @@ may have any of these:
 | `trainer` | the "module:Class" that runs `privgym train`. By default it audits after each rollout |
 | `steps` | when `privgym train` gives up |
 | `tuned` | the hyperparameters of `privgym train` with the environment's default algorithm |
-| `variants.NAME` | changes to those three, where the class's `training_variant` gives that name |
+| `variants.NAME` | changes to those three, where the row's `variant` gives that name |
 | `stock.ALGORITHM` | changes to an algorithm's usual hyperparameters, for the benchmark and `--algorithm` |
 
 Hyperparameters have one format wherever they stand. docs/training.md lists privgym's own, and any other goes
@@ -19,6 +19,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from privgym.agents.games.table import game_of
 from privgym.envs.single import BatchEnv
 
 Hyperparameters = dict[str, Any]
@@ -46,8 +47,8 @@ def training_table(kind: type[BatchEnv[Any]], variant: str | None = None) -> dic
         "variants": {},
         "stock": {},
     }
-    if kind.training:
-        table |= tomllib.loads(kind.training.read_text("utf-8"))
+    if file := game_of(kind).training:
+        table |= tomllib.loads(file.read_text("utf-8"))
     changes: dict[str, Any] = table["variants"].get(variant, {})
     return table | changes | {"tuned": table["tuned"] | changes.get("tuned", {})}
 
