@@ -53,7 +53,7 @@ class Batch(ABC):
     """In a batch of one search, a user's function that answers the queries in place of the target."""
 
     def reseed(self, seed: int) -> np.random.Generator:
-        """Forget whatever earlier episodes would change in later ones, and return the seed's generator.
+        """Tell the seed to whatever carries over between episodes, and return the seed's generator.
 
         That is not `default_rng(seed)`, from which an agent with the same seed could read the targets.
         """

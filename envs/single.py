@@ -104,8 +104,8 @@ class BatchEnv(gym.Env[Observations, Any], Generic[B]):
         """Start an episode.
 
         Args:
-            seed: restarts the stream that the episodes are drawn from, and clears what the environment's own
-                adversary has learned.
+            seed: restarts the stream that the episodes are drawn from. The default adversary keeps what it
+                has learned, unless this is the first or the latest seed again: see `CountingAdversary`.
             options: "oracle" is a function that answers a search's queries. A key that names one of the
                 batch's `secrets`, such as "target", fixes it. Other keys are ignored.
 

@@ -18,6 +18,7 @@ cut [0, 1) too, so under partial watching it starts from a grid of pieces. In se
 its own pieces. The relative environment has a model of its own, in `privgym.envs.relative.counting`.
 """
 
+import copy
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -195,8 +196,8 @@ def _narrow(brackets: Floats, queries: Floats, axis: int, targets: Floats) -> No
 class CountingAdversary(Adversary):
     """Learns a model of the learner from the episodes that end in its environments, and applies Bayes' rule.
 
-    The name "learned-counts" gives an environment one of its own, which `reset(seed=...)` clears. An object
-    of this class is never cleared, and several environments in one process may share it.
+    The name "learned-counts" gives an environment one of its own, which `reset(seed=...)` tells of each seed.
+    An object of this class never goes back, and several environments in one process may share it.
 
     Attributes:
         episodes: how many it has learned from.
@@ -207,12 +208,19 @@ class CountingAdversary(Adversary):
     sharpness = 32.0  # On the windows' masses as shares of the heaviest, so that it only splits near ties.
 
     def __init__(self) -> None:
-        self.forget()
-
-    def forget(self) -> None:
-        """Drop all that it has learned."""
         self.episodes = 0
         self.table = CountTable()
+        self._known_at: dict[int, tuple[int, CountTable]] = {}  # By seed: the first, and then the latest.
+
+    def reseed(self, seed: int) -> None:
+        """Keep learning under a new seed. Under the first or the latest, go back to what it knew then.
+
+        So a run repeats from its seed, and a learner that seeds every episode meets one that has learned.
+        """
+        if seed in self._known_at:
+            self.episodes, self.table = copy.deepcopy(self._known_at[seed])
+        known = self._known_at.get(seed) or (self.episodes, copy.deepcopy(self.table))
+        self._known_at = dict([*self._known_at.items()][:1]) | {seed: known}
 
     def state(self) -> tuple[dict[str, NDArray[Any]], dict[str, Any] | None]:
         """What a checkpoint holds: its table's arrays, and a JSON record."""

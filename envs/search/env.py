@@ -47,8 +47,8 @@ class SearchEnv(AuditedEnv[Episodes]):
 
     Args:
         rules: the problem, the episode's length, the actions and the observations.
-        adversary: "learned-counts", which learns from the episodes that end here until `reset` gets a seed;
-            a scripted adversary's name; an `Adversary`; a function of the queries, or its "module:function".
+        adversary: "learned-counts", which learns from the episodes that end here; a scripted adversary's
+            name; an `Adversary`; a function of the queries, or its "module:function".
         penalty: the cost of the adversary's success. None means L, since a much larger one would pay for
             giving up accuracy to push the leak below 1/L. Under partial watching, where a query moves the
             leak less, it means 2L.

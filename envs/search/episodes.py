@@ -9,9 +9,10 @@ The noisy search and the search in several dimensions are subclasses, which over
 Everything is kept on [0, 1). Only a fixed target, an oracle and `info` are in the user's units.
 """
 
+import copy
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ from privgym.search.adversary import Adversary, PastEpisode
 from privgym.search.guesses import Guess
 from privgym.search.oracles import Ask, consult
 from privgym.search.transcripts import HIDDEN
+
+_LARGE_BATCH = 16  # From so many episodes on, they teach a new adversary before it scores them.
 
 
 def read_penalty(penalty: float) -> float:
@@ -56,7 +59,7 @@ class Game:
     penalty: float
     shaped: bool
     owns_adversary: bool = False
-    """Whether the adversary is a `CountingAdversary` of its own, which a seed clears."""
+    """Whether the adversary is a `CountingAdversary` of its own, which follows the environment's seeds."""
 
     def __post_init__(self) -> None:
         self.adversary.check(self.rules.problem)
@@ -126,7 +129,7 @@ class Episodes(Batch):
 
     def reseed(self, seed: int) -> np.random.Generator:
         if self.game.owns_adversary and isinstance(self.game.adversary, CountingAdversary):
-            self.game.adversary.forget()
+            self.game.adversary.reseed(seed)
         return super().reseed(seed)
 
     def draw(self, random: np.random.Generator, count: int) -> Floats:
@@ -159,7 +162,10 @@ class Episodes(Batch):
         blind = problem.blind_guess.window_mass if problem.prior else problem.window**problem.dimensions
         self.success: Floats = np.zeros(count) + blind
         self.over[:] = False
-        self._adversary = self.game.adversary.for_episodes(rules, count)
+        adversary = self.game.adversary
+        self._adversary = adversary.for_episodes(rules, count)
+        is_new = isinstance(adversary, CountingAdversary) and adversary.episodes < count
+        self._to_replay: list[Actions] | None = [] if is_new and count >= _LARGE_BATCH else None
 
     @property
     def transcripts(self) -> Floats:
@@ -183,16 +189,40 @@ class Episodes(Batch):
             _hide_missed(queries, self._keys, step, self._watched, self._shown[step])
         self._learn(self._shown[: step + 1].T, queries, responses)
         self.responses.append(responses)
-        if step + 1 == length:
-            self.over[:] = True
-            self._ended = None if self.oracle else (self.transcripts, self.targets)
-            if self._ended and isinstance(self.game.adversary, CountingAdversary):
-                self._teach(self.game.adversary)
-        elif not self.game.shaped:
+        if self._to_replay is not None:
+            self._to_replay.append(actions.copy())
+        if step + 1 < length and not self.game.shaped:
             return np.zeros(len(queries))
-        rewards = self._earned()
+        rewards = self._earned() if step + 1 < length else self._finish()
         _take_off_paid(rewards, self._paid)
         return rewards
+
+    def _finish(self) -> Floats:
+        """End the episodes, teach them to an adversary that counts, and give their returns."""
+        self.over[:] = True
+        self._ended = None if self.oracle else (self.transcripts, self.targets)
+        returns = self._earned()
+        if self._to_replay:
+            # The adversary knows less than this batch could teach it. So each half is scored again, by a
+            # copy of it that has learned from the other half, and so from none of the targets that it seeks.
+            first, second = np.array_split(np.arange(len(returns)), 2)
+            for taught, scored in ((first, second), (second, first)):
+                game = replace(self.game, adversary=copy.deepcopy(self.game.adversary))
+                self._replayed(game, taught, self._to_replay)
+                again = self._replayed(game, scored, self._to_replay)
+                returns[scored], self.success[scored] = again._paid, again.success
+        if self._ended and isinstance(self.game.adversary, CountingAdversary):
+            self._teach(self.game.adversary)
+        return returns
+
+    def _replayed(self, game: Game, index: NDArray[np.intp], actions: list[Actions]) -> "Episodes":
+        """Some of these episodes, played once more to their end in another game."""
+        again = type(self)(game, len(index))
+        again._restart(np.arange(len(index)), self.latest_secrets.take(index, axis=1))
+        again._to_replay = None
+        for each in actions:
+            again.step(each[index])
+        return again
 
     def queries_for(self, actions: Actions) -> Floats:
         """The query that each episode's action would ask now."""

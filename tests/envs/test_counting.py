@@ -6,15 +6,18 @@ import gymnasium as gym
 import numpy as np
 import planted
 import pytest
+from gymnasium.utils.env_checker import check_env
 
 import privgym
 from privgym import PrivgymError, audit, load_strategy, play
+from privgym.agents import NativeVecEnv
 from privgym.baselines import CountingAdversary
 from privgym.envs import IDS, AuditedEnv
 from privgym.envs.registration import env_class
 
 SEARCHES = [name for name in IDS if issubclass(env_class(name), AuditedEnv)]
 WITH_ADVERSARY = [name for name in SEARCHES if "adversary" in env_class(name).parameters()]
+OWN_FIRST = partial(planted.replicating, own_part_first=True)
 
 
 def successes(strategy, env, episodes):
@@ -74,12 +77,11 @@ def test_it_finds_a_leak_through_order_and_follows_a_learner_that_changes():
     envs = gym.make_vec(IDS["relative"], 250)
     envs.reset(seed=0)
     assert successes_of_policy(planted.replicating, envs, 5)[-1] == pytest.approx(0.25, abs=0.1)
-    own_first = partial(planted.replicating, own_part_first=True)
-    assert successes_of_policy(own_first, envs, 5)[-1] > 0.95
+    assert successes_of_policy(OWN_FIRST, envs, 5)[-1] > 0.95
 
     def next_first(observation):
         """It starts each round one part after its own, which makes the earlier counts wrong."""
-        action = own_first(observation)
+        action = OWN_FIRST(observation)
         group, _, behind, wide = observation[:-3].reshape(4, -1)
         is_new_round = group.max() > 0.5 and not ((behind + wide) * (group >= 0.5)).any()
         return action // 4 * 4 + (action + 1) % 4 if is_new_round else action
@@ -89,7 +91,7 @@ def test_it_finds_a_leak_through_order_and_follows_a_learner_that_changes():
 
 
 @pytest.mark.parametrize("name", WITH_ADVERSARY)
-def test_a_seed_clears_its_own_adversary_and_a_copy_keeps_it(name):
+def test_a_run_repeats_from_its_seed_and_a_copy_keeps_the_adversary(name):
     env = gym.make(IDS[name])
     env.action_space.seed(0)
     actions = [env.action_space.sample() for _ in range(env.unwrapped.queries)]
@@ -105,7 +107,81 @@ def test_a_seed_clears_its_own_adversary_and_a_copy_keeps_it(name):
     clones = copy.deepcopy(env), pickle.loads(pickle.dumps(env))
     assert all(each.unwrapped.game.adversary.episodes == 21 for each in clones)
     assert rewards(clones[0]) == rewards(clones[1]) == rewards(env)
+    later_run = [rewards(env, seed=4), rewards(env), rewards(env)]
+    assert env.unwrapped.game.adversary.episodes == 25
+    assert [rewards(env, seed=4), rewards(env), rewards(env)] == later_run
     assert rewards(env, seed=3) == first
+    seeded_run = [rewards(env, seed=seed) for seed in range(3, 9)]
+    assert env.unwrapped.game.adversary.episodes == 6
+    assert [rewards(env, seed=seed) for seed in range(3, 9)] == seeded_run
+    check_env(env.unwrapped, skip_render_check=True)
+
+
+def first_returns(envs, policy, **reset):
+    """The returns of one batch of a vector environment, and its last `info`."""
+    observations, _ = envs.reset(**reset)
+    returns = 0
+    for _ in range(envs.unwrapped.env.queries):
+        observations, rewards, *_, infos = envs.step(np.array([policy(each) for each in observations]))
+        returns += rewards
+    return returns, infos
+
+
+@pytest.mark.parametrize("through", ["single", "minari", "vector", "sb3"])
+def test_seeding_every_episode_does_not_hide_a_leak(through, tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+
+    def mean_return(policy):
+        if through == "vector":
+            envs = gym.make_vec(IDS["relative"], 2)
+            return np.mean([first_returns(envs, policy, seed=seed)[0] for seed in range(80)][40:])
+        env = NativeVecEnv("relative", 1) if through == "sb3" else gym.make(IDS["relative"])
+        if through == "minari":
+            env = pytest.importorskip("minari").DataCollector(env)
+        rewards = []
+        for seed in range(100):
+            if through == "sb3":
+                env.seed(seed)
+            seen = env.reset(seed=seed)[0] if through != "sb3" else env.reset()[0]
+            for _ in range(13):
+                seen, reward, *_ = env.step([policy(seen)] if through == "sb3" else policy(seen))
+                seen = seen.ravel()
+                rewards.append(reward)
+        return np.sum(rewards[50 * 13 :]) / 50
+
+    assert mean_return(planted.replicating) > -1 and mean_return(OWN_FIRST) < -5
+
+
+@pytest.mark.parametrize("shaped", [True, False])
+def test_the_first_batch_of_many_copies_shows_a_leak_and_invents_none(shaped):
+    envs = gym.make_vec(IDS["relative"], 501, shaped=shaped)
+    returns, infos = first_returns(envs, planted.replicating, seed=0)
+    assert returns.mean() > -0.5 and infos["cost"].mean() == pytest.approx(0.25, abs=0.08)
+    returns, infos = first_returns(envs, OWN_FIRST, seed=0)
+    assert returns.max() < -5 and infos["cost"].min() > 0.95
+    assert envs.unwrapped.env.game.adversary.episodes == 501
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        *((name, {}) for name in WITH_ADVERSARY),
+        ("discrete", {"watched": 0.5}),
+        ("relative", {"prior": "beta:5,4"}),
+    ],
+)
+def test_each_half_of_a_first_batch_is_taught_by_the_other_alone(name, arguments):
+    many, half = (gym.make_vec(IDS[name], copies, **arguments).unwrapped for copies in (16, 8))
+    many.reset(seed=0)
+    many.action_space.seed(0)
+    secrets = dict(zip(many.batch.secrets, many.batch.latest_secrets, strict=True))
+    actions = [many.action_space.sample() for _ in range(many.env.queries)]
+    returns = sum(many.step(each)[1] for each in actions)
+    for order in ((slice(8), slice(8, 16)), (slice(8, 16), slice(8))):
+        for part, seed in zip(order, (0, None), strict=True):
+            half.reset(seed=seed, options={key: each[part] for key, each in secrets.items()})
+            expected = sum(half.step(each[part])[1] for each in actions)
+        assert returns[part] == pytest.approx(expected)
 
 
 def test_an_object_is_shared_and_never_cleared_and_an_oracle_teaches_it_nothing():
