@@ -16,13 +16,16 @@ from privgym.agents.games.hyperparameters import default_algorithm
 from privgym.agents.training.algorithms import build_model
 from privgym.core.numbers import Floats
 from privgym.envs import make_unwrapped
+from privgym.envs.search.env import scripted_in_place_of_default
 
 
 def search(task: Task) -> None:
     """Keep the best of many random networks. `task.settings` has their `units`, `copies` and `episodes`."""
     env = make_unwrapped(task.env, **task.arguments)
     settings = task.settings
-    vec_env = task.make_vec_env(settings["copies"])
+    # Returns from different rounds compare only if the adversary stays the same.
+    fixed = {} if "adversary" in task.arguments else scripted_in_place_of_default(env)
+    vec_env = task.make_vec_env(settings["copies"], **fixed)
     # The model is never trained. It holds the best weights, in a form that the audit can read quickly.
     shape = {"algorithm": default_algorithm(env), "layers": [settings["units"]], "rollout_steps": 1}
     model = build_model(shape | {"minibatches": 1}, env, vec_env, task.seed)

@@ -41,6 +41,8 @@ class Skipped(BaseException):
 class Task:
     """One problem and one seed. Its environments count every step, and stop the algorithm at the budget.
 
+    If `scripted`, they have a scripted adversary in place of the default one, as a suite of format 1 means.
+
     Attributes:
         env: the name of the environment.
         arguments: the environment's arguments, which the suite fixes.
@@ -62,6 +64,7 @@ class Task:
         checkpoints: int,
         seed: int,
         settings: dict[str, Any],
+        scripted: bool = False,
     ) -> None:
         self.env = env
         self.arguments = dict(arguments)
@@ -78,7 +81,7 @@ class Task:
         bare = make_unwrapped(env, **arguments)
         self.observation_space = bare.observation_space
         self.action_space = bare.action_space
-        self._adversary = scripted_in_place_of_default(bare)
+        self._adversary = scripted_in_place_of_default(bare) if scripted else {}
         self._meter = Meter(self._count_steps)
         self._made = [bare]  # Every environment of this task, unwrapped.
         self._watched: tuple[Any, Any] | None = None  # The policy that is judged, and its environment.

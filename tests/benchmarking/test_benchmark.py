@@ -23,6 +23,7 @@ from privgym.api.allocation import OracleEpisodes
 from privgym.benchmarking import pools, worker
 from privgym.benchmarking.folder import BenchmarkFolder, claim
 from privgym.benchmarking.records import Job, Key, Result
+from privgym.benchmarking.running import run_suite
 from privgym.benchmarking.scores import Heading, MeanScore, Results
 from privgym.benchmarking.suite import SUITES, Entry, Suite, load_algorithms, load_suite
 from privgym.core.files import digest
@@ -63,7 +64,7 @@ def contents(folder):
 
 
 SHIPPED_ENVS = {"relative", "discrete", "continuous", "public", "noisy", "multi", "budget", "workload"}
-FINGERPRINTS = {("quick", 2): "a4d1b20dd488", ("standard", 2): "41ec1749748a", ("full", 2): "1baa82b2bdac"}
+FINGERPRINTS = {("quick", 3): "1b3c8e703644", ("standard", 3): "b1c627060e24", ("full", 3): "8fd760d8588f"}
 
 
 @pytest.mark.parametrize("name", SUITES)
@@ -97,25 +98,58 @@ def test_a_folder_of_an_earlier_shipped_suite_resumes_as_that_version(suite, cli
         folder.save(Result(key=Key(problem="old", algorithm="DQN", seed=0), status="done", score=0.5))
     status, out, _ = cli("benchmark", "--suite", "standard", "--out", "out")
     assert status == 0 and suite == [Key(problem="old"), Key(problem="old", algorithm="DQN", seed=1)]
-    assert "standard, version 1" in out and "For version 2, give a new folder" in out
+    assert "standard, version 1" in out and "For version 3, give a new folder" in out
 
 
 @pytest.mark.parametrize(
-    ("env", "named", "stock", "own"),
+    ("env", "named", "scripted", "stock", "own"),
     [
-        ("discrete", {}, "exact", "truncated-proportional"),
-        ("relative", {}, "exact", "truncated-proportional"),
-        ("noisy", {"noise": "0.1", "queries": 20}, "truncated-proportional", "truncated-proportional"),
-        ("discrete", {"adversary": "learned-counts"}, "learned-counts", "learned-counts"),
+        ("discrete", {}, True, "exact", "truncated-proportional"),
+        ("relative", {}, True, "exact", "truncated-proportional"),
+        ("noisy", {"noise": "0.1", "queries": 20}, True, "truncated-proportional", "truncated-proportional"),
+        ("discrete", {"adversary": "learned-counts"}, True, "learned-counts", "learned-counts"),
+        ("relative", {}, False, "exact", "learned-counts"),
+        ("noisy", {"noise": "0.1", "queries": 20}, False, "learned-counts", "learned-counts"),
+        ("discrete", {"adversary": "prior"}, False, "prior", "prior"),
     ],
 )
-def test_the_adversary_of_a_suites_problem(env, named, stock, own):
-    given = Task(
-        env, SMALL | named, 2, 1, 0, {"algorithm": "PPO", "copies": 2, "layers": [4], "minibatches": 1}
-    )
+def test_the_adversary_of_a_suites_problem(env, named, scripted, stock, own):
+    settings = {"algorithm": "PPO", "copies": 2, "layers": [4], "minibatches": 1}
+    given = Task(env, SMALL | named, 2, 1, 0, settings, scripted)
     _, trained_on = run_algorithm(given, train, lambda *_: False)
     assert Wrappers(trained_on).base.game.adversary.name == stock
     assert given.make_env().unwrapped.game.adversary.name == own
+
+
+@pytest.mark.parametrize(
+    ("source", "stored", "adversary"),
+    [
+        ("tiny.toml", None, "truncated-proportional"),
+        ("new.toml", None, "learned-counts"),
+        ("quick", None, "learned-counts"),
+        ("quick", 2, "truncated-proportional"),
+    ],
+)
+def test_a_users_algorithm_meets_the_default_adversary_unless_the_suite_is_old(
+    suite, monkeypatch, tmp_path, source, stored, adversary
+):
+    monkeypatch.chdir(tmp_path)
+    Path("new.toml").write_text(SUITE.replace("format = 1", "format = 2"))
+    Path("spy.py").write_text(
+        "def spy(task):\n    raise ValueError(task.make_env().unwrapped.game.adversary.name)"
+    )
+    if stored:
+        problems = {"small": {"env": "discrete", "steps": 400}}
+        old = {"suite": {"name": source, "version": 2, "seeds": [0], "problems": problems}, "algorithms": {}}
+        Path("out").mkdir()
+        manifest = {"format": "privgym benchmark", "version": stored, "content": old}
+        Path("out/benchmark.json").write_text(json.dumps(manifest))
+    jobs = []
+    monkeypatch.setattr(
+        pools, "on_this_machine", lambda given, _: (each for each in jobs.extend(given) or ())
+    )
+    with run_suite(source, Path("out"), ["spy.py:spy"], True, None, 1, False, lambda *_: None):
+        assert adversary in worker.run(next(job for job in jobs if job.algorithm)).error
 
 
 def random_search_job(env, steps, seed, **arguments):
@@ -178,7 +212,7 @@ def test_a_version_1_folder_of_stock_algorithms_is_migrated_and_resumes(tmp_path
     with claim(path, stored.suite, {name: each[0] for name, each in algorithms.items()}) as folder:
         assert folder.algorithms == stored.algorithms
         assert folder.results() == {done.key: done} and folder.jobs() == stored.jobs()
-    assert json.loads((path / "benchmark.json").read_text())["version"] == 2
+    assert json.loads((path / "benchmark.json").read_text())["version"] == 3
 
 
 def test_scores_follow_the_audit_and_a_failure_scores_zero(suite, cli):
@@ -244,7 +278,7 @@ def test_results_of_changed_code_are_never_mixed(suite, cli):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("format = 1", "format = 2", "format: Input should be 1"),
+        ("format = 1", "format = 3", "format: Input should be 1 or 2"),
         ("[0, 1]", "[0, 0]", "a seed is listed twice"),
         ("[0, 1]", "[]", "seeds: List should have at least 1"),
         ("[0, 1]", "[0, 1", "is malformed"),

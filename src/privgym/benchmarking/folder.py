@@ -19,7 +19,7 @@ from privgym.core.errors import StorageError
 MANIFEST = "benchmark.json"
 _MANIFEST_FORMAT = "privgym benchmark"
 _JOB_FORMAT = "privgym job"
-_VERSIONS = {_MANIFEST_FORMAT: 2, _JOB_FORMAT: 1}
+_VERSIONS = {_MANIFEST_FORMAT: 3, _JOB_FORMAT: 1}
 M = TypeVar("M", bound=Strict)
 
 
@@ -127,7 +127,7 @@ def claim(path: Path, suite: Suite, algorithms: dict[str, Algorithm]) -> Iterato
         if folder.suite != suite:
             other = f"the suite {folder.suite}"
             if str(folder.suite) == str(suite):
-                other += ", with other problems or seeds"
+                other += ", with other problems or seeds, or another format"
             raise StorageError(f"{path} holds {other}, and this is {suite}: choose another folder")
         for result in folder.outdated(algorithms):
             if result.status == "done":

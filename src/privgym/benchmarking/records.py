@@ -28,6 +28,7 @@ class Job(Strict):
         algorithm: None for the job that measures the baselines.
         code: the file that holds the algorithm, if it was given as one.
         env_source: the module or the file that registers the entry's environment.
+        scripted: whether a scripted adversary takes the default's place, as in a suite of format 1.
     """
 
     key: Key
@@ -35,6 +36,7 @@ class Job(Strict):
     algorithm: Algorithm | None = None
     code: Code | None = None
     env_source: str | Code = "privgym"
+    scripted: bool = False
 
 
 class Result(Strict):

@@ -65,9 +65,15 @@ def run_suite(
             if key not in finished:
                 algorithm, code = (None, None) if key.algorithm is None else loaded[key.algorithm]
                 entry = suite.problems[key.problem]
-                jobs.append(
-                    Job(key=key, entry=entry, algorithm=algorithm, code=code, env_source=sources[entry.env])
+                job = Job(
+                    key=key,
+                    entry=entry,
+                    algorithm=algorithm,
+                    code=code,
+                    env_source=sources[entry.env],
+                    scripted=suite.format == 1,
                 )
+                jobs.append(job)
         finished_count = len(keys) - len(jobs)
         progress(None, finished_count, len(keys))
         results = pools.on_cluster(jobs, client) if client else pools.on_this_machine(jobs, workers)

@@ -63,8 +63,12 @@ class Entry(Strict):
 
 
 class Suite(Strict):
-    """The problems and the seeds. Results are comparable only if their suites are equal."""
+    """The problems and the seeds. Results are comparable only if their suites are equal.
 
+    Where a problem names no adversary, it has the environment's default, or in `format` 1 a scripted one.
+    """
+
+    format: Literal[1, 2] = 1
     name: str
     version: int
     seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
@@ -77,7 +81,7 @@ class Suite(Strict):
 class _SuiteFile(Suite):
     """A suite as its TOML file has it. The algorithms are no part of the suite, since more can be added."""
 
-    format: Literal[1]
+    format: Literal[1, 2]
     algorithms: list[str] = []
 
 

@@ -33,7 +33,9 @@ def _work(job: Job, scratch: Path) -> Json:
     if job.code:
         location = f"{job.code.local_path(scratch)}:{location.rpartition(':')[2]}"
     settings = (algorithm.settings or {}).get(entry.env, {})
-    task = Task(entry.env, entry.arguments, entry.steps, entry.checkpoints, job.key.seed, settings)
+    task = Task(
+        entry.env, entry.arguments, entry.steps, entry.checkpoints, job.key.seed, settings, job.scripted
+    )
     try:
         policy, env = run_algorithm(task, import_function(location), judge.checkpoint)
     except Skipped:
