@@ -11,6 +11,7 @@ import typer
 from privgym.commands.benchmark import benchmark, report
 from privgym.commands.compare import compare
 from privgym.commands.mine import ledger, mine
+from privgym.commands.options import with_groups_spread
 from privgym.commands.search import search
 from privgym.commands.sweep import sweep
 from privgym.commands.train import train
@@ -24,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,  # Rich help takes as long to import as Gymnasium does.
 )
 for _command in (train, compare, sweep, search, benchmark, report, mine, ledger):
-    app.command()(_command)
+    app.command()(with_groups_spread(_command))
 
 
 _IN_ASCII = {

@@ -74,20 +74,16 @@ def report(
     env: Annotated[
         list[str] | None, options.option("FILE.py:ID of an environment of your own, or a zip file's.", False)
     ] = None,
-    epsilon: options.Epsilon = None,
-    delta: options.Delta = None,
-    level: options.Level = None,
-    trust: options.Trust = False,
-    normalizer: options.Normalizer = None,
-    arguments: options.Arguments = None,
+    *,
+    problem_options: options.ProblemOptions,
+    model_options: options.SavedModelOptions,
     as_json: options.Json = False,
 ) -> None:
     """Write the report of a run, a saved model or a benchmark, which need not be finished."""
     with options.output(as_json) as (console, result):
         env_ids = [load_env(each) for each in env or ()]
         models_env = env_ids[-1] if env_ids else None
-        problem_options = options.given(epsilon=epsilon, delta=delta, level=level)
-        (source,) = options.load_models([folder], models_env, problem_options, trust, normalizer, arguments)
+        (source,) = options.load_models([folder], models_env, problem_options, **model_options)
         if source is folder:
             options.refuse("a folder, which knows its problem", problem_options)
         result["report"] = str(publishing.report(source, out))

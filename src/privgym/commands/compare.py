@@ -30,15 +30,8 @@ def compare(
         str | None,
         typer.Option(help="budget and workload compare allocators. Others, or FILE.py:ID, set the problem."),
     ] = None,
-    epsilon: options.Epsilon = None,
-    delta: options.Delta = None,
-    level: options.Level = None,
-    range: options.Range = None,
-    prior: options.Prior = None,
-    noise: options.Noise = None,
-    accuracy: options.Accuracy = None,
-    watched: options.Watched = None,
-    dimensions: options.Dimensions = None,
+    *,
+    problem_options: options.ProblemOptions,
     adversary: Annotated[
         list[str] | None,
         typer.Option(
@@ -47,11 +40,7 @@ def compare(
             show_default="exact",
         ),
     ] = None,
-    demand: options.Demand = None,
-    public_table: options.PublicTable = None,
-    workload: options.WorkloadFile = None,
-    privacy: options.Privacy = None,
-    rows: options.Rows = None,
+    budget_options: options.BudgetOptions,
     episodes: Annotated[
         int | None, typer.Option(min=2, help="Budget: the paired episodes.", show_default=str(EPISODES))
     ] = None,
@@ -59,9 +48,7 @@ def compare(
     out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the pictures.")] = Path(
         "figures"
     ),
-    trust: options.Trust = False,
-    normalizer: options.Normalizer = None,
-    arguments: options.Arguments = None,
+    model_options: options.SavedModelOptions,
     as_json: options.Json = False,
 ) -> None:
     """Audit strategies, and show them beside the baselines and bounds.
@@ -72,10 +59,7 @@ def compare(
         from privgym.commands.showing import show
         from privgym.figures import comparison_episode, queries_figure
 
-        problem_options = given(epsilon=epsilon, delta=delta, level=level, range=range, prior=prior)
-        problem_options |= given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
-        budget_options = given(demand=demand, public_table=public_table, episodes=episodes)
-        budget_options |= given(workload=workload, privacy=privacy, rows=rows)
+        budget_options |= given(episodes=episodes)
         env = load_env(env) if env else None
         if env and not issubclass(env_class(env), AuditedEnv):
             takes = env_class(env).parameters() | {"episodes"}
@@ -88,7 +72,7 @@ def compare(
             result |= show(allocators, {}, out, console)
             return
         refuse("a search: add --env budget", budget_options)
-        sources = options.load_models(strategies or (), env, problem_options, trust, normalizer, arguments)
+        sources = options.load_models(strategies or (), env, problem_options, **model_options)
         default = comparisons.own_problem(sources, options.default_problem(env) if env else None)
         problem = options.read_problem(default, problem_options)
         fixed, attackers = _read_adversaries(adversary or [], problem)

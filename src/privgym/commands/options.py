@@ -1,11 +1,13 @@
 """The options and the output that the commands share."""
 
+import inspect
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
@@ -54,30 +56,72 @@ Accuracy = Annotated[
 ]
 Watched = Annotated[str | None, option("The chance that the adversary sees a query.", "1")]
 Dimensions = Annotated[int | None, option("The axes of the target, at most 4.", "1")]
-Demand = Annotated[
-    str | None, option("Budget: steady, shifting, or mixed for either.", "steady; mixed in training")
-]
-PublicTable = Annotated[
-    str | None, option("Budget: flights, or a public CSV or Parquet file.", "generated questions")
-]
-Trust = Annotated[
-    bool,
-    typer.Option("--trust", help="Load Stable-Baselines3 zip files and Zoo runs, which runs their code."),
-]
-Normalizer = Annotated[Path | None, option("A zip file's VecNormalize.", False)]
-Arguments = Annotated[
-    list[str] | None,
-    typer.Option("--argument", help="NAME=VALUE for a zip file's environment.", show_default=False),
-]
-WorkloadFile = Annotated[str | None, option("Workload: a questions file.", "generated questions")]
-Privacy = Annotated[float | None, option("Workload: the allowance of privacy.", "drawn for each episode")]
-Rows = Annotated[int | None, option("Workload: the most rows.", "no limit with --privacy, or else drawn")]
+
+
+class Group(dict[str, Any]):
+    """Options that several commands take. A command gets those that the user set, as one dictionary."""
+
+
+_PROBLEM = Group(
+    epsilon=Epsilon,
+    delta=Delta,
+    level=Level,
+    range=Range,
+    prior=Prior,
+    noise=Noise,
+    accuracy=Accuracy,
+    watched=Watched,
+    dimensions=Dimensions,
+)
+_BUDGET = Group(
+    demand=Annotated[
+        str, option("Budget: steady, shifting, or mixed for either.", "steady; mixed in training")
+    ],
+    public_table=Annotated[
+        str, option("Budget: flights, or a public CSV or Parquet file.", "generated questions")
+    ],
+    workload=Annotated[str, option("Workload: a questions file.", "generated questions")],
+    privacy=Annotated[float, option("Workload: the allowance of privacy.", "drawn for each episode")],
+    rows=Annotated[int, option("Workload: the most rows.", "no limit with --privacy, or else drawn")],
+)
+_SAVED_MODEL = Group(
+    trust=Annotated[
+        bool,
+        typer.Option("--trust", help="Load Stable-Baselines3 zip files and Zoo runs, which runs their code."),
+    ],
+    normalizer=Annotated[Path, option("A zip file's VecNormalize.", False)],
+    argument=Annotated[list[str], option("NAME=VALUE for a zip file's environment.", False)],
+)
+ProblemOptions = Annotated[dict[str, Any], _PROBLEM]
+BudgetOptions = Annotated[dict[str, Any], _BUDGET]
+SavedModelOptions = Annotated[dict[str, Any], _SAVED_MODEL]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 
 def given(**options: Any) -> dict[str, Any]:
     """The options that the user set."""
     return {name: value for name, value in options.items() if value is not None}
+
+
+def with_groups_spread(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer needs it, with a parameter for each option of each `Group` that it takes."""
+    parameters = []
+    groups: dict[str, Group] = {}
+    for own in inspect.signature(command).parameters.values():
+        if isinstance(group := get_args(own.annotation)[-1], Group):
+            groups[own.name] = group
+            parameters += [own.replace(name=name, annotation=group[name], default=None) for name in group]
+        else:
+            parameters.append(own)
+
+    @wraps(command)
+    def spread(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = given(**{each: values.pop(each) for each in group})
+        command(**values)
+
+    spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return spread
 
 
 def refuse(conflict: str, options: dict[str, Any]) -> None:
@@ -111,19 +155,19 @@ def load_models(
     sources: Sequence[Any],
     env: str | None,
     problem_options: dict[str, Any],
-    trust: bool,
-    normalizer: Path | None,
-    arguments: list[str] | None,
+    trust: bool = False,
+    normalizer: Path | None = None,
+    argument: list[str] | None = None,
 ) -> tuple[Any, ...]:
     """The sources, with a strategy in the place of each zip file and each run of the Zoo."""
     if not any(map(is_saved_model, sources)):
-        refuse("anything but a zip file", given(normalizer=normalizer, argument=arguments))
+        refuse("anything but a zip file", given(normalizer=normalizer, argument=argument))
         return tuple(sources)
     named: dict[str, Any] = {}
-    for argument in arguments or ():
-        name, equals, value = argument.partition("=")
+    for text in argument or ():
+        name, equals, value = text.partition("=")
         if not equals or name in ("path", "problem", "trust", "env", "normalizer"):
-            raise PrivgymError(f"--argument takes one of the environment's, as in mask=all, not {argument!r}")
+            raise PrivgymError(f"--argument takes one of the environment's, as in mask=all, not {text!r}")
         named[name] = int(value) if value.isdecimal() else value
     default = default_problem(env) if env else Problem()
     problem = read_problem(default, problem_options) if problem_options else None

@@ -8,7 +8,6 @@ import typer
 from privgym.api import sweeps
 from privgym.api.comparisons import own_problem
 from privgym.commands import options
-from privgym.commands.options import given
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import read_fraction
 from privgym.envs.registration import load_env
@@ -27,24 +26,15 @@ def sweep(
     values: Annotated[
         str | None, options.option("The values, with commas between.", "a range that suits the problem")
     ] = None,
-    epsilon: options.Epsilon = None,
-    delta: options.Delta = None,
-    level: options.Level = None,
-    range: options.Range = None,
-    prior: options.Prior = None,
-    noise: options.Noise = None,
-    accuracy: options.Accuracy = None,
-    watched: options.Watched = None,
-    dimensions: options.Dimensions = None,
+    *,
+    problem_options: options.ProblemOptions,
     out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the CSV and the PDF.")] = Path(
         "figures"
     ),
     env: Annotated[
         str | None, options.option("A zip file's environment, or FILE.py:ID of one of your own.", False)
     ] = None,
-    trust: options.Trust = False,
-    normalizer: options.Normalizer = None,
-    arguments: options.Arguments = None,
+    model_options: options.SavedModelOptions,
     as_json: options.Json = False,
 ) -> None:
     """Show queries against epsilon or the level, or the least leak against the queries, with the bounds.
@@ -54,10 +44,8 @@ def sweep(
     with options.output(as_json) as (console, result):
         from privgym.reporting.sweep_files import write_sweep
 
-        problem_options = given(epsilon=epsilon, delta=delta, level=level, range=range, prior=prior)
-        problem_options |= given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
         env = load_env(env) if env else None
-        sources = options.load_models(strategies or (), env, problem_options, trust, normalizer, arguments)
+        sources = options.load_models(strategies or (), env, problem_options, **model_options)
         default = own_problem(sources)
         numbers = (
             None
@@ -66,10 +54,10 @@ def sweep(
         )
         if numbers and vary in ("epsilon", "level"):  # The default of that parameter need not fit the others.
             problem_options.setdefault(vary, numbers[0])
-        elif vary == "epsilon" and delta:
-            usual = options.read_problem(default, given(range=range)).epsilon
+        elif vary == "epsilon" and (delta := problem_options.get("delta")):
+            usual = options.read_problem(default, options.given(range=problem_options.get("range"))).epsilon
             problem_options.setdefault(vary, min(usual, read_fraction("delta", delta)))
-        elif vary == "level" and delta:
+        elif vary == "level" and "delta" in problem_options:
             problem_options.setdefault(vary, 1)
         problem = options.read_problem(default, problem_options)
         with console.status("Auditing"):

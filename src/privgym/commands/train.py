@@ -18,21 +18,16 @@ from privgym.search.problem import Problem
 if TYPE_CHECKING:
     from privgym.agents import Settings
 
+_MODEL_OPTIONS = ("noise", "accuracy", "watched", "dimensions")
+
 
 def train(
     env: Annotated[
         str | None,
         options.option(f"One of {', '.join(IDS)}, or FILE.py:ID.", "relative, or what the options need"),
     ] = None,
-    epsilon: options.Epsilon = None,
-    delta: options.Delta = None,
-    level: options.Level = None,
-    range: options.Range = None,
-    prior: options.Prior = None,
-    noise: options.Noise = None,
-    accuracy: options.Accuracy = None,
-    watched: options.Watched = None,
-    dimensions: options.Dimensions = None,
+    *,
+    problem_options: options.ProblemOptions,
     queries: Annotated[
         int | None,
         typer.Option(help="Queries an episode.", show_default="at most two-phase's"),
@@ -68,11 +63,7 @@ def train(
     across_problems: Annotated[
         bool | None, typer.Option("--across-problems", help="Public: train one agent for all problems.")
     ] = None,
-    demand: options.Demand = None,
-    public_table: options.PublicTable = None,
-    workload: options.WorkloadFile = None,
-    privacy: options.Privacy = None,
-    rows: options.Rows = None,
+    budget_options: options.BudgetOptions,
     as_json: options.Json = False,
 ) -> None:
     """Train an agent, judge it as it goes, and compare the best with the baselines.
@@ -80,17 +71,10 @@ def train(
     Repeat the command to resume an interrupted run.
     """
     with options.output(as_json) as (console, result):
-        model_options = given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
-        problem_options = (
-            given(epsilon=epsilon, delta=delta, level=level, range=range, prior=prior) | model_options
-        )
         if len(set(adversary or ())) > 1:
             raise PrivgymError("training takes one --adversary: score others with `privgym compare`")
         env_options = given(queries=queries, penalty=penalty, parts=parts, mask=mask, resolution=resolution)
-        env_options |= given(
-            adversary=adversary[0] if adversary else None, demand=demand, public_table=public_table
-        )
-        env_options |= given(workload=workload, privacy=privacy, rows=rows)
+        env_options |= given(adversary=adversary[0] if adversary else None) | budget_options
         from privgym.commands.progress import train_and_compare
 
         def settings_for(name: str) -> "Settings":
@@ -102,7 +86,7 @@ def train(
         if env:
             settings = settings_for(load_env(env))
         else:
-            settings = _choose_env(settings_for, Problem(**model_options), env_options.keys(), out)
+            settings = _choose_env(settings_for, problem_options, env_options.keys(), out)
         result |= train_and_compare(settings, out, steps or settings.table["steps"], console)
 
 
@@ -123,7 +107,10 @@ def _read_problem(
 
 
 def _choose_env(
-    settings_for: "Callable[[str], Settings]", model: Problem, env_options: Set[str], out: Path | None
+    settings_for: "Callable[[str], Settings]",
+    problem_options: dict[str, Any],
+    env_options: Set[str],
+    out: Path | None,
 ) -> "Settings":
     """The settings of a run that names no environment.
 
@@ -135,6 +122,7 @@ def _choose_env(
 
     if out and (out / MANIFEST).exists():
         return settings_for(RunFolder(out).settings.env_id)
+    model = Problem(**{name: value for name, value in problem_options.items() if name in _MODEL_OPTIONS})
     for_model = [name for name in IDS if model.to_json().keys() <= env_class(name).parameters()]
     names = [name for name in for_model if env_options <= env_class(name).parameters()] or for_model
     choices = []
