@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-bounds lint docs setup
+.PHONY: run test test-bounds test-lowest lint docs setup
 
 run: setup
 	$(BIN)/privgym train --epsilon 1/64 --delta 1/16 --level 4 $(ARGS)
@@ -13,6 +13,13 @@ test: setup
 # Kernels check no index, so the environments' tests run once more with Numba's checks on.
 test-bounds: setup
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n 2 tests/envs tests/agents/test_vec_env.py
+
+# The tests again, in an environment of their own, with each library at the lowest version in pyproject.toml.
+test-lowest:
+	$(PYTHON) -m venv .venv-lowest
+	grep -oE '[a-z][][a-z0-9,_-]+>=[0-9.]+' pyproject.toml | sed 's/\[.*]//; s/>=/==/' | sort -u > .venv-lowest/constraints.txt
+	.venv-lowest/bin/python -m pip install --constraint .venv-lowest/constraints.txt --editable ".[dev]"
+	.venv-lowest/bin/pytest -n 2 $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

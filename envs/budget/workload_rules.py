@@ -365,32 +365,32 @@ def _observe(state: _State, over: Masks, appraisal: Appraisal, out: Observations
         seen = out[at]
         fill = _fill(state, at, episode.column)
         later = episode.questions - 1 - episode.question
-        seen[Field.TABLE_ROWS] = math.log10(episode.table_rows) / 12
-        seen[Field.QUESTIONS_LEFT] = _share_of(later, 10)
-        seen[Field.PRIVACY] = _share_of(
+        seen[Field.TABLE_ROWS.value] = math.log10(episode.table_rows) / 12
+        seen[Field.QUESTIONS_LEFT.value] = _share_of(later, 10)
+        seen[Field.PRIVACY.value] = _share_of(
             episode.privacy, 5.0 * purchases.purchase_for(episode, PASS, 1.0).charge
         )
-        seen[Field.ROWS] = _share_of(episode.compute, 5.0 * episode.table_rows)
+        seen[Field.ROWS.value] = _share_of(episode.compute, 5.0 * episode.table_rows)
         without_privacy = prices.worth(table, episode.privacy / 2, episode.compute)
-        seen[Field.PRIVACY_PRICE] = _share_of(worths[at] - without_privacy, without_privacy)
+        seen[Field.PRIVACY_PRICE.value] = _share_of(worths[at] - without_privacy, without_privacy)
         without_rows = prices.worth(table, episode.privacy, episode.compute / 2)
-        seen[Field.ROWS_PRICE] = _share_of(worths[at] - without_rows, without_rows)
-        seen[Field.VALUE] = _share_of(episode.value, worths[at] / 5)
-        seen[Field.TOLERANCE] = _share_of(episode.tolerance, 0.02)
+        seen[Field.ROWS_PRICE.value] = _share_of(worths[at] - without_rows, without_rows)
+        seen[Field.VALUE.value] = _share_of(episode.value, worths[at] / 5)
+        seen[Field.TOLERANCE.value] = _share_of(episode.tolerance, 0.02)
         seen[Field.KIND + episode.kind] = 1
-        seen[Field.HAS_ONE_BATCH] = episode.batches > 0
-        seen[Field.HAS_TWO_BATCHES] = episode.batches > 1
-        seen[Field.HAS_SAMPLE] = episode.slack > 0
-        seen[Field.IS_FULL] = fill.full
-        seen[Field.FILL] = fill.mean
-        seen[Field.FILL_DOUBT] = math.sqrt(fill.variance / UNKNOWN_FILL.variance)
-        seen[Field.SQUARE] = 4 * episode.square_mean
+        seen[Field.HAS_ONE_BATCH.value] = episode.batches > 0
+        seen[Field.HAS_TWO_BATCHES.value] = episode.batches > 1
+        seen[Field.HAS_SAMPLE.value] = episode.slack > 0
+        seen[Field.IS_FULL.value] = fill.full
+        seen[Field.FILL.value] = fill.mean
+        seen[Field.FILL_DOUBT.value] = math.sqrt(fill.variance / UNKNOWN_FILL.variance)
+        seen[Field.SQUARE.value] = 4 * episode.square_mean
         value = max(episode.value, 1e-30)
         best = -1.0
         for offer in range(OFFER_COUNT):
             best = max(best, surpluses[at, offer] / value)
-        seen[Field.BEST_SURPLUS] = min(0.5 + 0.5 * best, 1)
-        seen[Field.MERITS] = _merit(max(best, 0))
+        seen[Field.BEST_SURPLUS.value] = min(0.5 + 0.5 * best, 1)
+        seen[Field.MERITS.value] = _merit(max(best, 0))
         for offer in range(OFFER_COUNT):
             seen[Field.CHANCES + offer] = min(max(chances[at, offer], 0), 1)
             seen[Field.MERITS + 1 + offer] = _merit(max(best, 0) - surpluses[at, offer] / value)

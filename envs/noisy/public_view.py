@@ -143,26 +143,26 @@ def _summarize(
         out.leak[at] = leak
 
         points = out.points[at]
-        points[Move.HALVE_PLATEAU] = (start + end) // 2 * (width > 1)
-        points[Move.LEFT_EDGE] = start * (weight_to_start > _SETTLED * total)
-        points[Move.RIGHT_EDGE] = end * (total - weight_to_end > _SETTLED * total)
-        points[Move.MEDIAN] = median
-        points[Move.SILENT] = most_doubtful
+        points[Move.HALVE_PLATEAU.value] = (start + end) // 2 * (width > 1)
+        points[Move.LEFT_EDGE.value] = start * (weight_to_start > _SETTLED * total)
+        points[Move.RIGHT_EDGE.value] = end * (total - weight_to_end > _SETTLED * total)
+        points[Move.MEDIAN.value] = median
+        points[Move.SILENT.value] = most_doubtful
         if is_silent:  # After one silent query, no open move is on offer.
             for move in range(_SILENT):
                 points[move] = 0
 
         seen = out.observations[at]
-        seen[Field.PLATEAU] = width / (width + level * window)
-        seen[Field.PLATEAU_IS_WIDE] = width >= 2 * level * window
-        seen[Field.MASS_LEFT] = math.sqrt(weight_to_start / total)
-        seen[Field.MASS_RIGHT] = math.sqrt(max(1 - weight_to_end / total, 0.0))
-        seen[Field.LEAK] = level * leak / (level * leak + 1)
-        seen[Field.IS_PRIVATE] = level * leak <= MARGIN
-        seen[Field.QUERIES_PER_CELL] = queries_left / (queries_left + 4 * width)
-        seen[Field.QUERIES_LEFT] = queries_left / queries
-        seen[Field.DOUBT] = most_doubt
-        seen[Field.IS_SILENT] = is_silent
+        seen[Field.PLATEAU.value] = width / (width + level * window)
+        seen[Field.PLATEAU_IS_WIDE.value] = width >= 2 * level * window
+        seen[Field.MASS_LEFT.value] = math.sqrt(weight_to_start / total)
+        seen[Field.MASS_RIGHT.value] = math.sqrt(max(1 - weight_to_end / total, 0.0))
+        seen[Field.LEAK.value] = level * leak / (level * leak + 1)
+        seen[Field.IS_PRIVATE.value] = level * leak <= MARGIN
+        seen[Field.QUERIES_PER_CELL.value] = queries_left / (queries_left + 4 * width)
+        seen[Field.QUERIES_LEFT.value] = queries_left / queries
+        seen[Field.DOUBT.value] = most_doubt
+        seen[Field.IS_SILENT.value] = is_silent
 
 
 class PublicView:

@@ -401,20 +401,20 @@ def _observe_lone_piece(state: State, seen: Observations) -> None:
     spare_full_teeth = queries_left - teeth * tooth_cost - _halvings(state, last_tooth, state.tooth_halvings)
     spare_two_phase = queries_left - depth - (level * tooth_cost - 1)
 
-    seen[Field.HAS_REGION] = regions > 0
-    seen[Field.HAS_TWO_REGIONS] = regions > 1
-    seen[Field.DEPTH] = depth / (depth + 2)
-    seen[Field.EXTRA_REGIONS] = max(regions / (1 << depth) - 1, 0)
-    seen[Field.CAN_FINISH_L_TEETH] = spare_l_teeth >= 0
-    seen[Field.SPARE_L_TEETH] = _squash(spare_l_teeth)
-    seen[Field.CAN_FINISH_FULL_TEETH] = spare_full_teeth >= 0
-    seen[Field.SPARE_FULL_TEETH] = _squash(spare_full_teeth)
-    seen[Field.SPARE_TWO_PHASE] = _squash(spare_two_phase)
-    seen[Field.SPARE_EXTRA_TOOTH] = _squash(spare_two_phase - tooth_cost)
-    seen[Field.FITS_DEPTH] = width <= level * tooth << depth
-    seen[Field.FITS_REGIONS] = width <= level * tooth * regions
-    seen[Field.EXCESS_REGIONS] = _squash(width / tooth - level * regions)
-    seen[Field.EXCESS_DEPTH] = _squash(width / (tooth << depth) - level)
+    seen[Field.HAS_REGION.value] = regions > 0
+    seen[Field.HAS_TWO_REGIONS.value] = regions > 1
+    seen[Field.DEPTH.value] = depth / (depth + 2)
+    seen[Field.EXTRA_REGIONS.value] = max(regions / (1 << depth) - 1, 0)
+    seen[Field.CAN_FINISH_L_TEETH.value] = spare_l_teeth >= 0
+    seen[Field.SPARE_L_TEETH.value] = _squash(spare_l_teeth)
+    seen[Field.CAN_FINISH_FULL_TEETH.value] = spare_full_teeth >= 0
+    seen[Field.SPARE_FULL_TEETH.value] = _squash(spare_full_teeth)
+    seen[Field.SPARE_TWO_PHASE.value] = _squash(spare_two_phase)
+    seen[Field.SPARE_EXTRA_TOOTH.value] = _squash(spare_two_phase - tooth_cost)
+    seen[Field.FITS_DEPTH.value] = width <= level * tooth << depth
+    seen[Field.FITS_REGIONS.value] = width <= level * tooth * regions
+    seen[Field.EXCESS_REGIONS.value] = _squash(width / tooth - level * regions)
+    seen[Field.EXCESS_DEPTH.value] = _squash(width / (tooth << depth) - level)
 
 
 @compiled
@@ -426,14 +426,14 @@ def observe(states: States, out: Observations) -> None:
         level = state.level
         length = state.length
         spare = state.queries_left - state.halvings
-        seen[Field.LEVEL] = level / MOST_LEVEL
-        seen[Field.PIECES] = state.count / (state.count + level)
-        seen[Field.IS_PRIVATE] = state.heaviest * level <= length
-        seen[Field.LEAK] = state.heaviest * level / (state.heaviest * level + length)
-        seen[Field.WIDEST_IS_SMALL] = state.pieces[state.widest, _WIDTH] * level <= length
-        seen[Field.CAN_FINISH] = spare >= 0
-        seen[Field.SPARE] = _squash(spare)
-        seen[Field.IS_ONE_PIECE] = state.count == 1
+        seen[Field.LEVEL.value] = level / MOST_LEVEL
+        seen[Field.PIECES.value] = state.count / (state.count + level)
+        seen[Field.IS_PRIVATE.value] = state.heaviest * level <= length
+        seen[Field.LEAK.value] = state.heaviest * level / (state.heaviest * level + length)
+        seen[Field.WIDEST_IS_SMALL.value] = state.pieces[state.widest, _WIDTH] * level <= length
+        seen[Field.CAN_FINISH.value] = spare >= 0
+        seen[Field.SPARE.value] = _squash(spare)
+        seen[Field.IS_ONE_PIECE.value] = state.count == 1
         if state.count == 1:
             _observe_lone_piece(state, seen)
 
@@ -444,7 +444,7 @@ def masks(states: States, out: Masks) -> None:
     for at in range(len(states)):
         for move in range(len(MOVES)):
             out[at, move] = _cost(states[at], move, _offset(states[at], move)) != _NOT_OFFERED
-        out[at, Move.SPLIT_IN_HALF] |= is_over(states[at])
+        out[at, Move.SPLIT_IN_HALF.value] |= is_over(states[at])
 
 
 @compiled
