@@ -71,7 +71,8 @@ class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
             raise PrivgymError(f"autoreset_mode must be 'NextStep' or 'SameStep', not {autoreset_mode!r}")
         self.env = env = make_batched(env_id, arguments, "pass vectorization_mode='sync'")
         self.num_envs = read_whole("num_envs", num_envs, least=1)
-        self.metadata = {"autoreset_mode": _MODES[autoreset_mode], "render_modes": []}
+        self.autoreset_mode = _MODES[autoreset_mode]  # TorchRL looks here, and Gymnasium in the metadata.
+        self.metadata = {"autoreset_mode": self.autoreset_mode, "render_modes": []}
         self.single_observation_space = env.observation_space
         self.single_action_space = env.action_space
         self.observation_space = batch_space(env.observation_space, self.num_envs)
@@ -79,7 +80,7 @@ class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
         self.batch: Batch = env.batch(self.num_envs)
         self._keys = [(name, f"_{name}") for name in self.batch.info_keys]
         self._all = np.ones(self.num_envs, np.bool_)
-        self._same_step = _MODES[autoreset_mode] is AutoresetMode.SAME_STEP
+        self._same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
         self.reset()
 
     def reset(

@@ -60,6 +60,7 @@ class MeteredVectorEnv(gym.vector.VectorWrapper):
         self._meter = meter
         self.action_masks = env.action_masks
         self.call = env.call
+        self.autoreset_mode = env.autoreset_mode
 
     def step(self, actions: Any) -> Any:
         self._meter(self.num_envs)

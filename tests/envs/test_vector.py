@@ -36,6 +36,7 @@ def info_of(infos, at):
 def test_the_vector_environment_gives_the_single_ones_episodes(env_id, mode):
     vector = gym.make_vec(env_id, COPIES, autoreset_mode=mode)
     assert isinstance(vector, NativeVectorEnv) and vector.metadata["autoreset_mode"] is mode
+    assert vector.autoreset_mode is mode
     vector.action_space.seed(0)
     observations, infos = vector.reset(
         seed=0, options=(secrets := secrets_of(vector, np.random.default_rng(0)))
