@@ -5,10 +5,9 @@ may have any of these:
 
 | key | meaning |
 |---|---|
-| `trainer` | the "module:Class" that runs `privgym train`. By default it audits after each rollout |
 | `steps` | when `privgym train` gives up |
 | `tuned` | the hyperparameters of `privgym train` with the environment's default algorithm |
-| `variants.NAME` | changes to those three, where the row's `variant` gives that name |
+| `variants.NAME` | changes to those two, where the row's `variant` gives that name |
 | `stock.ALGORITHM` | changes to an algorithm's usual hyperparameters, for the benchmark and `--algorithm` |
 
 Hyperparameters have one format wherever they stand. docs/training.md lists privgym's own, and any other goes
@@ -27,7 +26,6 @@ Hyperparameters = dict[str, Any]
 ALGORITHMS: dict[str, dict[str, Any]] = tomllib.loads(
     Path(__file__).with_name("algorithms.toml").read_text("utf-8")
 )
-AUDITING_TRAINER = "privgym.agents.training.search_trainer:SearchTrainer"
 
 
 def training_table(kind: type[BatchEnv[Any]], variant: str | None = None) -> dict[str, Any]:
@@ -40,13 +38,7 @@ def training_table(kind: type[BatchEnv[Any]], variant: str | None = None) -> dic
     Returns:
         Every key that this module's docstring lists, with a default where the file has none.
     """
-    table: dict[str, Any] = {
-        "trainer": AUDITING_TRAINER,
-        "steps": 1_000_000,
-        "tuned": {},
-        "variants": {},
-        "stock": {},
-    }
+    table: dict[str, Any] = {"steps": 1_000_000, "tuned": {}, "variants": {}, "stock": {}}
     if file := game_of(kind).training:
         table |= tomllib.loads(file.read_text("utf-8"))
     changes: dict[str, Any] = table["variants"].get(variant, {})

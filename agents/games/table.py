@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from privgym import envs
+from privgym.agents.games import ladders
 from privgym.baselines.search.adversaries import DEFAULT
 from privgym.core.errors import PrivgymError
+from privgym.core.importing import import_function
 from privgym.envs.relative.layout import Layout, cheapest_layout
 from privgym.search.problem import MOST_QUERIES, Problem
 
@@ -22,13 +24,17 @@ ACROSS_PROBLEMS = "general"
 """The variant in which one agent learns many problems at once."""
 
 _HERE = Path(__file__).parent
-_NETWORKS = ("learned-policy", "learned-sequence")
 _SMALL_GRID = 1 / 64  # Down to this ε, bolder hyperparameters are faster. Below it, they pass less often.
+
+
+def later(reference: str) -> Callable[..., Any]:
+    """The function at "module:function". It is imported when it is first called, since it needs torch."""
+    return lambda *arguments: import_function(reference)(*arguments)
 
 
 @dataclass(frozen=True)
 class Game:
-    """A row of the table.
+    """A row of the table. The defaults serve any game of search.
 
     Attributes:
         training: its TOML file of hyperparameters. Without one, it gets each algorithm's usual ones.
@@ -36,12 +42,34 @@ class Game:
         defaults: takes the environment's class, the run's problem, and the arguments that the user chose, the
             adversary's name among them. It returns them with the defaults of training filled in.
         variant: takes the class and those arguments, and names the variant in `training` that applies.
+        evaluate: takes the policy, the run's environment and its seed after each rollout, and returns a
+            `Progress`. By default it audits the greedy policy.
+        ladder: gives the problems that the agent learns on, as `ladders.py` describes.
+        algorithm: the "module:Class" that takes the tuned hyperparameters, if that is not PPO or MaskablePPO.
+        policy: the same for its policy, if that is not a plain network.
+        schedule: takes the model and the share of the cycle that has passed, before each update.
+        rewards: takes the vector environment and the hyperparameters, and returns it with shaped rewards.
+        whole_episodes: whether a rollout has as many updates as it takes to finish a search. The history then
+            has the adversary's success.
+        continues_episodes: whether episodes go on from one rollout to the next, and do not start afresh.
+        lowers_queries: whether a run that is given no `queries` searches for the least that pass.
+        keeps_latest: whether a run keeps its latest policy, and not its best.
     """
 
     training: Path | None = None
     group: str = "search, discrete actions"
     defaults: Callable[[Kind, Problem | None, Arguments], Arguments] = lambda kind, problem, chosen: chosen
     variant: Callable[[Kind, Arguments], str | None] = lambda kind, arguments: None
+    evaluate: Callable[..., Any] = later("privgym.agents.training.evaluators:audited")
+    ladder: Callable[[Any, str | None, int], list[ladders.Rung]] = ladders.own_problem
+    algorithm: str | None = None
+    policy: str | None = None
+    schedule: Callable[[Any, float], None] = lambda model, share: None
+    rewards: Callable[[Any, dict[str, Any]], Any] = lambda vec_env, hyperparameters: vec_env
+    whole_episodes: bool = True
+    continues_episodes: bool = False
+    lowers_queries: bool = False
+    keeps_latest: bool = False
 
 
 def _exact_adversary(kind: Kind, problem: Problem | None, chosen: Arguments) -> Arguments:
@@ -65,7 +93,7 @@ def _cheapest_parts(kind: Kind, problem: Problem | None, chosen: Arguments) -> A
 
 def _public_view(kind: Kind, problem: Problem | None, chosen: Arguments) -> Arguments:
     """Train in the public view, or in the learner's own if the user chose an adversary."""
-    if chosen.get("adversary") in ("exact", *_NETWORKS):
+    if chosen.get("adversary") in ("exact", *ladders.NETWORKS):
         raise PrivgymError("the noisy environment takes only learned-counts or a scripted adversary")
     return {"view": "own" if "adversary" in chosen else "public"} | chosen
 
@@ -76,11 +104,11 @@ def _mixed_demand(kind: Kind, problem: Problem | None, chosen: Arguments) -> Arg
 
 
 def _by_adversary(kind: Kind, arguments: Arguments) -> str | None:
-    return "learned" if arguments.get("adversary") in _NETWORKS else None
+    return "learned" if arguments.get("adversary") in ladders.NETWORKS else None
 
 
 def _by_adversary_or_grid(kind: Kind, arguments: Arguments) -> str | None:
-    if arguments.get("adversary") in (*_NETWORKS, DEFAULT):
+    if arguments.get("adversary") in (*ladders.NETWORKS, DEFAULT):
         return "learned"
     widths = {name: arguments[name] for name in ("epsilon", "low", "high") if name in arguments}
     is_small = Problem(delta="1 of the range", level=1, **widths).unit.epsilon >= _SMALL_GRID
@@ -92,7 +120,12 @@ def _by_problems(kind: Kind, arguments: Arguments) -> str:
 
 
 _POINTS = Game(defaults=_exact_adversary, variant=_by_adversary_or_grid)
-_ALLOCATION = Game(group="allocation", defaults=_mixed_demand)
+_ALLOCATION = Game(
+    group="allocation",
+    defaults=_mixed_demand,
+    evaluate=later("privgym.agents.training.evaluators:earnings"),
+    whole_episodes=False,
+)
 
 GAMES: dict[type, Game] = {
     envs.BatchEnv: Game(),
@@ -100,16 +133,53 @@ GAMES: dict[type, Game] = {
     envs.DiscreteSearch: replace(_POINTS, training=_HERE / "discrete.toml"),
     envs.ContinuousSearch: replace(_POINTS, training=_HERE / "continuous.toml", group="search, real actions"),
     envs.MultiSearch: replace(_POINTS, training=_HERE / "multi.toml"),
-    envs.RelativeSearch: Game(_HERE / "relative.toml", defaults=_cheapest_parts, variant=_by_adversary),
-    envs.PublicSearch: Game(_HERE / "public.toml", variant=_by_problems),
-    envs.NoisySearch: Game(_HERE / "noisy.toml", defaults=_public_view),
-    envs.BudgetAllocation: replace(_ALLOCATION, training=_HERE / "budget.toml"),
-    envs.BudgetWorkload: replace(_ALLOCATION, training=_HERE / "workload.toml"),
+    envs.RelativeSearch: Game(
+        _HERE / "relative.toml",
+        defaults=_cheapest_parts,
+        variant=_by_adversary,
+        evaluate=later("privgym.agents.training.evaluators:relative"),
+        ladder=ladders.coarse_relative,
+    ),
+    envs.PublicSearch: Game(
+        _HERE / "public.toml",
+        variant=_by_problems,
+        evaluate=later("privgym.agents.training.evaluators:public"),
+        whole_episodes=False,
+        lowers_queries=True,
+    ),
+    envs.NoisySearch: Game(
+        _HERE / "noisy.toml",
+        defaults=_public_view,
+        evaluate=later("privgym.agents.training.evaluators:noisy"),
+        whole_episodes=False,
+    ),
+    envs.BudgetAllocation: replace(
+        _ALLOCATION,
+        training=_HERE / "budget.toml",
+        rewards=later("privgym.agents.training.shaping:offset_rewards"),
+    ),
+    envs.BudgetWorkload: replace(
+        _ALLOCATION,
+        training=_HERE / "workload.toml",
+        rewards=later("privgym.agents.training.shaping:priced_rewards"),
+        keeps_latest=True,  # Late policies differ by less than the validation's noise.
+    ),
 }
 
 
-def game_of(kind: Kind) -> Game:
-    """The row of an environment's class. A class's own `training` and `group` replace the row's."""
+def game_of(kind: Kind, variant: str | None = None) -> Game:
+    """The row of an environment's class, for one variant of training.
+
+    A subclass's own `training` and `group` replace those of its parent's row. If it changes the rules of a
+    search, its parent's evaluator and ladder no longer hold, so it is audited as it plays.
+    """
     row = next(GAMES[parent] for parent in kind.__mro__ if parent in GAMES)
-    own = {name: getattr(kind, name) for name in ("training", "group") if hasattr(kind, name)}
-    return replace(row, **own)
+    row = replace(row, **{name: getattr(kind, name) for name in ("training", "group") if hasattr(kind, name)})
+    if variant == ACROSS_PROBLEMS:
+        evaluate = later("privgym.agents.training.evaluators:across_problems")
+        return replace(row, evaluate=evaluate, ladder=ladders.many_problems, lowers_queries=False)
+    if kind not in GAMES and issubclass(kind, envs.AuditedEnv) and not kind.has_valid_shortcuts():
+        return replace(
+            row, evaluate=Game.evaluate, ladder=Game.ladder, whole_episodes=True, lowers_queries=False
+        )
+    return row

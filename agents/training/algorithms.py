@@ -11,6 +11,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from privgym.agents.games.hyperparameters import ALGORITHMS, Hyperparameters, default_algorithm
+from privgym.agents.games.table import game_of
 from privgym.agents.training.lean_policy import LeanPolicy
 from privgym.agents.training.parts_policy import PartsPolicy
 from privgym.core.importing import import_function
@@ -18,9 +19,10 @@ from privgym.envs.single import BatchEnv
 
 _OWN_HYPERPARAMETERS = (
     *("algorithm", "copies", "layers", "part_units", "log_std_init", "rollout_steps", "minibatches"),
-    *("last_learning_rate", "normalize_rewards"),
-    # A trainer reads these.
-    *("cycle_steps", "entropy_bonus", "softening", "attempt_cycles", "patience"),
+    *("last_learning_rate", "normalize_rewards", "policy_kwargs"),
+    # The training loop reads these.
+    *("cycle_steps", "entropy_bonus", "softening", "attempt_cycles", "attempt_growth", "patience"),
+    "evaluate_every",
     *("sharpness", "adversary_updates", "reward_offsets", "reward_scale"),
 )
 """privgym's own hyperparameters. Any other goes to the algorithm's class."""
@@ -32,9 +34,16 @@ def use_one_thread() -> None:
 
 
 def _classes(hyperparameters: Hyperparameters, env: BatchEnv[Any], lean: bool) -> tuple[Any, Any]:
-    """The class of the model, and that of its policy. With `lean`, MaskablePPO gets LeanPolicy."""
-    name = hyperparameters.get("algorithm", default_algorithm(env))
-    algorithm: Any = import_function(ALGORITHMS[name]["class"])
+    """The class of the model, and that of its policy. With `lean`, MaskablePPO gets LeanPolicy.
+
+    The hyperparameters may come from a stored folder, which must run no code, so they name no class.
+    """
+    game = game_of(type(env))
+    named = hyperparameters.get("algorithm")
+    usual = ALGORITHMS[named or default_algorithm(env)]["class"]
+    algorithm: Any = import_function(usual if named else game.algorithm or usual)
+    if game.policy and not named:
+        return algorithm, import_function(game.policy)
     if "part_units" in hyperparameters:
         return algorithm, PartsPolicy
     if lean and algorithm is MaskablePPO:
@@ -44,9 +53,10 @@ def _classes(hyperparameters: Hyperparameters, env: BatchEnv[Any], lean: bool) -
 
 def _network_arguments(hyperparameters: Hyperparameters) -> dict[str, Any]:
     arguments = {"net_arch": hyperparameters["layers"], "activation_fn": torch.nn.ReLU}
-    return arguments | {
+    arguments |= {
         name: hyperparameters[name] for name in ("log_std_init", "part_units") if name in hyperparameters
     }
+    return arguments | dict(hyperparameters.get("policy_kwargs", {}))
 
 
 def rollout_steps(hyperparameters: Hyperparameters, env: Any) -> int:

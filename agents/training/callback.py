@@ -2,13 +2,14 @@
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from privgym.agents.policies.provenance import note_masking
 from privgym.agents.policies.strategies import BracketAgent, as_strategy
-from privgym.agents.training.history import AuditProgress, best_of
+from privgym.agents.training.history import Progress, best_of
 from privgym.auditing.verdict import Audit
 from privgym.baselines.search.models import model_of
 from privgym.core.numbers import read_whole
@@ -71,7 +72,7 @@ class AuditCallback(SuccessCallback):
     Attributes:
         best: the best policy so far as a strategy, or None before the first audit. One that passes beats any
             that does not, and otherwise the score decides.
-        history: an `AuditProgress` for each audit, which `privgym.report` takes as a learning curve.
+        history: a `Progress` for each audit, which `privgym.report` takes as a learning curve.
 
     Raises:
         PrivgymError: if `every` is not a positive whole number.
@@ -82,7 +83,7 @@ class AuditCallback(SuccessCallback):
         self._every = read_whole("every", every, least=1)
         self._stop = stop
         self.best: Strategy | None = None
-        self.history: list[AuditProgress] = []
+        self.history: list[Progress] = []
 
     def _on_training_start(self) -> None:
         self._started = time.monotonic()
@@ -109,7 +110,12 @@ class AuditCallback(SuccessCallback):
         self._audited_at = self.model.num_timesteps
         success = self.take_mean()
         audit = quick_audit(strategy)
-        progress = AuditProgress.of(audit, self._audited_at, time.monotonic() - self._started, success)
+        progress = replace(
+            Progress.of(audit, strategy.problem),
+            steps=self._audited_at,
+            seconds=time.monotonic() - self._started,
+            adversary_success=success,
+        )
         self.history.append(progress)
         self._done = self._stop and progress.passed
         if best_of(self.history) is progress:

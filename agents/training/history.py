@@ -1,92 +1,67 @@
 """A run's history: one record of progress after each rollout. Run folders store these fields by name."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import TypeVar
+from dataclasses import asdict, dataclass
+from typing import Any
 
-from privgym.auditing.verdict import Audit
+from privgym.auditing.certificate import Certificate
+from privgym.auditing.verdict import Audit, score_of
+from privgym.search.problem import Problem
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Progress:
-    """How good the greedy policy was after a rollout.
+    """How good the greedy policy was after a rollout. A figure that was not measured is None.
 
     Attributes:
         steps: the environment steps so far.
         seconds: the training time so far.
-        score: higher is better. Each trainer says what it measures.
+        score: higher is better. Each game's evaluator says what it measures.
         passed: whether the policy was shown to be accurate and private.
         restarted: whether this rollout began a new attempt, from new weights.
+        accuracy: the policy's, in a game of search.
+        leak: the policy's, in a game of search.
+        adversary_success: the adversary's mean success in the training episodes of this rollout.
+        transfers: whether a policy that passed does so at a much finer ε too.
+        queries: the policy's budget, in a run that lowers it.
     """
 
-    steps: int
-    seconds: float
+    steps: int = 0
+    seconds: float = 0.0
     score: float
-    passed: bool
-    restarted: bool = field(default=False, kw_only=True)
-
-    @property
-    def rank(self) -> tuple[float, ...]:
-        """What orders policies from worst to best."""
-        return self.passed, self.score
-
-    def __str__(self) -> str:
-        return f"{self.steps:>10,} steps {self.seconds:4.0f} s  score {self.score:.3f}"
-
-
-@dataclass(frozen=True)
-class AuditProgress(Progress):
-    """An audit of the greedy policy, and the adversary's success in the training episodes before it."""
-
-    accuracy: float
-    leak: float
-    adversary_success: float
+    passed: bool = False
+    restarted: bool = False
+    accuracy: float | None = None
+    leak: float | None = None
+    adversary_success: float | None = None
+    transfers: bool | None = None
+    queries: int | None = None
 
     @classmethod
-    def of(cls, audit: Audit, steps: int, seconds: float, adversary_success: float) -> "AuditProgress":
-        """The entry for an audit."""
-        return cls(steps, seconds, audit.score, audit.passed, audit.accuracy, audit.leak, adversary_success)
-
-    def __str__(self) -> str:
-        return (
-            f"{self.steps:>10,} steps {self.seconds:3.0f} s  accuracy {self.accuracy:.3f}  "
-            f"leak {self.leak:.3f}  adversary {self.adversary_success:.3f}"
-        )
-
-
-@dataclass(frozen=True)
-class TransferProgress(AuditProgress):
-    """The same, and whether the policy also passes at a much finer ε. If it does, it ranks higher."""
-
-    transfers: bool
+    def of(cls, found: Audit | Certificate, problem: Problem) -> "Progress":
+        """The entry for an audit or a certificate on this problem."""
+        accuracy = float(found.accuracy)
+        leak = float(found.leak)
+        score = found.score if isinstance(found, Audit) else score_of(accuracy, leak, problem)
+        return cls(score=score, passed=bool(found.passed), accuracy=accuracy, leak=leak)
 
     @property
     def rank(self) -> tuple[float, ...]:
-        return self.passed, self.transfers, self.score
+        """What orders policies from worst to best: a pass, fewer queries, a transfer, and then the score."""
+        return self.passed, -(self.queries or 0) * self.passed, bool(self.transfers), self.score
 
-
-@dataclass(frozen=True)
-class QueriesProgress(Progress):
-    """The greedy policy with a budget of `queries`. Of two that pass, the one with fewer ranks higher."""
-
-    accuracy: float
-    leak: float
-    queries: int
-
-    @property
-    def rank(self) -> tuple[float, ...]:
-        return self.passed, -self.queries if self.passed else self.score
+    def to_json(self) -> dict[str, Any]:
+        """The fields that were measured."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
     def __str__(self) -> str:
-        return (
-            f"{self.steps:>10,} steps {self.seconds:3.0f} s  {self.queries} queries  "
-            f"accuracy {self.accuracy:.3f}  leak {self.leak:.3f}"
-        )
+        figures = {"accuracy": self.accuracy, "leak": self.leak, "adversary": self.adversary_success}
+        words = [f"{name} {value:.3f}" for name, value in figures.items() if value is not None]
+        budget = f"{self.queries} queries  " if self.queries else ""
+        measured = "  ".join(words) or f"score {self.score:.3f}"
+        return f"{self.steps:>10,} steps {self.seconds:3.0f} s  {budget}{measured}"
 
 
-P = TypeVar("P", bound=Progress)
-
-
-def best_of(history: Iterable[P]) -> P:
+def best_of(history: Iterable[Progress]) -> Progress:
     """The first entry of the highest rank."""
     return max(history, key=lambda entry: entry.rank)

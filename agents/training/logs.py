@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -28,7 +27,7 @@ def tensorboard(folder: Path, steps: int) -> Iterator[Callable[[Progress, Mappin
         writer = summary_writer(folder, purge_step=steps + 1, flush_secs=5)
 
     def log(progress: Progress, update: Mapping[str, Any]) -> None:
-        greedy = {f"greedy/{name}": value for name, value in asdict(progress).items() if name != "steps"}
+        greedy = {f"greedy/{name}": value for name, value in progress.to_json().items() if name != "steps"}
         with naming(folder):
             for name, value in (greedy | dict(update)).items():
                 writer.add_scalar(name, value, progress.steps)

@@ -1,36 +1,32 @@
 """The training loop: roll out, evaluate, and keep the best policy and a checkpoint in a run folder.
 
+It serves every game. What differs between them is in `privgym.agents.games.table`.
+
 A run can be killed at any moment. Each file is written atomically, the best policy before the checkpoint.
-Since a rollout's seeds depend only on the run's seed and the rollout's number, a resumed on-policy run
-repeats the rollouts that were lost, and ends as if it had never stopped.
+A rollout's seeds depend only on the run's seed and the rollout's number, and an on-policy rollout starts its
+episodes afresh. So a checkpoint needs no state of a generator or an environment: a resumed run repeats the
+rollouts that were lost, and ends as if it had never stopped. Where episodes go on from one rollout to the
+next, a resumed run starts new ones.
 """
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from privgym.agents import tensor_files
+from privgym.agents.adversaries.learned import LearnedAdversary
 from privgym.agents.training import logs, run_folder
-from privgym.agents.training.history import Progress
-from privgym.agents.training.search_trainer import SearchTrainer
+from privgym.agents.training.cycles import Cycles
+from privgym.agents.training.history import Progress, best_of
+from privgym.agents.training.learner import Learner
 from privgym.agents.training.settings import Settings
-from privgym.agents.training.trainer import Trainer
+from privgym.baselines.search.models import least_queries
 from privgym.core.errors import StorageError
-from privgym.core.importing import import_function
 from privgym.core.numbers import read_whole
-from privgym.envs.registration import env_class
 
 _CHECKPOINT_SECONDS = 2.0  # Between checkpoints, unless the policy improves or the run ends.
-
-
-def _trainer_class(settings: Settings) -> type[Trainer[Any]]:
-    """The environment's own trainer, or SearchTrainer if a subclass has changed the rules that it trusts."""
-    own = cast(type[Trainer[Any]], import_function(settings.table["trainer"]))
-    if own.trusts_batch and not env_class(settings.env_id).has_valid_shortcuts():
-        return SearchTrainer
-    return own
 
 
 def _load_checkpoint(
@@ -41,14 +37,32 @@ def _load_checkpoint(
         tensors, record = run.load(run_folder.CHECKPOINT)
     except StorageError as error:
         raise StorageError(f"{error}. Delete it to train again; the best policy is kept") from error
-    progress_type = _trainer_class(run.settings).progress_type
-    return tensors, record, [progress_type(**entry) for entry in record["history"]]
+    return tensors, record, [Progress(**entry) for entry in record["history"]]
 
 
-def _save_checkpoint(run: run_folder.RunFolder, trainer: Trainer[Any], history: list[Progress]) -> None:
-    trainer.save_others(run.path)
-    tensors, record = trainer.state()
-    run.save(run_folder.CHECKPOINT, tensors, record | {"history": [asdict(entry) for entry in history]})
+def _save_checkpoint(run: run_folder.RunFolder, learner: Learner, history: list[Progress]) -> None:
+    if isinstance(learner.adversary, LearnedAdversary):
+        learner.adversary.save(run.path / run_folder.ADVERSARY)
+    tensors, record = learner.state()
+    run.save(run_folder.CHECKPOINT, tensors, record | {"history": [entry.to_json() for entry in history]})
+
+
+def _next_budget(settings: Settings, env: Any, history: list[Progress]) -> dict[str, int] | None:
+    """The budget of the next rollout, as `Learner.set_budget` takes it, or None if the run is finished.
+
+    A policy that passes, but not at a much finer ε, is trained for `patience` steps more. A run that lowers
+    its queries then tries one fewer, until it reaches the lower bound or goes too long without a new pass.
+    """
+    patience = settings.queries_patience
+    if not history or not (best := best_of(history)).passed:
+        return {"queries": env.queries} if patience is not None else {}
+    waited = history[-1].steps - best.steps
+    queries = best.queries or env.queries
+    if best.transfers is False and waited < settings.hyperparameters.get("patience", 0):
+        return {"queries": queries} if patience is not None else {}
+    if patience is not None and waited < patience and queries > least_queries(env.problem):
+        return {"queries": queries - 1}
+    return None
 
 
 def read_history(run: run_folder.RunFolder) -> list[Progress]:
@@ -62,7 +76,7 @@ def train(
     steps: int | None = None,
     report: Callable[[list[Progress]], None] = lambda history: None,
 ) -> list[Progress]:
-    """Train an agent until its trainer says that it is finished, as when it passes the audit.
+    """Train an agent until it passes the audit or, if the run lowers its queries, passes with no fewer.
 
     Args:
         settings: from `Settings.create`.
@@ -79,35 +93,57 @@ def train(
         PrivgymError: if `steps` is not a positive whole number.
     """
     steps = settings.table["steps"] if steps is None else read_whole("steps", steps, least=1)
+    game = settings.game
+    turns = settings.hyperparameters.get("evaluate_every", 1)
     with run_folder.claim(Path(folder), settings) as run:
-        trainer = _trainer_class(settings)(settings)
+        learner = Learner(settings)
+        model = learner.model
+        cycles = Cycles(model, learner.env, settings.hyperparameters, settings.table["steps"])
         history: list[Progress] = []
         if run.has(run_folder.CHECKPOINT):
             tensors, record, history = _load_checkpoint(run)
-            trainer.restore(tensors, record)
+            learner.restore(tensors, record)
         best = None
         if history or run.has(run_folder.POLICY):  # The best policy outlives a deleted checkpoint.
-            _, record = run.load(run_folder.POLICY)
-            best = trainer.progress_type(**record["progress"])
+            best = Progress(**run.load(run_folder.POLICY)[1]["progress"])
         if history:
             report(history)
-            if trainer.finished(history) or history[-1].steps >= steps:
-                return history
+        latest = history[-1] if history else Progress(score=0)
+        budget = _next_budget(settings, learner.env, history)
+        if budget is None or latest.steps >= steps:
+            return history
 
-        with logs.tensorboard(run.path / run_folder.LOGS, history[-1].steps if history else 0) as log:
+        with logs.tensorboard(run.path / run_folder.LOGS, latest.steps) as log:
             saved_at = time.monotonic()
-            done = False
-            while not done:
-                latest = trainer.rollout(history)
+            while budget is not None and latest.steps < steps:
+                # Learn.
+                started = time.monotonic()
+                model.set_random_seed(learner.seed("rollout", len(history)))
+                restarted = cycles.start_if_due(history)
+                share = cycles.set_schedules(latest.steps)
+                learner.set_budget(budget)
+                taken = sum(learner.learn(len(history) * turns + turn, share) for turn in range(turns))
+
+                # Evaluate the greedy policy.
+                latest = replace(
+                    game.evaluate(model.policy, learner.env, settings.seed),
+                    steps=latest.steps + taken,
+                    seconds=latest.seconds + time.monotonic() - started,
+                    restarted=restarted,
+                    adversary_success=learner.successes.take_mean() if game.whole_episodes else None,
+                    queries=budget.get("queries"),
+                )
                 history.append(latest)
-                log(latest, trainer.model.logger.name_to_value)
-                improved = best is None or latest.rank > best.rank
-                if improved:
+                log(latest, model.logger.name_to_value)
+                budget = _next_budget(settings, learner.env, history)
+
+                # Keep the best policy, and a checkpoint.
+                if improved := best is None or game.keeps_latest or latest.rank > best.rank:
                     best = latest
-                    run.save(run_folder.POLICY, trainer.model.policy.state_dict(), {"progress": asdict(best)})
-                done = trainer.finished(history) or latest.steps >= steps
-                if done or improved or time.monotonic() > saved_at + _CHECKPOINT_SECONDS:
-                    _save_checkpoint(run, trainer, history)
+                    run.save(run_folder.POLICY, model.policy.state_dict(), {"progress": best.to_json()})
+                is_last = budget is None or latest.steps >= steps
+                if is_last or improved or time.monotonic() > saved_at + _CHECKPOINT_SECONDS:
+                    _save_checkpoint(run, learner, history)
                     saved_at = time.monotonic()
                 report(history)
     return history

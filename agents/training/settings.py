@@ -13,7 +13,7 @@ from privgym.agents.games.hyperparameters import (
     stock_hyperparameters,
     training_table,
 )
-from privgym.agents.games.table import ACROSS_PROBLEMS, game_of
+from privgym.agents.games.table import ACROSS_PROBLEMS, Game, game_of
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import read_whole
 from privgym.envs.audited import AuditedEnv
@@ -21,6 +21,7 @@ from privgym.envs.registration import env_class, env_id_of, envs_taking, make_un
 from privgym.envs.single import BatchEnv
 from privgym.search.problem import Problem
 
+_QUERIES_PATIENCE = 600_000
 _MOST_QUERIES = 128  # Where the exact adversary follows every bracket.
 
 
@@ -118,8 +119,20 @@ class Settings:
         return game_of(kind).variant(kind, self.arguments | {"adversary": self.adversary})
 
     @property
+    def game(self) -> Game:
+        """The row of the table of games that applies to this run."""
+        return game_of(env_class(self.env_id), self.variant)
+
+    @property
+    def queries_patience(self) -> int | None:
+        """The steps without a new pass that end the search for fewer queries. None if the budget is fixed."""
+        is_open = "queries" not in self.arguments and not env_class(self.env_id).has_own_arguments()
+        is_lowered = is_open and self.game.lowers_queries
+        return self.hyperparameters.get("patience", _QUERIES_PATIENCE) if is_lowered else None
+
+    @property
     def table(self) -> dict[str, Any]:
-        """The environment's `training` file for this run, with its `trainer` and its default `steps`.
+        """The environment's `training` file for this run, with its default `steps`.
 
         Those are not part of the settings, so a run can be resumed with more steps.
         """

@@ -32,7 +32,7 @@ from privgym.search.transcripts import HIDDEN
 from privgym.search.units import unscaled
 
 if TYPE_CHECKING:
-    from privgym.agents.training.history import AuditProgress, Progress
+    from privgym.agents.training.history import Progress
 
 _STRATEGY_COLOURS = ("#999999", "#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#332288", "#882255", "#117733")
 _BOUND_COLOURS = ("#d55e00", "#e69f00", "#8c564b", "#7b3294", "#666600", "#1b2a41", "#000000")
@@ -201,9 +201,7 @@ def episode_figure(strategy: Strategy, adversary: Adversary | None = None, seed:
     return scene.figure(title)
 
 
-def training_figure(
-    history: Sequence["AuditProgress"], problem: Problem, adversary: str = "training"
-) -> Figure:
+def training_figure(history: Sequence["Progress"], problem: Problem, adversary: str = "training") -> Figure:
     """Plot the training adversary's success, and the audited leak and accuracy, over training.
 
     The gap between leak and success is shaded. It is what the adversary misses, or what only the randomness
@@ -249,7 +247,7 @@ def learning_figure(history: Sequence["Progress"], label: str) -> Figure:
     scores = [each.score for each in history]
     axes.plot([each.steps for each in history], scores, ".-" if len(history) < 50 else "-", color="#0072b2")
     for each in (entry for entry in history if entry.passed):
-        note = f"accurate and private with {getattr(each, 'queries', '')} queries"
+        note = "accurate and private" + (f" with {each.queries} queries" if each.queries else "")
         axes.plot(each.steps, each.score, "*", ms=11, label=note)
     _mark_restarts(axes, history)
     if any(entry.passed or entry.restarted for entry in history):

@@ -12,7 +12,7 @@ from privgym import figures
 from privgym.agents import Settings, use_one_thread
 from privgym.agents.games.table import ACROSS_PROBLEMS
 from privgym.agents.training import loop, run_folder
-from privgym.agents.training.history import AuditProgress, best_of
+from privgym.agents.training.history import best_of
 from privgym.agents.training.prospects import why_hopeless
 from privgym.api.comparison_rows import standing_in_words
 from privgym.api.comparisons import Comparison
@@ -61,7 +61,7 @@ def train_and_compare(settings: Settings, out: Path | None, steps: int, console:
     if isinstance(comparison, Comparison):
         drawn["queries"] = figures.agent_figure(comparison)
         drawn["episode"] = figures.comparison_episode(comparison, None, settings.seed)
-    if isinstance(comparison, Comparison) and isinstance(history[0], AuditProgress):
+    if isinstance(comparison, Comparison) and settings.game.whole_episodes:
         drawn["training"] = figures.training_figure(history, comparison.problem, str(settings.adversary))
     else:
         drawn["training"] = figures.learning_figure(history, results.curve_label)

@@ -1,4 +1,4 @@
-"""Training on the budget environments."""
+"""Shaping the rewards of the budget games for training, in ways that change no policy's rank."""
 
 from typing import Any
 
@@ -6,16 +6,10 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from privgym.agents.policies.allocators import AllocatorPolicy
+from privgym.agents.games.hyperparameters import Hyperparameters
 from privgym.agents.policies.vec_env import NativeVecEnv
-from privgym.agents.training.history import Progress
-from privgym.agents.training.settings import Settings
-from privgym.agents.training.trainer import Trainer
-from privgym.baselines.allocation.allocators import scenarios
 from privgym.core.numbers import Actions
 from privgym.envs.budget.rules import Field
-
-_VALIDATION_EPISODES = 1000
 
 
 class _OffsetRewards(VecEnvWrapper):
@@ -45,25 +39,11 @@ class _OffsetRewards(VecEnvWrapper):
         return self._observations, (rewards - offsets * question_ended) * self._scale, ended, infos
 
 
-class BudgetTrainer(Trainer[Progress]):
-    """Scores the greedy policy by the mean value that it earns on fixed validation episodes."""
-
-    progress_type = Progress
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self._scenarios = scenarios("validation", settings.seed, _VALIDATION_EPISODES)
-
-    def _wrap(self, vec_env: VecEnv) -> VecEnv:
-        if "reward_offsets" not in self.hyperparameters:
-            return vec_env
-        return _OffsetRewards(
-            vec_env, self.hyperparameters["reward_offsets"], self.hyperparameters["reward_scale"]
-        )
-
-    def _evaluate(self, steps: int) -> Progress:
-        earned = AllocatorPolicy(self.model.policy, self.env).earnings(self._scenarios)
-        return self.progress_type(steps, seconds=0, score=float(earned.mean()), passed=False)
+def offset_rewards(vec_env: VecEnv, hyperparameters: Hyperparameters) -> VecEnv:
+    """The budget game with `reward_offsets` taken off its rewards, if the hyperparameters have any."""
+    if "reward_offsets" not in hyperparameters:
+        return vec_env
+    return _OffsetRewards(vec_env, hyperparameters["reward_offsets"], hyperparameters["reward_scale"])
 
 
 class _PricedRewards(VecEnvWrapper):
@@ -102,20 +82,8 @@ class _PricedRewards(VecEnvWrapper):
         return observations, (rewards + np.where(ended, 0, self._prospects) - before) / units, ended, infos
 
 
-class _LatestIsBest(Progress):
-    """Late policies differ by less than the validation's noise, so choosing by it would keep a lucky one."""
-
-    @property
-    def rank(self) -> tuple[float, ...]:
-        return (self.steps,)
-
-
-class WorkloadTrainer(BudgetTrainer):
-    """A BudgetTrainer that keeps its latest policy, and whose tuned algorithm learns from priced rewards."""
-
-    progress_type = _LatestIsBest
-
-    def _wrap(self, vec_env: VecEnv) -> VecEnv:
-        if "algorithm" in self.hyperparameters or not isinstance(vec_env, NativeVecEnv):
-            return vec_env
-        return _PricedRewards(vec_env)
+def priced_rewards(vec_env: VecEnv, hyperparameters: Hyperparameters) -> VecEnv:
+    """The workload game with priced rewards, which only its tuned algorithm gets."""
+    if "algorithm" in hyperparameters or not isinstance(vec_env, NativeVecEnv):
+        return vec_env
+    return _PricedRewards(vec_env)

@@ -1,0 +1,112 @@
+"""A model, the episodes that it learns from and its adversary, built from a run's settings."""
+
+import math
+from functools import partial
+from typing import Any
+
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+from privgym.agents import tensor_files
+from privgym.agents.policies.vec_env import NativeVecEnv
+from privgym.agents.training import opponent
+from privgym.agents.training.algorithms import build_model, rollout_steps
+from privgym.agents.training.callback import SuccessCallback
+from privgym.agents.training.settings import Settings
+from privgym.core.streams import stream
+from privgym.envs.search.env import scripted_in_place_of_default
+
+_OFF_POLICY_STEPS = 32  # The fewest steps in each copy between two evaluations of an off-policy algorithm.
+
+
+class Learner:
+    """Plays the rungs of a game's ladder, and updates a model on them.
+
+    Attributes:
+        env: the run's environment, with the budget of queries that is being tried.
+        model: the Stable-Baselines3 model.
+        adversary: the one that it trains against, if any.
+        successes: collects that adversary's success, in a game that plays whole episodes.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._game = game = settings.game
+        self._copies = settings.hyperparameters["copies"]
+        self.env: Any = settings.make_env()
+        changes = game.ladder(self.env, settings.adversary, settings.seed)[0].changes
+        env = settings.make_env(**changes)
+        self.adversary, self._callbacks = opponent.make_opponent(settings, env)
+        self._against = {"adversary": self.adversary} if self.adversary else scripted_in_place_of_default(env)
+        self.successes = SuccessCallback()
+        if game.whole_episodes:
+            self._callbacks.append(self.successes)
+        changes = changes | self._against
+        self._vec_env: Any
+        if env.is_batched():
+            self._vec_env = NativeVecEnv(settings.env_id, self._copies, **settings.arguments | changes)
+        else:
+            self._vec_env = make_vec_env(partial(settings.make_env, **changes), self._copies)
+        shaped = game.rewards(self._vec_env, settings.hyperparameters)
+        self.model = build_model(settings.hyperparameters, env, shaped, self.seed("weights", 0))
+        self._rungs: list[tuple[float, Any, Any]] = []  # When each joins, its environment and its batch.
+        self._budget: dict[str, int] = {}
+
+    def seed(self, purpose: str, index: int) -> int:
+        """A seed that depends only on the run's seed, a purpose and a number."""
+        return int(stream(purpose, self._settings.seed, index).integers(2**32))
+
+    def set_budget(self, budget: dict[str, int]) -> None:
+        """Make the environment and the ladder for a budget: `{"queries": n}`, or `{}` for the run's own."""
+        if self._rungs and budget == self._budget:
+            return
+        settings = self._settings
+        self._budget = budget
+        self.env = settings.make_env(**budget)
+        self._rungs = []
+        for changes, joins in self._game.ladder(self.env, settings.adversary, settings.seed):
+            env = settings.make_env(**budget | changes | self._against)
+            self._rungs.append((joins, env, env.batch(self._copies)))
+
+    def learn(self, turn: int, share: float) -> int:
+        """Play one rung, and update the model.
+
+        Args:
+            turn: counts the run's calls. The rungs that have joined take turns.
+            share: how much of the cycle has passed.
+
+        Returns:
+            The steps that were taken.
+        """
+        model = self.model
+        joined = [(env, batch) for joins, env, batch in self._rungs if joins <= share]
+        env, batch = joined[turn % len(joined)]
+        self._vec_env.batch = batch
+        off_policy = isinstance(model, OffPolicyAlgorithm)
+        goes_on = (off_policy or self._game.continues_episodes) and model.num_timesteps
+        if not goes_on or (env.is_batched() and batch.over.any()):
+            model._last_obs = None  # So `learn` starts new episodes.
+        elif len(self._rungs) > 1:
+            model._last_obs = batch.observe()
+        self._game.schedule(model, share)
+
+        hyperparameters = self._settings.hyperparameters
+        steps = max(rollout_steps(hyperparameters, env), _OFF_POLICY_STEPS) if off_policy else model.n_steps
+        if self._game.whole_episodes:
+            steps *= math.ceil(env.queries / steps)
+        before = model.num_timesteps
+        model.learn(steps * self._copies, callback=self._callbacks, reset_num_timesteps=False)
+        return int(model.num_timesteps - before)
+
+    def state(self) -> tuple[tensor_files.Tensors, dict[str, Any]]:
+        """What a checkpoint holds of the model, its optimiser and the adversary: tensors and a record."""
+        policy = self.model.policy
+        own = tensor_files.training_state(policy, getattr(policy, "optimizer", None), "learner")
+        tensors, record = opponent.state_of(self.adversary)
+        return own | tensors, {"adversary": record}
+
+    def restore(self, tensors: tensor_files.Tensors, record: dict[str, Any]) -> None:
+        """Load what `state` gave."""
+        policy = self.model.policy
+        tensor_files.restore_training(policy, getattr(policy, "optimizer", None), "learner", tensors)
+        opponent.restore(self.adversary, tensors, record.get("adversary"))

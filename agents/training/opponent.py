@@ -1,0 +1,48 @@
+"""The adversary that an agent trains against, and what it adds to a checkpoint."""
+
+from typing import Any
+
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+
+from privgym.agents.adversaries.by_name import LEARNED, fixed_adversary
+from privgym.agents.adversaries.exact import SHARPNESS, ExactAdversary
+from privgym.agents.adversaries.learned import LearnedAdversary
+from privgym.agents.tensor_files import Tensors
+from privgym.agents.training.settings import Settings
+from privgym.baselines.search.counting import CountingAdversary
+from privgym.search.adversary import Adversary
+
+
+def make_opponent(settings: Settings, env: Any) -> tuple[Adversary | None, list[BaseCallback]]:
+    """A run's adversary on the environment that the agent learns on, and the callbacks that keep it up."""
+    name = settings.adversary
+    hyperparameters = settings.hyperparameters
+    sharpness = hyperparameters.get("sharpness", SHARPNESS)
+    if name == ExactAdversary.name:
+        exact = ExactAdversary(sharpness)
+        return exact, [exact.callback()]
+    if name in LEARNED:
+        learned = LEARNED[name](env.problem, settings.seed, sharpness)
+        updates = hyperparameters.get("adversary_updates", 16)
+        return learned, [learned.callback(hyperparameters["copies"], updates)]
+    if name == CountingAdversary.name:
+        return CountingAdversary(), []
+    return fixed_adversary(name, env.problem) if name else None, []
+
+
+def state_of(adversary: Adversary | None) -> tuple[Tensors, Any]:
+    """What an adversary has learned, as tensors and a JSON record."""
+    if isinstance(adversary, CountingAdversary):
+        arrays, record = adversary.state()
+        return {f"counts.{name}": torch.from_numpy(array) for name, array in arrays.items()}, record
+    return adversary.state() if isinstance(adversary, LearnedAdversary) else ({}, None)
+
+
+def restore(adversary: Adversary | None, tensors: Tensors, record: Any) -> None:
+    """Load what `state_of` gave."""
+    if record and isinstance(adversary, CountingAdversary):
+        arrays = {name.removeprefix("counts."): tensor.numpy() for name, tensor in tensors.items()}
+        adversary.restore(arrays, record)
+    elif record and isinstance(adversary, LearnedAdversary):
+        adversary.restore(tensors, record)
