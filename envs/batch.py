@@ -22,7 +22,7 @@ from privgym.core.compiling import compiled
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Actions, Floats, Masks, Observations
 from privgym.core.streams import stream
-from privgym.search.oracles import Ask
+from privgym.search.oracles import Ask, HoldsSecrets
 
 Options = dict[str, Any] | list[dict[str, Any]] | None
 """The options of `reset`: one dictionary for all the episodes, or a list with one for each."""
@@ -31,7 +31,7 @@ Options = dict[str, Any] | list[dict[str, Any]] | None
 _WHOLE = np.dtype(np.int64)
 
 
-class Batch(ABC):
+class Batch(HoldsSecrets, ABC):
     """Episodes that are played side by side. Every array that a method returns is a fresh one.
 
     A subclass sets `over` and `info_keys`, and implements `_restart`, `step`, `observe`, `masks` and `info`.

@@ -1,4 +1,4 @@
-"""Finding environments by name. Importing this registers privgym's own with Gymnasium.
+"""Finding environments by name.
 
 An environment goes by its short name, by its Gymnasium id, or by either after "file.py:" or "module:". Only
 `load_env` runs such a file, so a name that comes from a stored folder runs no code.
@@ -12,51 +12,11 @@ from gymnasium.envs.registration import load_env_creator
 
 from privgym.core.errors import PrivgymError
 from privgym.core.importing import run_source
-from privgym.envs.budget import BudgetAllocation, BudgetWorkload
-from privgym.envs.noisy import NoisySearch
-from privgym.envs.public import PublicSearch
-from privgym.envs.relative import RelativeSearch
-from privgym.envs.search import ContinuousSearch, DiscreteSearch, MultiSearch, SearchEnv
+from privgym.envs.search import SearchEnv
 from privgym.envs.single import BatchEnv
 
 IDS: dict[str, str] = {}
 """The Gymnasium id of each short name."""
-
-
-def register(kind: type[BatchEnv[Any]], env_id: str | None = None) -> None:
-    """Register an environment with Gymnasium, with a native vector form, and under its short `name`.
-
-    Args:
-        kind: its class.
-        env_id: by default, "privgym/<the class's name>-v0".
-
-    Raises:
-        PrivgymError: if another environment has its name.
-    """
-    env_id = env_id or f"privgym/{kind.__name__}-v0"
-    if IDS.setdefault(kind.name, env_id) != env_id:
-        raise PrivgymError(
-            f"{IDS[kind.name]} is named {kind.name!r}: give {kind.__name__} a `name` of its own"
-        )
-    # A spec is plain JSON only if its entry points are text, which must name something importable.
-    entry_point: Any = (
-        f"{kind.__module__}:{kind.__name__}" if kind.__module__.startswith("privgym.") else kind
-    )
-    vector = f"privgym.envs.vector:{kind.name}" if kind.is_batched() else None
-    gym.register(env_id, entry_point, vector_entry_point=vector)
-
-
-for _kind in (
-    RelativeSearch,
-    DiscreteSearch,
-    ContinuousSearch,
-    PublicSearch,
-    NoisySearch,
-    MultiSearch,
-    BudgetAllocation,
-    BudgetWorkload,
-):
-    register(_kind)
 
 
 def env_id_of(env: str) -> str:

@@ -1,6 +1,7 @@
 import ast
 import graphlib
 import pkgutil
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from privgym.auditing import hidden_state
 ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "src/privgym"  # Its links lead to envs/, agents/ and baselines/.
 NEEDS_TORCH = {"torch", "stable_baselines3", "sb3_contrib"}
+REFERENCE = re.compile(r"(privgym(?:\.\w+)+)(:[\w.]*)?")
 
 # Each part may import itself, the parts that it names, and whatever those may import.
 MAY_IMPORT = {
@@ -56,10 +58,12 @@ def modules():
 
 
 def imports(file):
-    """Every name that the file imports, at any depth."""
+    """Every name that the file imports, at any depth, or that it gives in a string as "module:name"."""
     names = set()
     for node in ast.walk(ast.parse(file.read_bytes())):
-        if isinstance(node, ast.Import):
+        if isinstance(node, ast.Constant) and (named := REFERENCE.fullmatch(str(node.value))):
+            names.add(named[1])
+        elif isinstance(node, ast.Import):
             names |= {each.name for each in node.names}
         elif isinstance(node, ast.ImportFrom):
             assert not node.level
@@ -106,6 +110,18 @@ def test_imports_run_one_way(graph):
 
 def test_no_module_imports_itself_through_others(graph):
     assert set(graphlib.TopologicalSorter(graph).static_order()) == set(graph)
+
+
+def test_a_module_that_is_named_in_a_string_counts_as_imported(tmp_path):
+    file = tmp_path / "hidden.py"
+    file.write_text('load("privgym.a.b:C"), load(f"privgym.d:{name}"), print("see privgym.e for more")')
+    assert imports(file) == {"privgym.a.b", "privgym.d"}
+
+
+def test_the_games_hold_no_files_on_training_and_their_table_needs_no_torch():
+    assert not list((ROOT / "envs").rglob("*.toml"))
+    code = "import sys, privgym.cli, privgym.agents.games.hyperparameters; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_only_the_agents_use_torch():

@@ -32,6 +32,9 @@ def later(reference: str) -> Callable[..., Any]:
     return lambda *arguments: import_function(reference)(*arguments)
 
 
+_AUDITED = later("privgym.agents.training.evaluators:audited")
+
+
 @dataclass(frozen=True)
 class Game:
     """A row of the table. The defaults serve any game of search.
@@ -60,7 +63,7 @@ class Game:
     group: str = "search, discrete actions"
     defaults: Callable[[Kind, Problem | None, Arguments], Arguments] = lambda kind, problem, chosen: chosen
     variant: Callable[[Kind, Arguments], str | None] = lambda kind, arguments: None
-    evaluate: Callable[..., Any] = later("privgym.agents.training.evaluators:audited")
+    evaluate: Callable[..., Any] = _AUDITED
     ladder: Callable[[Any, str | None, int], list[ladders.Rung]] = ladders.own_problem
     algorithm: str | None = None
     policy: str | None = None
@@ -180,6 +183,6 @@ def game_of(kind: Kind, variant: str | None = None) -> Game:
         return replace(row, evaluate=evaluate, ladder=ladders.many_problems, lowers_queries=False)
     if kind not in GAMES and issubclass(kind, envs.AuditedEnv) and not kind.has_valid_shortcuts():
         return replace(
-            row, evaluate=Game.evaluate, ladder=Game.ladder, whole_episodes=True, lowers_queries=False
+            row, evaluate=_AUDITED, ladder=ladders.own_problem, whole_episodes=True, lowers_queries=False
         )
     return row

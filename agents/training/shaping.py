@@ -6,7 +6,6 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from privgym.agents.games.hyperparameters import Hyperparameters
 from privgym.agents.policies.vec_env import NativeVecEnv
 from privgym.core.numbers import Actions
 from privgym.envs.budget.rules import Field
@@ -39,7 +38,7 @@ class _OffsetRewards(VecEnvWrapper):
         return self._observations, (rewards - offsets * question_ended) * self._scale, ended, infos
 
 
-def offset_rewards(vec_env: VecEnv, hyperparameters: Hyperparameters) -> VecEnv:
+def offset_rewards(vec_env: VecEnv, hyperparameters: dict[str, Any]) -> VecEnv:
     """The budget game with `reward_offsets` taken off its rewards, if the hyperparameters have any."""
     if "reward_offsets" not in hyperparameters:
         return vec_env
@@ -82,7 +81,7 @@ class _PricedRewards(VecEnvWrapper):
         return observations, (rewards + np.where(ended, 0, self._prospects) - before) / units, ended, infos
 
 
-def priced_rewards(vec_env: VecEnv, hyperparameters: Hyperparameters) -> VecEnv:
+def priced_rewards(vec_env: VecEnv, hyperparameters: dict[str, Any]) -> VecEnv:
     """The workload game with priced rewards, which only its tuned algorithm gets."""
     if "algorithm" in hyperparameters or not isinstance(vec_env, NativeVecEnv):
         return vec_env

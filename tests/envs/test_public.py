@@ -246,7 +246,7 @@ def test_the_shipped_agent_holds_on_every_reference_problem():
 
 
 def test_held_out_problems_are_never_drawn_for_training():
-    from privgym.agents.training.public_trainer import random_problems
+    from privgym.agents.games.ladders import random_problems
 
     drawn = {
         Problem(each["epsilon"], each["delta"], each["level"])

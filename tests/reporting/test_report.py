@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import privgym
 from privgym.agents import Settings, train
-from privgym.agents.training.history import QueriesProgress
+from privgym.agents.training.history import Progress
 from privgym.auditing.beliefs import observe
 from privgym.baselines import bounds
 from privgym.benchmarking.folder import BenchmarkFolder, claim
@@ -219,7 +219,7 @@ def test_bounds_are_explained_unless_they_say_nothing(tmp_path, visit):
 
 def test_a_curve_marks_restarts_and_new_budgets(tmp_path):
     history = [
-        QueriesProgress(1000 * at, 0, 0.5, False, 1, 1, queries, restarted=at == 2)
+        Progress(steps=1000 * at, score=0.5, accuracy=1, leak=1, queries=queries, restarted=at == 2)
         for at, queries in enumerate((117, 117, 116, 116, 115), 1)
     ]
 

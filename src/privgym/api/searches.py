@@ -274,6 +274,9 @@ def start(strategy: Strategy, seed: int | None = None, *, check: bool = True) ->
     return Search(record, strategy)
 
 
+Strategy.starter = start
+
+
 def _read(path: Path) -> _Record:
     if not path.is_file():
         raise StorageError(f"there is no search in {path}: it is not a file")

@@ -38,7 +38,7 @@ _GENERATORS = {
 _ENVIRONMENTS = {
     "gymnasium.core.Env",
     "gymnasium.vector.vector_env.VectorEnv",
-    "privgym.envs.batch.Batch",
+    "privgym.search.oracles.HoldsSecrets",
     "stable_baselines3.common.vec_env.base_vec_env.VecEnv",
 }
 _IGNORED = {  # No action is read from these, and they are large, or rewritten by every call.

@@ -37,3 +37,7 @@ def read_response(response: object, query: float) -> bool:
     if not isinstance(scalar, int | float) or scalar not in (0, 1):
         raise PrivgymError(f"the oracle must answer True or False, not {response!r} (query {query})")
     return bool(scalar)
+
+
+class HoldsSecrets:
+    """Marks a class whose objects hold targets, as an environment does. The audit watches for those."""

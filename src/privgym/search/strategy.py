@@ -1,11 +1,10 @@
 """A strategy: the one kind of thing that is run, audited, compared and drawn."""
 
-import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, ClassVar
 
 from privgym.core.errors import PrivgymError, StrategyError
 from privgym.core.numbers import as_scalar, is_finite
@@ -70,6 +69,9 @@ class Strategy(ABC):
 
     user_code: UserCode | None = None
     """The part that privgym did not write, if there is one."""
+
+    starter: ClassVar[Callable[..., Any]]
+    """What `start` calls. It needs the audit, which is built on this class, so `api/searches.py` sets it."""
 
     def __init__(self, name: str, problem: Problem, description: str = "") -> None:
         self.name = name
@@ -184,8 +186,7 @@ class Strategy(ABC):
         Raises:
             StrategyError: if the audit does not find the strategy accurate and private for its problem.
         """
-        # It is found by name, since it needs the audit, which is built on this module.
-        return pkgutil.resolve_name("privgym.api.searches:start")(self, seed, check=check)
+        return Strategy.starter(self, seed, check=check)
 
     def _read_axis(self, value: object) -> int:
         axis = as_scalar(value)
