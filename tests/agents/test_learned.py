@@ -190,7 +190,7 @@ def test_the_audit_gives_no_reward(tmp_path, monkeypatch):
     settings = Settings.create(SMALL, queries=4, adversary="learned", hyperparameters={"copies": 16})
     honest = train(settings, tmp_path / "honest", 300)
     monkeypatch.setattr(
-        "privgym.agents.training.search_trainer.quick_audit", lambda _: privgym.audit("bisection", SMALL)
+        "privgym.agents.training.evaluators.quick_audit", lambda _: privgym.audit("bisection", SMALL)
     )
     monkeypatch.setattr(
         "privgym.agents.policies.actor.Actor.log_chance", None

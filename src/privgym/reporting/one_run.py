@@ -1,7 +1,7 @@
 """Putting one agent or strategy into the form of a benchmark's results, so that it gets the same report."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -90,13 +90,14 @@ def results_of(
         from privgym.agents.training.history import best_of
 
         name = Path(name).resolve().name  # The folder's path means nothing to the report's readers.
-        steps = best_of(history).steps if history else None  # It keeps its best policy, and not its last.
+        if history and not settings.game.keeps_latest:
+            steps = best_of(history).steps
     baselines = Result(key=Key(problem=title), status="done", **baseline_fields)
     run = Result(
         key=Key(problem=title, algorithm=name, seed=settings.seed if settings else None),
         status="done",
         steps=steps,
-        curve=[asdict(entry) for entry in history],
+        curve=[entry.to_json() for entry in history],
         **agent_fields,
     )
     finished = {baselines.key: baselines, run.key: run}
