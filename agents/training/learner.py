@@ -33,9 +33,9 @@ class Learner:
         self._settings = settings
         self._game = game = settings.game
         self._copies = settings.hyperparameters["copies"]
-        self.env: Any = settings.make_env()
-        changes = game.ladder(self.env, settings.adversary, settings.seed)[0].changes
-        env = settings.make_env(**changes)
+        self._set_ladder({})
+        changes = self._ladder[0].changes
+        env = settings.make_env(**changes) if settings.adversary else self.env
         self.adversary, self._callbacks = opponent.make_opponent(settings, env)
         self._against = {"adversary": self.adversary} if self.adversary else scripted_in_place_of_default(env)
         self.successes = SuccessCallback()
@@ -49,29 +49,22 @@ class Learner:
             self._vec_env = make_vec_env(partial(settings.make_env, **changes), self._copies)
         shaped = game.rewards(self._vec_env, settings.hyperparameters)
         self.model = build_model(settings.hyperparameters, env, shaped, self.seed("weights", 0))
-        self._rungs: list[tuple[float, Any, Any]] = []  # When each joins, its environment and its batch.
-        self._budget: dict[str, int] = {}
 
     def seed(self, purpose: str, index: int) -> int:
         """A seed that depends only on the run's seed, a purpose and a number."""
         return int(stream(purpose, self._settings.seed, index).integers(2**32))
 
-    def set_budget(self, budget: dict[str, int]) -> None:
-        """Make the environment and the ladder for a budget: `{"queries": n}`, or `{}` for the run's own."""
-        if self._rungs and budget == self._budget:
-            return
-        settings = self._settings
+    def _set_ladder(self, budget: dict[str, int]) -> None:
         self._budget = budget
-        self.env = settings.make_env(**budget)
-        self._rungs = []
-        for changes, joins in self._game.ladder(self.env, settings.adversary, settings.seed):
-            env = settings.make_env(**budget | changes | self._against)
-            self._rungs.append((joins, env, env.batch(self._copies)))
+        self.env: Any = self._settings.make_env(**budget)
+        self._ladder = self._game.ladder(self.env, self._settings.adversary, self._settings.seed)
+        self._played: dict[int, tuple[Any, Any]] = {}  # The environment and the batch of each rung.
 
-    def learn(self, turn: int, share: float) -> int:
+    def learn(self, budget: dict[str, int], turn: int, share: float) -> int:
         """Play one rung, and update the model.
 
         Args:
+            budget: `{"queries": n}` to try so many, or `{}` for the run's own.
             turn: counts the run's calls. The rungs that have joined take turns.
             share: how much of the cycle has passed.
 
@@ -79,14 +72,19 @@ class Learner:
             The steps that were taken.
         """
         model = self.model
-        joined = [(env, batch) for joins, env, batch in self._rungs if joins <= share]
-        env, batch = joined[turn % len(joined)]
+        if budget != self._budget:
+            self._set_ladder(budget)
+        joined = [index for index, rung in enumerate(self._ladder) if rung.joins <= share]
+        if (index := joined[turn % len(joined)]) not in self._played:
+            env = self._settings.make_env(**budget | self._ladder[index].changes | self._against)
+            self._played[index] = env, env.batch(self._copies)
+        env, batch = self._played[index]
         self._vec_env.batch = batch
         off_policy = isinstance(model, OffPolicyAlgorithm)
         goes_on = (off_policy or self._game.continues_episodes) and model.num_timesteps
         if not goes_on or (env.is_batched() and batch.over.any()):
             model._last_obs = None  # So `learn` starts new episodes.
-        elif len(self._rungs) > 1:
+        elif len(self._ladder) > 1:
             model._last_obs = batch.observe()
         self._game.schedule(model, share)
 

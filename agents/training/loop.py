@@ -48,7 +48,7 @@ def _save_checkpoint(run: run_folder.RunFolder, learner: Learner, history: list[
 
 
 def _next_budget(settings: Settings, env: Any, history: list[Progress]) -> dict[str, int] | None:
-    """The budget of the next rollout, as `Learner.set_budget` takes it, or None if the run is finished.
+    """The budget of the next rollout, as `Learner.learn` takes it, or None if the run is finished.
 
     A policy that passes, but not at a much finer ε, is trained for `patience` steps more. A run that lowers
     its queries then tries one fewer, until it reaches the lower bound or goes too long without a new pass.
@@ -121,8 +121,7 @@ def train(
                 model.set_random_seed(learner.seed("rollout", len(history)))
                 restarted = cycles.start_if_due(history)
                 share = cycles.set_schedules(latest.steps)
-                learner.set_budget(budget)
-                taken = sum(learner.learn(len(history) * turns + turn, share) for turn in range(turns))
+                taken = sum(learner.learn(budget, len(history) * turns + at, share) for at in range(turns))
 
                 # Evaluate the greedy policy.
                 latest = replace(

@@ -56,13 +56,14 @@ class _PricedRewards(VecEnvWrapper):
 
     def __init__(self, env: NativeVecEnv) -> None:
         super().__init__(env)
-        self._batch: Any = env.batch
+        self._native: Any = env
 
     def _look_ahead(self) -> None:
-        appraisal = self._batch.appraisal()
+        batch = self._native.batch
+        appraisal = batch.appraisal()
         self._prospects = appraisal.worths + appraisal.surpluses.max(axis=1, initial=0)
         self._outlays = np.pad(appraisal.outlays, ((0, 0), (1, 0)))  # By action.
-        self._units = self._batch.episodes["mean_value"].copy()
+        self._units = batch.episodes["mean_value"].copy()
 
     def reset(self) -> Any:
         observations = self.venv.reset()
