@@ -12,13 +12,15 @@ A plan is a tree of two kinds of step, with None where the search stops. Positio
       then its left    [===)   [===)   [===)
       or its right         [===)   [===)   [===)
 
-A Split of a lone piece is an ordinary query in the open, so plain bisection is a plan too.
+A Split of a lone piece is an ordinary query in the open, so plain bisection is a plan too. A lone piece may
+also go on with a Round, which uses coins: see coin_combs.py.
 """
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
+from privgym.search.coin_rounds import Round
 from privgym.search.problem import Problem
 from privgym.search.public_strategy import Branch, Pieces, PublicStrategy
 
@@ -43,7 +45,7 @@ class Teeth:
     then: "Plan"
 
 
-Plan = Split | Teeth | None
+Plan = Split | Teeth | Round | None
 
 
 def halvings(width: int, rounds: int, then: Plan = None) -> Plan:
@@ -87,6 +89,8 @@ def _follow(plan: Plan, group: tuple[int, ...], widths: list[int]) -> Branch:
     The groups in the branch's memory index the pieces as they are after its cuts.
     """
     while plan is not None:
+        if isinstance(plan, Round):
+            return Branch(group, with_coins=plan)
         if isinstance(plan, Teeth):
             if cuts := tuple((group[0], offset) for offset in plan.offsets if offset < widths[0]):
                 teeth = tuple(range(len(cuts) + 1))

@@ -20,12 +20,14 @@ audit's certificate, which is exact, has passed it.
 import math
 from collections.abc import Iterator
 from fractions import Fraction
+from functools import cache, lru_cache
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from privgym.auditing.certificate import certify
+from privgym.baselines.bounds import sharper_lower
 from privgym.baselines.search.combs import Comb, Plan, Split, Teeth, halvings
 from privgym.baselines.search.prior_planner import plan_under_prior
 from privgym.baselines.search.strategies import TwoPhase
@@ -39,7 +41,19 @@ MOST_LEVEL = 128
 
 _MOST_STEPS = 1024  # Regions meet at multiples of a step, of which the planned width has about this many.
 _HEAD_START = 12  # The search starts about this many queries below the cheapest private comb.
-_TIE = 1e-9  # Leaks that are this close count as equal.
+TIE = 1e-9  # Leaks that are this close count as equal.
+_REMEMBERED = 32  # A comparison asks for the same plans again for its figure, and for the planner with coins.
+
+
+class _Stretchable(Protocol):
+    """A comb that fits regions of several widths."""
+
+    def plan_for(self, width: int) -> Plan:
+        """The comb for a region of this width, in units."""
+
+
+Choice = _Stretchable | int
+"""What a region gets: a comb, or an open split, which is given by the width of its left side."""
 
 
 class _Design(NamedTuple):
@@ -54,8 +68,14 @@ class _Design(NamedTuple):
     plan: Plan
     """What to ask once the teeth are cut."""
 
+    def plan_for(self, width: int) -> Plan:
+        """The comb for a region of this width, in units."""
+        tooth = max(self.shortest, (width - sum(self.fixed)) // self.stretching)
+        ends = tuple(accumulate((tooth,) * self.stretching + self.fixed))
+        return Teeth(ends[:-1], self.plan)
 
-class _Planner:
+
+class Planner:
     """The dynamic program for one problem. Lengths are whole numbers of units, and widths of steps."""
 
     def __init__(self, problem: Problem) -> None:
@@ -65,26 +85,34 @@ class _Planner:
         # Where δ is tiny, open bisections come first, and the program plans only the span that they leave.
         self.open_rounds = max(0, floor_log2(1 / delta) - max(8, (4 * level).bit_length()))
         span = Fraction(1, 2**self.open_rounds)
-
-        # A step is a fraction of ε if that divides δ and is not too fine, and otherwise a fraction of δ.
-        is_coarse = delta / epsilon % 1 or span / epsilon > _MOST_STEPS
-        step = delta if is_coarse else epsilon
-        subdivisions = max(1, _MOST_STEPS * step // span)
-        step /= subdivisions if is_coarse else min(subdivisions, 6)
+        step = self._step(span)
         self.steps = math.ceil(span / step)
+        self.fewest = max(0, level * (self.tooth_rounds + 1) - _HEAD_START)  # The first queries to try.
 
-        # In these units every length is whole, even when it is shared among up to 2L + 3 teeth.
         denominator = math.lcm(step.denominator, span.denominator, epsilon.denominator, delta.denominator)
-        self.units = math.lcm(*range(1, 2 * level + 4)) * denominator
+        self.units = self._divisor() * denominator
         self.cell = int(epsilon * self.units)
         self.window = int(delta * self.units)
         self.step = int(step * self.units)
         self.span = int(span * self.units)
 
+        self._halvings = cache(halvings)  # Most designs are made of the same few.
+
         # By queries, then by a region's width: its least leak, and the comb or the split that attains it.
-        # A split is given by the width of its left side.
         self._leaks: dict[int, Floats] = {}
-        self._choices: dict[int, list[_Design | int]] = {}
+        self._choices: dict[int, list[Choice]] = {}
+
+    def _step(self, span: Fraction) -> Fraction:
+        """A fraction of ε if that divides δ and is not too fine, and otherwise a fraction of δ."""
+        epsilon, delta = self.problem.epsilon, self.problem.delta
+        is_coarse = delta / epsilon % 1 or span / epsilon > _MOST_STEPS
+        step = delta if is_coarse else epsilon
+        subdivisions = max(1, _MOST_STEPS * step // span)
+        return step / (subdivisions if is_coarse else min(subdivisions, 6))
+
+    def _divisor(self) -> int:
+        """Every length is a multiple of this, so that it can be shared among up to 2L + 3 teeth."""
+        return math.lcm(*range(1, 2 * self.problem.level + 4))
 
     def _widen(self, length: int, plan: Plan, cost: int, teeth: int, queries: int) -> tuple[int, Plan]:
         """Widen each tooth as far as the remaining queries allow, and return its new length and plan.
@@ -101,7 +129,7 @@ class _Planner:
         for remaining in remaining_after_cuts[-most_rounds - 1 :]:
             rounds = min(remaining // teeth, most_rounds)
             block = self.cell << rounds
-            plan = Split(length, plan, halvings(block, rounds))
+            plan = Split(length, plan, self._halvings(block, rounds))
             length += block
         return length, plan
 
@@ -124,7 +152,7 @@ class _Planner:
                 cost = (teeth + 1) * stub_rounds
                 if cost > remaining:
                     continue
-                plan = halvings(stub_length, stub_rounds)
+                plan = self._halvings(stub_length, stub_rounds)
                 longest, plan = self._widen(stub_length, plan, cost, teeth, remaining)
                 shortest = max([self.window if teeth + len(fixed) > 1 else 0, *fixed])
                 if shortest <= longest:
@@ -134,28 +162,33 @@ class _Planner:
                 cost = teeth * rounds + stub_rounds
                 spare = remaining - cost
                 if 0 < spare < teeth:
-                    plan = halvings(full_tooth, rounds)
+                    plan = self._halvings(full_tooth, rounds)
                     longest, plan = self._widen(full_tooth, plan, cost, spare, remaining)
                     yield _Design(spare, full_tooth, longest, (full_tooth,) * (teeth - spare) + fixed, plan)
 
-    def _solve(self, queries: int) -> None:
-        """Work out the least leak, in steps, of a region of each width: by one comb, or by an open split."""
+    def _best_combs(self, queries: int) -> tuple[Floats, list[Choice]]:
+        """For a region of each width, the least leak of a single comb, in steps, and that comb."""
         widths = np.arange(self.steps + 1)
         leaks: Floats = np.where(widths, np.inf, 0)
-        choices: list[_Design | int] = [0] * len(widths)
+        choices: list[Choice] = [0] * len(widths)
         for design in self._designs(queries):
             fixed = sum(design.fixed)
             tooth = np.maximum((widths - fixed / self.step) / design.stretching, design.shortest / self.step)
             fits = widths <= min((design.stretching * design.longest + fixed) // self.step, self.steps)
-            for width in np.flatnonzero(fits & (tooth < leaks - _TIE)).tolist():
+            for width in np.flatnonzero(fits & (tooth < leaks - TIE)).tolist():
                 leaks[width] = tooth[width]
                 choices[width] = design
+        return leaks, choices
+
+    def _solve(self, queries: int) -> None:
+        """Work out the least leak, in steps, of a region of each width: by one comb, or by an open split."""
+        leaks, choices = self._best_combs(queries)
         if (side_leaks := self._leaks.get(queries - 1)) is not None:
-            for width in range(2, len(widths)):
+            for width in range(2, len(leaks)):
                 # The splits run from the most even to the least, and the first of the best is taken.
                 sums = side_leaks[width // 2 : 0 : -1] + side_leaks[width - width // 2 : width]
-                best = int((sums <= sums.min() + _TIE).argmax())
-                if sums[best] < leaks[width] - _TIE:
+                best = int((sums <= sums.min() + TIE).argmax())
+                if sums[best] < leaks[width] - TIE:
                     leaks[width] = sums[best]
                     choices[width] = width // 2 - best
         self._leaks[queries] = leaks
@@ -170,23 +203,19 @@ class _Planner:
                 right = self._plan(queries - 1, width - choice, known)
                 known[queries, width] = Split(choice * self.step, left, right)
             else:
-                tooth = max(choice.shortest, (width * self.step - sum(choice.fixed)) // choice.stretching)
-                ends = tuple(accumulate((tooth,) * choice.stretching + choice.fixed))
-                known[queries, width] = Teeth(ends[:-1], choice.plan)
+                known[queries, width] = choice.plan_for(width * self.step)
         return known[queries, width]
 
-    def best(self, most_queries: int) -> Comb | None:
-        """The certified plan with the fewest queries, or None if none has at most `most_queries`."""
+    def best(self, most_queries: int) -> tuple[int, Plan, int] | None:
+        """The units, plan and queries of the cheapest certified comb, or None if that is too dear."""
         level = self.problem.level
-        fewest = max(0, level * (self.tooth_rounds + 1) - _HEAD_START)
-        for queries in range(fewest, most_queries - self.open_rounds + 1):
+        for queries in range(self.fewest, most_queries - self.open_rounds + 1):
             self._solve(queries)
             if self._leaks[queries][-1] * level <= self.span / self.step + 1e-6:
                 plan = halvings(self.units, self.open_rounds, then=self._plan(queries, self.steps, {}))
                 comb = Comb("planned", self.problem, self.units, plan, self.open_rounds + queries)
-                if (proof := certify(comb, 100_000)) and proof.passed:
-                    comb.planned_queries = proof.queries
-                    return comb
+                if (proof := certify(comb, 100_000)) and proof.passed and proof.queries <= most_queries:
+                    return self.units, plan, proof.queries
         return None
 
 
@@ -207,6 +236,13 @@ def planned_comb(problem: Problem) -> Comb:
     """`planned` for a target that is uniform on [0, 1)."""
     two_phase = TwoPhase(problem)
     two_phase.name = "planned"
-    if not 1 < problem.level <= MOST_LEVEL:
-        return two_phase
-    return _Planner(problem).best(two_phase.planned_queries - 1) or two_phase
+    found = best_plan(Planner, problem.basic, two_phase.planned_queries - 1)
+    return Comb("planned", problem, *found) if found else two_phase
+
+
+@lru_cache(_REMEMBERED)
+def best_plan(kind: type[Planner], problem: Problem, most_queries: int) -> tuple[int, Plan, int] | None:
+    """`Planner.best`, for a planner of this kind. It does not search below the lower bound."""
+    if not 1 < problem.level <= MOST_LEVEL or most_queries < (sharper_lower(problem) or 0):
+        return None
+    return kind(problem).best(most_queries)

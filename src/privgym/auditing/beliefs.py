@@ -2,8 +2,8 @@
 
 The posterior after k queries is made of the leaves whose transcripts fit the first k steps of the run. One
 walk finds them for every k: it follows the strategy only while it fits the run, and notes how far each leaf
-got. A public strategy needs no walk, since its branches say which pieces each query rules out. A
-`NoisyStrategy` works out its own posteriors.
+got. A public strategy without coins needs no walk, since its branches say which pieces each query rules
+out. A `NoisyStrategy` works out its own posteriors.
 """
 
 from collections.abc import Hashable, Sequence
@@ -77,13 +77,18 @@ def _walked_fits(strategy: Strategy, run: Run, seen: Sequence[bool]) -> list[tup
     return list(zip(pieces_of(leaves), fitted, strict=True))
 
 
-def _public_fits(strategy: PublicStrategy, queries: Sequence[float]) -> list[tuple[Piece, float]]:
-    """The same for a public strategy whose every query was seen. One branch at most fits in each state."""
+def _public_fits(strategy: PublicStrategy, queries: Sequence[float]) -> list[tuple[Piece, float]] | None:
+    """The same for a public strategy whose every query was seen, or None if it comes to its coins.
+
+    One branch at most fits in each state.
+    """
     units = strategy.units
     fits: list[tuple[Piece, float]] = []
     states: list[tuple[int, Pieces, Hashable]] = [(0, ((0, units),), strategy.first_memory)]
     for asked, pieces, memory in states:
         for branch in strategy.branches(strategy.shape(pieces), memory):
+            if branch.with_coins:
+                return None
             sent = tuple(point / units for point in branch.points(pieces))
             if sent and sent == queries[asked : asked + len(sent)]:
                 states.append((asked + len(sent), branch.after(pieces), branch.memory))
@@ -138,8 +143,9 @@ def observe(strategy: Strategy, seed: int, index: int) -> ObservedRun:
                 break
             posteriors.append(pieces)
         return ObservedRun(target, run, seen, posteriors)
-    if isinstance(cached, PublicStrategy) and all(seen) and not problem.noise:
-        posteriors = _posteriors(_public_fits(cached, run.queries), count)
+    is_plain = all(seen) and not problem.noise
+    if is_plain and isinstance(cached, PublicStrategy) and (fits := _public_fits(cached, run.queries)):
+        posteriors = _posteriors(fits, count)
     else:
         with suppress(TooLarge):
             posteriors = _posteriors(

@@ -12,7 +12,8 @@ the transcripts that reach each. For plain bisection, every round has just one s
     [───────)           × 2
     [───)               × 4
 
-`search.public_strategy` explains states and shapes, and docs/theory.md has the proof.
+`search.public_strategy` explains states and shapes, and docs/proofs.md has the proof. Where a branch goes on
+with coins, `coin_certificate` adds up the rest.
 """
 
 import math
@@ -21,14 +22,15 @@ from collections.abc import Hashable
 from fractions import Fraction
 from typing import NamedTuple
 
+from privgym.auditing.coin_certificate import CoinCertifier, Length
+from privgym.auditing.cover import cover_of
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import MOST_ROUNDING, SPACING
+from privgym.search.leaves import TooLarge
 from privgym.search.problem import Problem
 from privgym.search.public_strategy import Pieces, PublicStrategy, stopped
 from privgym.search.strategy import Strategy
 from privgym.search.windows import Density
-
-Length = int | Fraction
 
 
 class Certificate(NamedTuple):
@@ -41,11 +43,15 @@ class Certificate(NamedTuple):
     passed: bool
     """Whether the accuracy is 1 and the leak is at most 1/L."""
     leaves: int
-    """The size of the tree that it stands for."""
+    """The size of the tree that it stands for. With coins, its mean size once they are fixed."""
     states: int
     """The states that were visited, after merging."""
     rounding: float
     """The most that rounding its queries and estimates to floats can move the accuracy or the leak."""
+    cover: int | None = None
+    """Its privacy in the worst case, as `auditing.cover` defines it, or None if that was not worked out."""
+    coin_paths: int = 1
+    """At least the number of ways in which its coins can fall, for any one target."""
 
     def check_floats(self, problem: Problem) -> None:
         """Raise PrivgymError unless the figures hold for the floats that the strategy really sends."""
@@ -79,6 +85,9 @@ def certify(strategy: PublicStrategy, most_states: int) -> Certificate | None:
 
     Returns:
         The certificate, or None if it needs more states.
+
+    Raises:
+        StrategyError: if a round with coins is not valid.
     """
     problem = strategy.problem
     units = strategy.units
@@ -86,7 +95,11 @@ def certify(strategy: PublicStrategy, most_states: int) -> Certificate | None:
     delta = _int_if_whole(problem.delta * units)
     found_length: Length = 0  # Of the targets that the learner finds.
     leaked_length: Length = 0  # Of the targets that the best adversary's window holds.
-    queries = leaves = states = 0
+    leaves: Length = 0
+    queries = states = 0
+    covers = set()
+    coin_paths = 1
+    coins = CoinCertifier(strategy.name, epsilon, delta, most_states)
     step = units  # Every query is a multiple of it.
     start = ((0, units),), strategy.first_memory
     # For each state, the number of transcripts that reach it, and the queries in the longest of them.
@@ -104,7 +117,20 @@ def certify(strategy: PublicStrategy, most_states: int) -> Certificate | None:
                 found_length += count * sum(min(high - low, epsilon) for low, high in ended)
                 queries = max(queries, asked)
                 leaves += count * len(ended)
+                covers.add(cover_of(ended, delta))
             for branch in branches:
+                if branch.with_coins:
+                    low, high = pieces[branch.pieces[0]]
+                    try:
+                        rest = coins.totals(branch.with_coins, high - low)
+                    except TooLarge:
+                        return None
+                    leaked_length += count * rest.leaked
+                    found_length += count * rest.found
+                    queries = max(queries, asked + rest.queries)
+                    leaves += count * rest.leaves
+                    covers.add(rest.cover)
+                    coin_paths = max(coin_paths, rest.coin_paths)
                 if branch.cuts:
                     step = math.gcd(step, *(offset for _, offset in branch.cuts))
                     state = strategy.shape(branch.after(pieces)), branch.memory
@@ -115,9 +141,11 @@ def certify(strategy: PublicStrategy, most_states: int) -> Certificate | None:
         accuracy=Fraction(found_length) / units,
         leak=Fraction(leaked_length) / units,
         passed=found_length == units and leaked_length * problem.level <= units,
-        leaves=leaves,
-        states=states,
-        rounding=rounding_of(leaves, units // step),
+        leaves=math.ceil(leaves),
+        states=states + coins.states,
+        rounding=rounding_of(math.ceil(leaves), units // math.gcd(step, coins.step)),
+        cover=min(covers),
+        coin_paths=coin_paths,
     )
 
 

@@ -19,10 +19,17 @@ class ProductAuditor(Auditor):
         proofs = [proof for factor in factors if (proof := certify(CachedStrategy(factor), most_states))]
         if len(proofs) < len(factors):
             return None
-        queries, accuracies, leaks, _, leaves, states, roundings = zip(*proofs, strict=True)
+        queries, accuracies, leaks, _, leaves, states, roundings, _, paths = zip(*proofs, strict=True)
         accuracy = Fraction(math.prod(accuracies))
         leak = Fraction(math.prod(leaks))
         passed = accuracy == 1 and leak * self.problem.level <= 1
         return Certificate(
-            sum(queries), accuracy, leak, passed, math.prod(leaves), sum(states), sum(roundings)
+            queries=sum(queries),
+            accuracy=accuracy,
+            leak=leak,
+            passed=passed,
+            leaves=math.prod(leaves),
+            states=sum(states),
+            rounding=sum(roundings),
+            coin_paths=math.prod(paths),
         )

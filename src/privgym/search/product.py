@@ -1,5 +1,6 @@
 """Strategies in several dimensions that search one axis after another."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import product
@@ -29,11 +30,11 @@ class Product(Strategy):
         return tuple(each.play(partial(ask, axis=axis), coins) for axis, each in enumerate(self.factors))
 
     def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
-        """Uniform on the boxes that take one piece from each axis's posterior."""
+        """The product of the axes' posteriors."""
         sent = list(zip(queries[::2], queries[1::2], strict=True))  # Each axis, with its query.
         sides = [
             factor.posterior(tuple(query for asked_axis, query in sent if asked_axis == axis)) or []
             for axis, factor in enumerate(self.factors)
         ]
         boxes = (tuple(zip(*pieces, strict=True)) for pieces in product(*sides))
-        return [Piece(low, high, 1.0) for low, high, _ in boxes] or None
+        return [Piece(low, high, math.prod(densities)) for low, high, densities in boxes] or None

@@ -17,6 +17,8 @@ shape and memory have the same future, which lets `auditing.certificate` visit t
     pieces   ·····[──)············[──)·[──)···
     shape    [──)····[──)·[──)                    where δ is ····
 
+A branch that has a single piece may also hand it over to rounds with coins, which `coin_rounds` explains.
+
 Positions are whole numbers, of which `units` make up [0, 1), so that all of this is exact.
 """
 
@@ -27,6 +29,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from privgym.core.errors import PrivgymError, StrategyError
+from privgym.search import coin_rounds
+from privgym.search.coin_rounds import Round
 from privgym.search.coins import Coins
 from privgym.search.leaves import Leaf, TooLarge, pack
 from privgym.search.oracles import Ask
@@ -49,6 +53,8 @@ class Branch(NamedTuple):
     """Its queries, each as a piece's index and an offset strictly inside it. With none, it stops."""
     memory: Hashable = None
     """The strategy's memory in the state that follows."""
+    with_coins: Round | None = None
+    """For a branch with one piece and no cuts: the rounds that search that piece, in place of a stop."""
 
     def points(self, pieces: Pieces) -> list[int]:
         """The positions of its queries, in whole units, given all the pieces of the state."""
@@ -62,7 +68,7 @@ class Branch(NamedTuple):
 
 
 class PublicStrategy(Strategy):
-    """A deterministic strategy that the audit can certify at any ε.
+    """A strategy that the audit can certify at any ε.
 
     Subclasses set `units` and `first_memory`, and implement `branches`. The estimate is the middle of the
     piece on which the run stops.
@@ -113,6 +119,10 @@ class PublicStrategy(Strategy):
         while True:
             here = pieces.index((low, high))
             branch = next(each for each in self.branches(self.shape(pieces), memory) if here in each.pieces)
+            if branch.with_coins:
+                low, high = coin_rounds.play(
+                    branch.with_coins, (low, high), lambda point: ask(point / self.units), coins
+                )
             if not branch.cuts:
                 return (low + high) / (2 * self.units)
             for point in branch.points(pieces):
@@ -123,12 +133,18 @@ class PublicStrategy(Strategy):
             memory = branch.memory
 
     def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
-        """Follow the branches that send these queries. The posterior is uniform on the pieces that stop."""
+        """Follow the branches that send these queries. The posterior is uniform on pieces that stop."""
         pieces: Pieces = ((0, self.units),)
         memory = self.first_memory
         asked = 0
         while asked < len(queries):
             for branch in self.branches(self.shape(pieces), memory):
+                if branch.with_coins and (
+                    found := coin_rounds.posterior(
+                        branch.with_coins, pieces[branch.pieces[0]], queries[asked:], self.units
+                    )
+                ):
+                    return found
                 sent = tuple(point / self.units for point in branch.points(pieces))
                 if sent and sent == queries[asked : asked + len(sent)]:
                     pieces = branch.after(pieces)
@@ -140,14 +156,16 @@ class PublicStrategy(Strategy):
         ended = stopped(pieces, self.branches(self.shape(pieces), memory))
         return [Piece(low / self.units, high / self.units, 1.0) for low, high in ended]
 
-    def leaves(self, effort: int) -> list[Leaf]:
-        """Visit every state, depth first. Each piece on which the strategy stops is a leaf."""
+    def leaves(self, effort: int) -> list[Leaf] | None:
+        """Visit every state, depth first. Each piece that stops is a leaf. Coins are left to the walk."""
         leaves = []
         units = self.units
         stack: list[tuple[bytes, Pieces, Hashable]] = [(b"", ((0, units),), self.first_memory)]
         while stack:
             transcript, pieces, memory = stack.pop()
             branches = self.branches(self.shape(pieces), memory)
+            if any(branch.with_coins for branch in branches):
+                return None
             for low, high in stopped(pieces, branches):
                 if low / units < high / units:  # The ends of a very thin piece may round to one float.
                     estimate = (low + high) / (2 * units)
@@ -163,7 +181,8 @@ class PublicStrategy(Strategy):
 
 def stopped(pieces: Pieces, branches: Iterable[Branch]) -> Pieces:
     """The pieces on which no more is asked. They share one transcript, whichever branches they are in."""
-    return tuple(sorted(pieces[index] for branch in branches if not branch.cuts for index in branch.pieces))
+    stopping = (branch for branch in branches if not (branch.cuts or branch.with_coins))
+    return tuple(sorted(pieces[index] for branch in stopping for index in branch.pieces))
 
 
 class CachedStrategy(PublicStrategy):
@@ -195,6 +214,11 @@ class CachedStrategy(PublicStrategy):
             raise StrategyError(
                 f"{self.name} must give each piece to one branch, and cut only inside its own"
             )
+        for branch in branches:
+            if branch.with_coins and (
+                branch.cuts or len(branch.pieces) != 1 or not any(branch.with_coins.cuts)
+            ):
+                raise StrategyError(f"{self.name} must start its rounds with coins by cutting a single piece")
 
 
 def with_cache(strategy: Strategy) -> Strategy:
