@@ -121,7 +121,7 @@ def test_one_changed_line_changes_one_row_at_most(seed, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_the_quick_check_of_notes_reads_as_the_check_of_each_line_does(seed, tmp_path, monkeypatch):
+def test_the_quick_check_reads_as_the_check_of_each_line_does(seed, tmp_path, monkeypatch):
     choices, accepted = random.Random(seed), 0
     for _ in range(300):
         monkeypatch.setattr("privgym.core.tables.text_files.CHUNK", choices.choice([8, 30, 2**20]))
@@ -130,7 +130,7 @@ def test_the_quick_check_of_notes_reads_as_the_check_of_each_line_does(seed, tmp
         lines[at] = changed(lines[at], lines[above:], choices)
         quick = read(tmp_path / "t.csv", lines, column, dialect, "1")
         with monkeypatch.context() as patch:
-            patch.setattr("privgym.core.tables.csv_rows.RowFinder._check_at_once", lambda *arguments: None)
+            patch.setattr("privgym.core.tables.csv_rows.RowFinder._is_simple", lambda *arguments: False)
             assert read(tmp_path / "t.csv", lines, column, dialect, "1") == quick, lines
         accepted += quick is not None
     assert accepted > 50

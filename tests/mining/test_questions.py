@@ -7,7 +7,7 @@ import pytest
 
 from privgym import PrivgymError
 from privgym.core.tables import Dialect
-from privgym.core.tables.reading import TableFile, read_column
+from privgym.core.tables.reading import open_table, read_column
 from privgym.mining.ledger import Account
 from privgym.mining.questions import read_questions
 
@@ -111,7 +111,7 @@ def test_many_comparisons_with_one_column_read_as_each_would_alone(tmp_path, mon
     monkeypatch.setattr("privgym.core.tables.text_files.CHUNK", 200)
     cells = np.random.default_rng(0).choice(["Oslo", " oslo", "Rome", "NA", "", "2.50", "2.5", "true"], 500)
     (path := tmp_path / "t.csv").write_text("id,city\n" + "".join(f"1,{cell}\n" for cell in cells))
-    with TableFile(path, Dialect()) as file:
+    with open_table(path, Dialect()) as file:
         for equals in ("Rome", "OSLO", "2.5", "1", "Paris"):
             np.testing.assert_equal(
                 file.column("city", equals)[:], read_column(path, "city", Dialect(), equals)

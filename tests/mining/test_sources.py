@@ -14,7 +14,7 @@ import privgym
 from privgym import PrivgymError
 from privgym.baselines.estimators import simulate
 from privgym.core.tables import Dialect
-from privgym.core.tables.reading import TableFile
+from privgym.core.tables.reading import open_table
 from privgym.mining.ledger import Account
 from privgym.mining.mechanisms import GRID, SimulatedCurator, grid_sum
 from privgym.mining.statistics import BlockFunction, Mean
@@ -59,7 +59,7 @@ def test_each_source_gives_the_tables_own_value(name, estimator):
 @pytest.mark.parametrize("cells", [np.arange(20_000.0), np.arange(20_000).astype(str)])
 def test_each_source_reads_the_rows_that_were_drawn(name, cells):
     rows = np.random.default_rng(0).integers(20_000, size=500)
-    with TableFile(write(name, cells), Dialect(empty=[str(rows[0])])) as file:
+    with open_table(write(name, cells), Dialect(empty=[str(rows[0])])) as file:
         column = file.column("age")
         np.testing.assert_equal(column[rows], np.where(rows == rows[0], np.nan, rows))
         assert np.nansum(np.concatenate(list(column.chunks()))) == 20_000 * 19_999 / 2 - rows[0]
@@ -76,7 +76,7 @@ IDS = {
 @pytest.mark.parametrize("case", IDS)
 def test_draws_are_uniform_and_the_rows_are_never_overstated_whatever_the_gaps(case):
     ids = IDS[case]
-    with TableFile(database(zip(ids, range(len(ids)), strict=True)), Dialect()) as file:
+    with open_table(database(zip(ids, range(len(ids)), strict=True)), Dialect()) as file:
         column = file.column("age")
         drawn = column.sample(SimulatedCurator(0, 0).draw, 20 * len(ids))
         assert chisquare(np.bincount(drawn.astype(int), minlength=len(ids))).pvalue > 1e-4
@@ -179,7 +179,7 @@ def test_names_stay_text_in_sql(cli):
 @pytest.mark.parametrize("table", ["t", "v"])
 def test_each_cell_of_a_database_is_read_by_itself(schema, table):
     cells = [1, 2.5, " 3 ", None, "NA", b"4", "true", 12345678901234567]
-    with TableFile(database(enumerate(cells), schema), Dialect(), table) as file:
+    with open_table(database(enumerate(cells), schema), Dialect(), table) as file:
         np.testing.assert_equal(file.column("age")[:7], [1, 2.5, 3, np.nan, np.nan, 4, 1])
         assert np.flatnonzero(file.column("age", "12345678901234567")[:] == 1).tolist() == [7]
 
@@ -210,7 +210,7 @@ def test_npy_files_of_each_shape():
     matrix = np.arange(12, dtype=">i2").reshape(4, 3)
     for array, column in ((matrix, "2"), (np.asfortranarray(matrix), "2"), (matrix[:, 1], None)):
         np.save("t.npy", array)
-        with TableFile("t.npy", Dialect()) as file:
+        with open_table("t.npy", Dialect()) as file:
             assert file.column(column)[np.array([3, 0])].tolist() == [10, 1]
     for array, cause in (
         (matrix, "number from 1 to 3"),

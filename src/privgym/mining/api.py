@@ -84,9 +84,9 @@ def mine(
     with ExitStack() as stack:
         values = table
         if from_file:
-            from privgym.core.tables.reading import TableFile
+            from privgym.core.tables.reading import open_table
 
-            file = stack.enter_context(TableFile(table, dialect or Dialect(), table_name))
+            file = stack.enter_context(open_table(table, dialect, table_name))
             values = file.column(None if column is None else str(column), equals_text)
         try:
             found = estimates.estimate(values, wanted, tolerance, confidence, estimator, curator)

@@ -1,8 +1,5 @@
 """A list of questions, read from a CSV file as people save it, or from dictionaries."""
 
-import codecs
-import csv
-import io
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,13 +12,14 @@ from privgym.core.errors import PrivgymError
 from privgym.core.numbers import is_finite
 from privgym.core.tables.arrays import as_objects
 from privgym.core.tables.columns import Column
+from privgym.core.tables.dialect import Dialect
 from privgym.mining import estimates, windows
 from privgym.mining.api import read_statistic
 from privgym.mining.purchases import MEAN, QUANTILE, SHARE
 from privgym.mining.statistics import Mean, Quantile, Share
 
 if TYPE_CHECKING:
-    from privgym.core.tables.reading import Table
+    from privgym.core.tables.table import Table
 
 FIELDS = ("name", "column", "statistic", "low", "high", "above", "equals", "quantile", "tolerance", "value")
 MOST_QUESTIONS = 10_000
@@ -31,8 +29,6 @@ QuestionSource = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
 _NUMBERS = ("low", "high", "above", "quantile", "tolerance", "value")
 _CALL_OPTIONS = ("confidence", "estimator", "privacy", "spend", "budget", "rows")
-_SEPARATORS = ",;\t|"
-_MOST_TITLE_LINES = 100
 _MOST_BYTES = 2**24
 _GROUPED = r"[-+]?[1-9]\d{0,2}%s\d{3}"  # It may be a decimal, or have a thousands separator.
 _DECIMAL_COMMA = r"[-+]?\d*,\d+(e[-+]?\d+)?"
@@ -104,6 +100,9 @@ def columns_for(questions: list[Question], table: "Table") -> list[Column]:
     Raises:
         PrivgymError: naming the first question whose column is missing or unreadable, or has no rows.
     """
+    for first in questions[:1]:
+        with naming(first.place):
+            table.load([each.column for each in questions if each.column], first.equals)
     opened: dict[tuple[str | None, str | None], Column] = {}
     for question in questions:
         if (key := (question.column, question.equals)) not in opened:
@@ -182,52 +181,31 @@ def _field_names(cells: list[Any]) -> list[str]:
     return names
 
 
-def _text_of(path: Path) -> str:
-    """A file's text, in UTF-8, in UTF-16 with its mark, or else in Windows' Western encoding."""
+def _file_cells(path: Path) -> tuple[str, list[tuple[str, list[str]]]]:
+    """A file's separator, and the place and the cells of each row from its header on."""
+    from privgym.core.tables.csv_header import Lines
+    from privgym.core.tables.text_files import public_encoding, read_chunks
+
     if not path.is_file():
         raise PrivgymError(f"the questions file {path} is not a file")
     if path.stat().st_size > _MOST_BYTES:
         raise PrivgymError(f"{path} is too large for a file of at most {MOST_QUESTIONS:,} questions")
-    content = path.read_bytes()
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", "replace")
-    if b"\0" in content:
-        raise PrivgymError(f"{path} is no text: save it as CSV, in UTF-8")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", "replace")
-
-
-def _find_header(path: Path, lines: list[str]) -> tuple[int, str]:
-    """The index and the separator of the line that names most FIELDS, with tolerance among them."""
-    found = []
-    for index, line in enumerate(lines[:_MOST_TITLE_LINES]):
-        for separator in _SEPARATORS:
-            names = {cell.strip().strip('"').strip().lower() for cell in line.split(separator)}
-            if "tolerance" in names:
-                found.append((-len(names & set(FIELDS)), index, separator))
-    if not found:
+    dialect = Dialect(encoding=public_encoding(path))
+    with path.open("rb") as file, naming(str(path)):
+        separator, rows = Lines("".join(read_chunks(file, dialect)), dialect).public_rows("tolerance", FIELDS)
+    if not rows:
         raise PrivgymError(
-            f"{path} has no header: a line that names tolerance, and any of {', '.join(FIELDS)}"
+            f"{path} has no header: a line that names tolerance, and any of {', '.join(FIELDS)}. If it is a "
+            "workbook, save it as CSV"
         )
-    return min(found)[1:]
+    for line, cells in rows:
+        if not cells or any("\n" in cell and cell.count(separator) > 2 for cell in cells):
+            raise PrivgymError(f"line {line} of {path}: a quotation mark is not closed, or is out of place")
+    return separator, [(f"line {line} of {path}", [cell.strip() for cell in cells]) for line, cells in rows]
 
 
 def _file_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    lines = list(io.StringIO(_text_of(path), newline=None))
-    start, separator = _find_header(path, lines)
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-    rows = []
-    line = start + 1
-    try:
-        for cells in reader:
-            rows.append((f"line {line} of {path}", [cell.strip() for cell in cells]))
-            if sum(cell.count("\n") for cell in cells) and any(cell.count(separator) > 2 for cell in cells):
-                raise csv.Error("a quoted cell takes in the lines below it. Close its quotation mark")
-            line = start + reader.line_num + 1
-    except csv.Error as error:
-        raise PrivgymError(f"line {line} of {path}: {error}") from None
+    separator, rows = _file_cells(path)
     (place, header), *rows = rows
     with naming(place):
         names = _field_names(header)

@@ -1,6 +1,5 @@
 """Turning a table's cells into numbers. A cell's number depends on that cell and the options alone."""
 
-import threading
 from contextlib import suppress
 from typing import Any
 
@@ -13,9 +12,10 @@ from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats
 from privgym.core.tables.dialect import TRUTH_VALUES, Dialect
 
-NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)"
-"""A number in lower case, with a decimal point."""
+Cells = pa.Array | NDArray[Any] | list[Any]
+"""Cells as they are stored. A list may mix whole numbers, floats, text, bytes and None."""
 
+_NUMBER = r"^[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)$"
 _NUMBER_IN_ANY_STYLE = r"^[-+]?[0-9][0-9., ]*$"
 _NO_NUMBER = (
     "text that is no number. Decimal commas need --decimal-comma, and a word for an empty cell needs "
@@ -28,7 +28,7 @@ class BadCell(Exception):
     """A cell that cannot be read: its position among the cells, and what it holds, without quoting it."""
 
     def __init__(self, position: int, holds: str) -> None:
-        super().__init__(position, holds)
+        super().__init__(f"the column holds {holds}")
         self.position = position
         self.holds = holds
 
@@ -47,38 +47,34 @@ def fold(*texts: str) -> list[str]:
     return result
 
 
-def fold_bytes(cells: pa.Array) -> pa.Array:
-    """`folded` for bytes, which need not all be UTF-8."""
-    with suppress(pa.ArrowInvalid):
-        return folded(cells.cast(pa.string()))
-    return folded(pa.array([cell.decode(errors="replace") for cell in cells.to_pylist()]))
-
-
-def find_name(names: list[str], wanted: str, kind: str = "column") -> str:
-    """The name that is spelled just so, or else the one that differs only in letter case.
+def find_name(names: list[str], wanted: str, kind: str = "column") -> int:
+    """The position of the name that is spelled just so, or else of the one that differs only in letter case.
 
     Raises:
         PrivgymError: unless there is just one. `kind` is what the message calls it.
     """
     (key,) = fold(wanted)
-    found = [name for name in names if name == wanted]
-    found = found or [name for name, other in zip(names, fold(*names), strict=True) if other == key]
+    found = [at for at, name in enumerate(names) if name == wanted]
+    found = found or [at for at, name in enumerate(fold(*names)) if name == key]
     if not found:
         raise PrivgymError(f"it has no {kind} {wanted!r}: check its spelling")
     if len(found) > 1:
         raise PrivgymError(
-            f"it has {len(found)} {kind}s named {wanted!r}. Give --{kind} in the letter case of just one of "
-            "them, or rename all but one"
+            f"it has {len(found)} {kind}s named {wanted!r}. Rename all but one. Or give the letter case of "
+            "just one, or in a CSV file its number, with --no-header and --skip-rows"
         )
     return found[0]
 
 
-def check_is_plain(column: pa.Field) -> None:
-    """Raise PrivgymError if a column's type is not one that `CellReader` takes."""
-    if pa.types.is_nested(column.type) or pa.types.is_duration(column.type):
-        raise PrivgymError(
-            f"the column {column.name!r} holds lists, records or durations, not numbers or text"
-        )
+def from_objects(cells: list[Any]) -> Cells:
+    """Python's values as an Arrow array, if they are of one type. Else one would change how others read."""
+    kinds = set(map(type, cells)) - {type(None)}
+    return pa.array(cells, None if kinds else pa.float64()) if len(kinds) <= 1 else cells
+
+
+def decoded(cells: pa.Array) -> pa.Array:
+    """The cells themselves, if a categorical column stores indices of them."""
+    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
 
 
 def _as_text(cells: pa.Array) -> pa.Array:
@@ -121,44 +117,36 @@ class CellReader:
             if self._wanted_number is None:
                 self._wanted_text = text
 
-    def read(self, cells: pa.Array) -> Floats:
-        """The numbers of cells of any plain Arrow type. Single precision is kept as it is.
+    def read(self, cells: Cells) -> Floats:
+        """The numbers of cells of any plain type. Single precision is kept, or a 0.1 would be above 0.1.
 
         Raises:
             BadCell: for the first cell that is neither empty nor readable.
         """
-        if pa.types.is_dictionary(cells.type):
-            cells = cells.dictionary_decode()
+        if isinstance(cells, list):
+            return self._from_mixed(cells)
+        if isinstance(cells, np.ndarray):
+            cells = pa.array(cells.astype(cells.dtype.newbyteorder("="), copy=False))
+        cells = decoded(cells)
         kind = cells.type
         if self._wanted_text is None:
-            if pa.types.is_float32(kind) or pa.types.is_float16(kind):  # Widened, a 0.1 would be above 0.1.
+            if pa.types.is_floating(kind):
                 return self._from_numbers(_to_numpy(cells))
-            if pa.types.is_float64(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+            if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
                 return self._from_numbers(_to_numpy(cells.cast(pa.float64(), safe=False)))
             if pa.types.is_decimal(kind):  # By way of text, it is rounded to the nearest float.
                 return self._from_numbers(_to_numpy(cells.cast(pa.string()).cast(pa.float64())))
         text = _as_text(cells)
         # A cast that fails is slow, so a few cells are tried first.
-        if self._wanted_text is None and self._plain_numbers(text[:100]) is not None:
-            numbers = self._plain_numbers(text)
-            if numbers is not None:
-                return self._from_numbers(numbers)
+        is_plain = self._wanted_text is None and self._plain_numbers(text[:100]) is not None
+        if is_plain and (numbers := self._plain_numbers(text)) is not None:
+            return self._from_numbers(numbers)
         return self._from_any_text(text)
 
-    def read_numpy(self, cells: NDArray[Any]) -> Floats:
-        """`read`, for a NumPy array of numbers or text."""
-        if cells.dtype.kind in "biuf" and self._wanted_text is None:
-            is_narrow = cells.dtype.type in (np.float32, np.float16)
-            return self._from_numbers(cells.astype(cells.dtype.type if is_narrow else np.float64, copy=False))
-        return self.read(pa.array(cells.astype(cells.dtype.newbyteorder("="))))
-
-    def read_objects(self, cells: list[Any]) -> Floats:
-        """`read`, for a list that may mix whole numbers, floats, text, bytes and None."""
-        kinds = set(map(type, cells)) - {type(None)}
-        if len(kinds) <= 1:
-            return self.read(pa.array(cells, None if kinds else pa.float64()))
+    def _from_mixed(self, cells: list[Any]) -> Floats:
+        """Read the cells of each type by themselves."""
         numbers = np.full(len(cells), np.nan)
-        for kind in kinds:  # Arrow would convert them all to one type, so that one cell changed another.
+        for kind in set(map(type, cells)) - {type(None)}:
             positions = [position for position, cell in enumerate(cells) if type(cell) is kind]
             try:
                 numbers[positions] = self.read(pa.array([cells[position] for position in positions]))
@@ -217,34 +205,8 @@ class CellReader:
         texts = self._with_decimal_point(texts)
         for word, number in TRUTH_VALUES.items():
             texts = pc.if_else(pc.equal(texts, word), str(number), texts)
-        is_number = pc.match_substring_regex(texts, f"^{NUMBER}$")
+        is_number = pc.match_substring_regex(texts, _NUMBER)
         return _to_numpy(pc.if_else(is_number, texts, None).cast(pa.float64())), _to_numpy(is_number)
-
-
-class CellNumberer(CellReader):
-    """Gives each distinct cell a serial number, so that one scan can serve many comparisons.
-
-    Attributes:
-        distinct: the cells, in parts, in the order of their numbers. A cell may be in several parts.
-    """
-
-    def __init__(self, dialect: Dialect, equals: str) -> None:
-        super().__init__(dialect, equals)
-        self.distinct: list[pa.Array] = []
-        self._count = 0
-        self._lock = threading.Lock()
-
-    def read(self, cells: pa.Array) -> Floats:
-        if pa.types.is_dictionary(cells.type):
-            cells = cells.dictionary_decode()
-        elif isinstance(cells.type, pa.BaseExtensionType):  # Arrow cannot encode these.
-            cells = _as_text(cells)
-        encoded = cells.dictionary_encode(null_encoding="encode")
-        with self._lock:
-            first = self._count
-            self.distinct.append(encoded.dictionary)
-            self._count += len(encoded.dictionary)
-        return _to_numpy(encoded.indices).astype(np.float64) + first
 
 
 def _to_numpy(array: pa.Array) -> NDArray[Any]:

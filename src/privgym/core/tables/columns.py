@@ -1,7 +1,6 @@
 """A table's column, which is read only as far as it is asked for."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,27 +14,32 @@ from privgym.core.tables.arrays import read_array
 Draw = Callable[[int, int], NDArray[np.intp]]
 """Takes a limit and a count, and draws so many whole numbers below the limit, uniformly and independently."""
 
+Rows = slice | NDArray[np.intp]
+
 _CHUNK_ROWS = 2**16  # A chunk and its temporary copies stay in the processor's cache.
 
 
-class Column(ABC):
-    """Rows that read as numbers, with NaN for an empty cell. Reading raises PrivgymError for a bad cell."""
+class Column:
+    """Rows that read as numbers, with NaN for an empty cell. Reading raises PrivgymError for a bad cell.
 
-    draw_cost = math.inf
-    """About how many rows can be scanned in the time that one is drawn. It is infinite if all were read."""
+    Args:
+        least_rows: the number of rows. A subclass may give a little less, where that saves a scan.
+        read: gives some rows, by their positions.
+        draw_cost: about how many rows can be scanned in the time that one is drawn. It is infinite if all
+            were read already, so that sampling would save no work.
+    """
 
-    @abstractmethod
+    def __init__(self, least_rows: int, read: Callable[[Rows], Floats], draw_cost: float = math.inf) -> None:
+        self.least_rows = least_rows
+        self._read = read
+        self.draw_cost = draw_cost
+
     def __len__(self) -> int:
         """The exact number of rows. Finding it may take a scan."""
+        return self.least_rows
 
-    @abstractmethod
-    def __getitem__(self, rows: slice | NDArray[np.intp]) -> Floats:
-        """Some rows, by their positions."""
-
-    @property
-    def least_rows(self) -> int:
-        """The number of rows, or a little less where that saves a scan."""
-        return len(self)
+    def __getitem__(self, rows: Rows) -> Floats:
+        return self._read(rows)
 
     def first(self, count: int) -> Floats:
         """The first rows, or all if there are fewer."""
@@ -51,43 +55,10 @@ class Column(ABC):
             yield self[first : first + _CHUNK_ROWS]
 
 
-class ArrayColumn(Column):
-    """An array of numbers, which may be mapped from a file. It is never copied whole."""
-
-    draw_cost: float = 100
-
-    def __init__(self, cells: NDArray[Any]) -> None:
-        self._cells = cells
-
-    def __len__(self) -> int:
-        return len(self._cells)
-
-    def __getitem__(self, rows: slice | NDArray[np.intp]) -> Floats:
-        return read_array(self._cells[rows])
-
-
-class ScannedColumn(ArrayColumn):
-    """Numbers that have all been read already, so that sampling them would save no work."""
-
-    draw_cost = math.inf
-
-
-class CodedColumn(Column):
-    """A scanned column in which each row is an index into some numbers. Columns may share the indices."""
-
-    def __init__(self, indices: NDArray[np.intp], numbers: Floats) -> None:
-        self._indices = indices
-        self._numbers = numbers
-
-    def __len__(self) -> int:
-        return len(self._indices)
-
-    def __getitem__(self, rows: slice | NDArray[np.intp]) -> Floats:
-        return self._numbers[self._indices[rows]]
-
-
 def as_column(values: Any) -> Column:
-    """A list, a NumPy array or a pandas column as a Column. Only an array of numbers is left unread.
+    """A list, a NumPy array or a pandas column as a Column.
+
+    An array of numbers, which may be mapped from a file, is left unread and never copied whole.
 
     Raises:
         PrivgymError: if it is a single value, or as `read_array` does.
@@ -95,12 +66,11 @@ def as_column(values: Any) -> Column:
     if isinstance(values, Column):
         return values
     kind = getattr(values, "dtype", None)
-    if isinstance(kind, np.dtype) and kind.kind in "biuf":
-        make = ArrayColumn
+    is_unread = isinstance(kind, np.dtype) and kind.kind in "biuf"
+    if is_unread:
         cells = values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
     else:
-        make = ScannedColumn
         cells = read_array(values)
     if not cells.ndim:
         raise PrivgymError("the values must be one column, and not a single value")
-    return make(cells)
+    return Column(len(cells), lambda rows: read_array(cells[rows]), 100 if is_unread else math.inf)

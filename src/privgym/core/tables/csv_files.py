@@ -1,113 +1,108 @@
 """Reading columns of a CSV file.
 
 `text_files` decodes the file in chunks, `csv_header` finds the header, and `csv_rows` checks where each row
-starts and ends. Arrow's reader takes the columns out of each block of rows, and `cells` makes them numbers.
+starts and ends. Arrow's reader then takes the columns out of each block of rows.
 """
 
-import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import Floats
-from privgym.core.tables.cells import NUMBER, BadCell, CellReader, fold, fold_bytes
-from privgym.core.tables.csv_header import Layout, find_layout
-from privgym.core.tables.csv_rows import Block, RowFinder
-from privgym.core.tables.dialect import Dialect
-from privgym.core.tables.text_files import TextFile
+from privgym.core.tables.cells import fold
+from privgym.core.tables.csv_header import Layout, Lines
+from privgym.core.tables.csv_rows import Block, RowFinder, has_match
+from privgym.core.tables.table import TableFile
+from privgym.core.tables.text_files import COMPRESSIONS, read_chunks
 
 _TOP = 2**18  # The characters in which the header and the first row are looked for.
 _THREADS = 2  # More would wait for the one thread that decodes and checks.
 
 
-def read_csv(path: Path, column: str | None, dialect: Dialect, reader: CellReader) -> list[Floats]:
-    """Read one column, or if `column` is None, all. One that holds more than numbers is then empty.
+class CsvTable(TableFile):
+    """A CSV file, which may be compressed. The first column that is asked for finds the header."""
 
-    Raises:
-        PrivgymError: if the file cannot be read in just one way. Its message leaves the path to the caller.
-    """
-    file = TextFile(path, dialect)
-    try:
-        top = next(file.chunks(int(dialect.skip_rows), _TOP), "")
-        lines = [line + "\n" for line in top.split("\n")[:-1]]
-        layout = find_layout(lines, column, dialect, file.suffix, numeric=reader.equals is None)
-        return _Columns(layout, dialect, reader, must_be_read=column is not None).read(file)
-    except PrivgymError as error:
-        fault = str(error)
-    except UnicodeError:
-        fault = file.encoding_fault()
-    except OSError as error:
-        fault = error.strerror or "it is not readable"
-    # Damage can pass for any other fault. And raised here, the error keeps no hold on one that quotes bytes.
-    raise PrivgymError(file.compression_fault() or fault)
+    format_name = "CSV"
+    _layout: Layout
 
+    def connect(self) -> None:
+        super().connect()
+        self._compression = COMPRESSIONS.get(self.path.suffix.lower())
+        self._chunks = partial(read_chunks, self.file, self.dialect, self._compression)
+        self._pool = self.enter_context(ThreadPoolExecutor(_THREADS))
+        self._map = self._pool.map
+        self._cells: dict[int, list[pa.Array]] = {}
+        self.names = []
 
-class _Columns:
-    """Reads a layout's columns. One with a bad cell is an error if it `must_be_read`, and else empty."""
+    def load(self, names: Sequence[str] | None, equals: str | None = None) -> None:
+        with self.reading():
+            if not self.names and names != []:
+                top = next(self._chunks(int(self.dialect.skip_rows), _TOP), "")
+                suffix = (Path(self.path.stem) if self._compression else self.path).suffix.lower()
+                self._layout = Lines(top, self.dialect, suffix).find_layout(names and names[0], equals)
+                self.names = self._layout.names
+            wanted = set(self.names if names is None else fold(*names))
+            positions = [at for at, name in enumerate(self.names) if name in wanted and at not in self._cells]
+            if positions:
+                self._read(positions)
 
-    def __init__(self, layout: Layout, dialect: Dialect, reader: CellReader, must_be_read: bool) -> None:
-        self._layout = layout
-        self._dialect = dialect
-        self._reader = reader
-        self._must_be_read = must_be_read
-        markers = fold(*dialect.markers)
-        self._name_may_pass_for_a_cell = reader.equals is not None or any(
-            name and (re.fullmatch(NUMBER, name) or dialect.number(name) is not None or name in markers)
-            for name in layout.names
+    def _parts(self, position: int) -> list[pa.Array]:
+        return self._cells[position]
+
+    def _place(self, row: int) -> str:
+        return f"line {next(islice(chain.from_iterable(self._row_lines), row, None))}"
+
+    def _cause(self, error: Exception) -> str:
+        """Damage to a compressed file can pass for any other fault, so that is looked for first."""
+        try:
+            deque(self._chunks() if self._compression else (), maxlen=0)
+        except OSError:
+            return (
+                f"its {self._compression} compression is damaged or cut off. Copy the file again, or if it "
+                "is not compressed, rename it"
+            )
+        except PrivgymError as fault:
+            return str(fault)
+        return super()._cause(error)
+
+    def _read(self, positions: list[int]) -> None:
+        """Keep the cells of some columns. Threads parse a few blocks while the next is being checked."""
+        layout = self._layout
+        chunks = (
+            layout.syntax.with_delimiter(chunk).encode(errors="surrogateescape")
+            for chunk in self._chunks(layout.lines_above)
         )
-
-    def read(self, file: TextFile) -> list[Floats]:
-        no_rows = [np.zeros(0) for _ in self._layout.columns]
-        columns = [
-            np.concatenate(parts) if all(part is not None for part in parts) else parts[0]
-            for parts in zip(no_rows, *self._read_blocks(file), strict=True)
-        ]
-        if not (self._layout.names or self._layout.blank_is_row) and len(columns[0]) == 1:
+        self._row_lines = []
+        parsed: list[Future[list[pa.Array]]] = []
+        for block in RowFinder(layout, self.dialect).blocks(chunks):
+            self._row_lines.append(block.lines)
+            parsed.append(self._pool.submit(self._parse, block, positions))
+            if len(parsed) > 2 * _THREADS:
+                parsed[-2 * _THREADS].result()
+        for index, position in enumerate(positions):
+            self._cells[position] = [each.result()[index] for each in parsed]
+        if not (self.dialect.header or layout.blank_is_row) and sum(map(len, self._row_lines)) == 1:
             # That row alone would have decided whether the blank lines around it are rows.
             raise PrivgymError("with --no-header, a table needs more than one row")
-        return columns
-
-    def _read_blocks(self, file: TextFile) -> Iterator[list[Floats | None]]:
-        """Each block's numbers, in order. Threads read a few blocks while the next is being checked."""
-        chunks = (
-            self._layout.syntax.with_delimiter(chunk).encode(errors="surrogateescape")
-            for chunk in file.chunks(self._layout.lines_above)
-        )
-        pending: deque[Future[list[Floats | None]]] = deque()
-        with ThreadPoolExecutor(_THREADS) as pool:
-            for block in RowFinder(self._layout, self._dialect).blocks(chunks):
-                pending.append(pool.submit(self._read_block, block))
-                if len(pending) > 2 * _THREADS:
-                    yield pending.popleft().result()
-            yield from (each.result() for each in pending)
-
-    def _read_block(self, block: Block) -> list[Floats | None]:
-        layout = self._layout
-        # The cell after a trailing separator is read too, to see that it is empty.
-        trailing = list(range(len(layout.names), layout.width)) if layout.names else []
-        columns = self._parse(block, layout.columns + trailing)
-        if trailing and pc.any(pc.match_substring_regex(columns.pop(), r"[^ \t]")).as_py():
-            raise PrivgymError(self._uneven_row(block))
-        return [self._numbers(block, cells) for cells in columns]
 
     def _parse(self, block: Block, positions: list[int]) -> list[pa.Array]:
         """Columns of bytes. Arrow is told everything, and guesses nothing."""
-        syntax = self._layout.syntax
-        names = [str(position) for position in range(self._layout.width)]
-        wanted = [names[position] for position in positions]
+        layout, syntax = self._layout, self._layout.syntax
+        names = [str(position) for position in range(layout.width)]
+        trailing = names[layout.header_width :]  # The cell after a trailing separator, which must be empty.
+        wanted = [names[position] for position in positions] + trailing
         stream = pa.BufferOutputStream()
         stream.write(b"\n")  # Arrow treats the very first bytes apart, so no row may be there.
         stream.write(block.text)
         text = stream.getvalue()
-        with suppress(pa.ArrowInvalid):  # Its message quotes the row.
+        try:
             table = csv.read_csv(
                 text,
                 csv.ReadOptions(column_names=names, skip_rows=1, block_size=len(text), use_threads=False),
@@ -116,80 +111,50 @@ class _Columns:
                     quote_char=syntax.quote or False,
                     escape_char=syntax.escape or False,
                     newlines_in_values=True,
-                    ignore_empty_lines=not self._layout.blank_is_row,
+                    ignore_empty_lines=False,
                 ),
                 csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.binary())),
             )
-            return [self._as_written(column.combine_chunks()) for column in table.columns]
-        raise PrivgymError(self._uneven_row(block))
-
-    def _as_written(self, cells: pa.Array) -> pa.Array:
-        syntax = self._layout.syntax
+        except pa.ArrowInvalid:
+            table = None  # Its message quotes the row, so no error may be raised from here.
+        if table is None or (trailing and pc.any(pc.match_substring_regex(table[-1], r"[^ \t]")).as_py()):
+            raise PrivgymError(self._uneven_row(block))
+        columns = [column.combine_chunks() for column in table.columns]
+        self._check_header_is_not_repeated(block, columns[0])
         if syntax.delimiter == syntax.separator:
-            return cells
-        return pc.replace_substring(cells, syntax.delimiter, syntax.separator)
+            return columns
+        return [pc.replace_substring(cells, syntax.delimiter, syntax.separator) for cells in columns]
 
-    def _numbers(self, block: Block, cells: pa.Array) -> Floats | None:
-        try:
-            numbers = self._reader.read(cells)
-        except BadCell as bad:
-            self._check_header_is_not_repeated(block, cells)
-            if not self._must_be_read:
-                return None
-            line = self._line(block, bad.position)
-            raise PrivgymError(f"in line {line}, the column holds {bad.holds}") from None
-        if self._name_may_pass_for_a_cell:
-            self._check_header_is_not_repeated(block, cells)
-        return numbers
-
-    def _check_header_is_not_repeated(self, block: Block, cells: pa.Array) -> None:
+    def _check_header_is_not_repeated(self, block: Block, column: pa.Array) -> None:
         """Refuse a row that has just the header's names, in any order, as where two files were joined."""
-        names = set(self._layout.names) - {""}
-        if all(self._dialect.number(name) is not None for name in names):
-            return  # A row may well have the same numbers as such a header.
-        if [*names] == fold(self._reader.equals or ""):
-            return  # The one name is the very value that is being counted.
-
-        def are_names(column: pa.Array) -> pa.Array:
-            encoded = column.dictionary_encode()
-            return pc.is_in(fold_bytes(encoded.dictionary), pa.array(names)).take(encoded.indices)
-
-        if not pc.any(are_names(cells)).as_py():
+        layout = self._layout
+        if not (layout.any_name and has_match(column.buffers()[2].to_pybytes(), layout.any_name)):
+            return  # The usual case, at speed.
+        gap = f"(?:[ \t]|{layout.syntax.mark}|{layout.syntax.between})*"
+        if not has_match(block.text, f"(?m)^{gap}(?:{layout.any_name}{gap})+$"):
             return
-        named = [position for position, name in enumerate(self._layout.names) if name]
-        columns = self._parse(block, named)
-        rows = pa.array(np.arange(len(cells)))
-        for column in columns:
-            rows = rows.filter(are_names(column.take(rows)))
-        for row in rows.to_pylist():
-            if set(fold(*(column[row].as_py().decode(errors="replace") for column in columns))) == names:
-                line = self._line(block, row)
+        for line, cells in block.rows(layout.syntax):
+            if {cell.strip().lower() for cell in cells} | {""} == {*layout.names, ""}:
                 raise PrivgymError(
                     f"line {line} repeats the header. Remove it. If the lines above it are a title, use "
                     f"--skip-rows {line - 1}. If it is a row, choose the column by number, with --no-header "
-                    f"--skip-rows {self._layout.lines_above}"
+                    f"--skip-rows {layout.lines_above}"
                 )
-
-    def _line(self, block: Block, row: int) -> int:
-        return block.rows(self._layout.blank_is_row)[row][0]
 
     def _uneven_row(self, block: Block) -> str:
         """The message for a block in which some row has the wrong number of cells."""
         layout = self._layout
-        expected = len(layout.names) or layout.width
+        expected = layout.header_width
         advice = (
             "Each row needs the same number of fields: quote any cell that has the separator in it, and "
             "remove any notes below the table. Or name the --separator, --quote, --escape or "
             "--decimal-comma, or pass over a title with --skip-rows"
         )
-        for line, text in block.rows(with_blank_lines=False):
-            cells = layout.syntax.split(text)
-            if len(cells) == layout.width and not "".join(cells[expected:]).strip(" \t"):
-                continue
-            found = len(cells)
-            if found == expected:  # This row suits the header, so the first row was the odd one.
-                line = layout.first_row_line
-                found = layout.width
-            model = "the header" if layout.names else "the first row"
-            return f"{model} has {expected} fields, but line {line} has {found}. {advice}"
-        return f"the rows from line {block.first_line} on are not well formed. {advice}"
+        for line, cells in block.rows(layout.syntax):
+            if len(cells) != layout.width or "".join(cells[expected:]).strip(" \t"):
+                found = len(cells)
+                if found == expected:  # This row suits the header, so the first row was the odd one.
+                    line, found = layout.first_row_line, layout.width
+                model = "the header" if self.dialect.header else "the first row"
+                return f"{model} has {expected} fields, but line {line} has {found}. {advice}"
+        return f"the rows from line {block.lines[0]} on are not well formed. {advice}"

@@ -5,13 +5,13 @@ choice, since they are private. They can only show it to be doubtful, and then t
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
 from privgym.core.errors import PrivgymError
 from privgym.core.tables.cells import fold
-from privgym.core.tables.csv_syntax import Syntax
+from privgym.core.tables.csv_syntax import Syntax, literal
 from privgym.core.tables.dialect import Dialect
 
 _SEPARATORS = (",", ";", "\t", "|")
@@ -27,62 +27,24 @@ class Layout:
 
     syntax: Syntax
     names: list[str]
-    """The header's cells, trimmed and in lower case. There are none if the file has no header."""
+    """The header's cells, trimmed and in lower case, or the numbers from 1 if the file has no header."""
+    header_width: int
+    """The number of its cells, with any empty ones at the end."""
     lines_above: int
     """The lines above the rows, with the title and the header."""
     first_row_line: int
     """The number of the line that `width` was taken from."""
     width: int
     """The number of cells that every row must have."""
-    columns: list[int]
-    """The positions of the columns to read."""
     is_spaced: bool = True
     """Whether a separator may have a space after it, as far as the header tells."""
+    any_name: str | None = None
+    """The pattern of the header's names. It is None if a row may well be just like the header."""
 
     @property
     def blank_is_row(self) -> bool:
         """In a table of one column, a blank line is a row whose cell is empty."""
-        return (len(self.names) or self.width) == 1
-
-
-def find_layout(lines: list[str], column: str | None, dialect: Dialect, suffix: str, numeric: bool) -> Layout:
-    """Find the header.
-
-    Args:
-        lines: the first lines of the file after those that `dialect` skips, with their endings.
-        column: the column's name, or its number if there is no header. None stands for all columns, and
-            then the header is the first line that is not blank.
-        dialect: the user's options.
-        suffix: the suffix of the file's name. It gives the separator where the header has none.
-        numeric: whether the column must hold numbers.
-
-    Raises:
-        PrivgymError: if the column is missing or named twice, or the header's place is in doubt.
-    """
-    top = _Top(lines, dialect, suffix)
-    if not dialect.header:
-        return top.numbered_layout(column or "")
-    wanted = None if column is None else fold(column)[0]
-    for start in islice(top.filled_lines(), _MOST_TITLE_LINES):
-        if wanted is None:
-            return top.layout(start, max(top.syntaxes, key=lambda each: len(top.cells(start, each))), None)
-        for syntax in top.syntaxes:
-            if not top.is_header(start, syntax, wanted):
-                continue
-            if (count := top.names(start, syntax).count(wanted)) > 1:
-                raise PrivgymError(
-                    f"it has {count} columns named {column!r}. Rename all but one, or choose by number with "
-                    f"--no-header --skip-rows {top.number(start)}"
-                )
-            top.check_is_no_row(start, syntax, numeric and dialect.number(wanted) is None)
-            top.check_is_no_title(start, syntax, wanted)
-            return top.layout(start, syntax, wanted)
-    raise PrivgymError(  # If there is no header, the names are cells. So they are not listed.
-        f"it has no column {column!r}: check its spelling. Otherwise use --no-header with a number for "
-        "--column if no line names the columns, --separator unless that is a comma, semicolon, tab or pipe, "
-        "--encoding unless that is UTF-8, --quote or --escape if the names are quoted in another way, or "
-        f"--skip-rows for a title of over {_MOST_TITLE_LINES} lines"
-    )
+        return self.header_width == 1
 
 
 def _extent(cells: list[str]) -> int:
@@ -90,11 +52,17 @@ def _extent(cells: list[str]) -> int:
     return max((position + 1 for position, cell in enumerate(cells) if cell.strip()), default=0)
 
 
-class _Top:
-    """The first lines of a file, which can be split by any of the separators that it may have."""
+class Lines:
+    """The first lines of a file, which can be split by any of the separators that it may have.
 
-    def __init__(self, lines: list[str], dialect: Dialect, suffix: str) -> None:
-        self._lines = lines
+    Args:
+        text: the lines after those that `dialect` skips, each with its ending.
+        dialect: the user's options.
+        suffix: the suffix of the file's name. It gives the separator where the header has none.
+    """
+
+    def __init__(self, text: str, dialect: Dialect, suffix: str = "") -> None:
+        self._lines = [line + "\n" for line in text.split("\n")[:-1]]
         self._dialect = dialect
         if dialect.separator is not None:
             separators = [dialect.separator.replace("\\t", "\t")]
@@ -102,6 +70,55 @@ class _Top:
             usual = "\t" if suffix in (".tsv", ".tab") else ";" if dialect.decimal_comma else ","
             separators = sorted(_SEPARATORS, key=lambda separator: separator != usual)
         self.syntaxes = [Syntax(separator, dialect.quote, dialect.escape) for separator in separators]
+
+    def headers(self, wanted: str) -> Iterator[tuple[int, Syntax]]:
+        """The index of each line that has a name as a cell, and the syntax that sets it apart."""
+        for start in islice(self.filled_lines(), _MOST_TITLE_LINES):
+            yield from ((start, syntax) for syntax in self.syntaxes if self.is_header(start, syntax, wanted))
+
+    def public_rows(self, name: str, others: Collection[str]) -> tuple[str, list[tuple[int, list[str]]]]:
+        """The separator of a public file, and its rows from the header on, each with its line's number.
+
+        The header is the line that has the name and most of the others. If there is none, there are no rows.
+        """
+        headers = sorted(self.headers(name), key=lambda each: -len({*self.names(*each)} & {*others}))
+        if not headers:
+            return "", []
+        start, syntax = headers[0]
+        rows = []
+        for cells in syntax.rows("".join(self._lines[start:])):
+            rows.append((self.number(start), cells))
+            start += 1 + "".join(cells).count("\n")
+        return syntax.separator, rows
+
+    def find_layout(self, column: str | None, equals: str | None) -> Layout:
+        """Find the header of private data.
+
+        Args:
+            column: a column's name, or its number if there is no header. If it is None, the header is the
+                first line that is not blank.
+            equals: what that column is compared with. If it is None, the column must hold numbers.
+
+        Raises:
+            PrivgymError: if the column is missing, or the header's place is in doubt.
+        """
+        if (first := next(self.filled_lines(), None)) is None:
+            raise PrivgymError("the table has no rows")
+        if not self._dialect.header:
+            return self.numbered_layout(column or "1")
+        if column is None:
+            return self.layout(first, max(self.syntaxes, key=lambda each: len(self.cells(first, each))), None)
+        (wanted,) = fold(column)
+        for start, syntax in self.headers(wanted):
+            self.check_is_no_row(start, syntax, equals is None and self._dialect.number(wanted) is None)
+            self.check_is_no_title(start, syntax, wanted)
+            return self.layout(start, syntax, equals)
+        raise PrivgymError(  # If there is no header, the names are cells. So they are not listed.
+            f"it has no column {column!r}: check its spelling. Otherwise use --no-header with a number for "
+            "--column if no line names the columns, --separator unless that is a comma, semicolon, tab or "
+            "pipe, --encoding unless that is UTF-8, --quote or --escape if the names are quoted in another "
+            f"way, or --skip-rows for a title of over {_MOST_TITLE_LINES} lines"
+        )
 
     def number(self, index: int) -> int:
         """The number that an editor shows for a line."""
@@ -113,7 +130,7 @@ class _Top:
     def cells(self, start: int, syntax: Syntax, most_lines: int = _MOST_HEADER_LINES) -> list[str]:
         """The cells of the row that starts at a line."""
         stop = start + (1 if self._dialect.multiline is False else most_lines)
-        return syntax.split("".join(self._lines[start:stop]))
+        return next(syntax.rows("".join(self._lines[start:stop])), [])
 
     def names(self, start: int, syntax: Syntax) -> list[str]:
         return fold(*self.cells(start, syntax))
@@ -140,7 +157,7 @@ class _Top:
             for other in self.syntaxes
         )
 
-    def layout(self, start: int, syntax: Syntax, wanted: str | None) -> Layout:
+    def layout(self, start: int, syntax: Syntax, equals: str | None) -> Layout:
         """The layout under the header that starts at a line."""
         names = self.names(start, syntax)
         if not any(names):
@@ -151,17 +168,21 @@ class _Top:
         # like a cell that was split in two before an empty last cell.
         has_trailing_separator = len(first_row) == len(names) + 1 and not first_row[-1]
         width = len(first_row) if has_trailing_separator or len(first_row) == _extent(names) else len(names)
-        columns = list(range(_extent(names))) if wanted is None else [names.index(wanted)]
         is_spaced = syntax.separator + " " in self._lines[start]
-        return Layout(syntax, names, self.number(end) - 1, line, width, columns, is_spaced)
+        # A row may have the same numbers as a header, and the one name may be the value that is counted.
+        words = {name for name in names if name and self._dialect.number(name) is None}
+        any_name = None
+        if words and {*names} - {""} != {*fold(equals or "")}:
+            written = (cell.strip().encode(errors="replace") for cell in self.cells(start, syntax))
+            any_name = f"(?i:{'|'.join(literal(name.decode('latin-1')) for name in written if name)})"
+        above = self.number(end) - 1
+        return Layout(syntax, names[: _extent(names)], len(names), above, line, width, is_spaced, any_name)
 
     def numbered_layout(self, column: str) -> Layout:
         """The layout of a file with no header. Its separator comes from its name or the options."""
         syntax = self.syntaxes[0]
         if not re.fullmatch("[1-9][0-9]{0,8}", column):
             raise PrivgymError(f"with --no-header, --column is a number from 1, not {column!r}")
-        if next(self.filled_lines(), None) is None:
-            raise PrivgymError("the table has no rows")
         line, first_row = self._first_row(0, syntax)
         others = {other.separator for other in self.syntaxes[1:]} - set("," * self._dialect.decimal_comma)
         may_be_unsplit = len(first_row) == 1 and not others.isdisjoint(first_row[0])
@@ -170,7 +191,8 @@ class _Top:
                 f"split at {syntax.separator!r}, line {line} does not seem to have a column {column}. Name "
                 "the --separator, --quote or --escape, or pass over a title with --skip-rows"
             )
-        return Layout(syntax, [], self.number(0) - 1, line, len(first_row), [int(column) - 1])
+        names = [str(position + 1) for position in range(len(first_row))]
+        return Layout(syntax, names, len(names), self.number(0) - 1, line, len(names))
 
     def check_is_no_row(self, start: int, syntax: Syntax, is_word_above_numbers: bool) -> None:
         """Refuse a header that may be a row of a table that starts higher up, and has no such column.
@@ -207,7 +229,7 @@ class _Top:
         """
         header = self.names(start, syntax)
         for index in islice(self.filled_lines(self._end(start, syntax)), _CHECKED_ROWS):
-            for other in self.syntaxes:
+            for other in self.syntaxes if wanted in fold(self._lines[index])[0] else ():
                 names = self.names(index, other)
                 if wanted not in names or _extent(names) < _extent(header):
                     continue

@@ -22,9 +22,9 @@ Two stray marks can still pair up. That does no harm to privacy, but it would lo
 whose lines look like rows is refused too.
 """
 
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -33,47 +33,38 @@ from numpy.typing import NDArray
 
 from privgym.core.errors import PrivgymError
 from privgym.core.tables.csv_header import Layout
+from privgym.core.tables.csv_syntax import Syntax
 from privgym.core.tables.dialect import Dialect
 
 _LONGEST_ROW = 2**23  # In bytes. A cell that is still open after so many is taken to be unclosed.
 _SHORT_NOTE = 8  # In lines. A few lines of prose may well have as many commas as rows have.
-_GROUP = 16  # In lines. A match has a fixed cost, so lines are first tried in groups.
 _NO_QUOTING = "If quotation marks are ordinary text in this file, use --quote none"
 
 Mask = NDArray[np.bool_]
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     """Whole rows, in a form that Arrow's reader splits as this module does."""
 
     text: bytes
-    first_line: int
-    inside: Mask | None = None
-    """Which lines start inside a quoted cell, if any may."""
+    lines: range | NDArray[np.intp]
+    """The number of each row's first line."""
 
-    def rows(self, with_blank_lines: bool) -> list[tuple[int, str]]:
-        """The number of each row's first line, and the row's text. This is slow, and serves messages."""
-        lines = self.text.decode(errors="replace").split("\n")[:-1]
-        starts = [index for index in range(len(lines)) if self.inside is None or not self.inside[index]]
-        return [
-            (self.first_line + start, "\n".join(lines[start:stop]))
-            for start, stop in pairwise([*starts, len(lines)])
-            if with_blank_lines or lines[start]
-        ]
+    def rows(self, syntax: Syntax) -> Iterator[tuple[Any, list[str]]]:
+        """The number of each row's first line, and its cells. This is slow, and serves messages."""
+        return zip(self.lines, syntax.rows(self.text.decode(errors="replace")), strict=False)
 
 
-def _slices(text: bytes, offsets: NDArray[np.int32]) -> pa.Array:
-    """A view of the text between each offset and the next."""
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
-    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+def _joined(lines: pa.Array) -> bytes:
+    """The text of some lines, which have their endings."""
+    whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), b"")
+    text: bytes = whole[0].as_py()
+    return text
 
 
-def _join_lines(lines: pa.Array) -> bytes:
-    _, offsets, text = lines.buffers()
-    start, stop = np.frombuffer(offsets, np.int32)[[lines.offset, lines.offset + len(lines)]]
-    joined: bytes = text[start:stop].to_pybytes()
-    return joined
+def has_match(text: bytes, pattern: str) -> bool:
+    """`re.search`, at the speed of Arrow's regular expressions."""
+    return bool(pc.match_substring_regex(pa.array([text]), pattern)[0].as_py())
 
 
 def _matches(lines: pa.Array, pattern: str, among: Mask) -> Mask:
@@ -92,25 +83,7 @@ class RowFinder:
         self._dialect = dialect
         self._syntax = syntax = layout.syntax
         cell = syntax.simple_cell
-        row = cell if layout.width == 1 and layout.blank_is_row else f"{cell}(?:{syntax.between}{cell})+"
-        self._simple_lines = rf"\A(?:(?:{row})?\n)*\z"
-        self._simple_notes = None
-        if syntax.quote and not (syntax.escape or dialect.multiline is False or syntax.delimiter.isdigit()):
-            noted = f"(?:{cell}{syntax.between})+{self._plain_note()}(?:{syntax.between}{cell})*"
-            self._simple_notes = rf"\A(?:(?:{row}|{noted})?\n)*\z"
-
-    def _plain_note(self) -> str:
-        """The pattern of a short cell with line breaks, whose first and last lines plainly switch.
-
-        Its last line is too narrow for a row, if it is not in the first column, and ends in no number.
-        """
-        mark = self._syntax.mark
-        between = self._syntax.between
-        first = rf"(?:[^{mark}\n]|{mark}{mark})*\n"
-        middle = rf"(?:[ \t]*[^{mark}\s][^{mark}\n]*)?\n"
-        prose_comma = "" if self._layout.is_spaced else f"|{between} "
-        last = rf"(?:[^{mark}{between}\n]{prose_comma})*[^{mark}{between}\d\s]"
-        return f"{mark}{first}(?:{middle}){{0,{_SHORT_NOTE - 2}}}{last}{mark}"
+        self._simple_line = cell if layout.blank_is_row else f"{cell}(?:{syntax.between}{cell})+"
 
     def blocks(self, chunks: Iterable[bytes]) -> Iterator[Block]:
         """Check the text below the header, which comes in chunks that each end in a line feed.
@@ -122,59 +95,39 @@ class RowFinder:
         open_row = b""
         for chunk in chunks:
             text = open_row + chunk
-            block, open_row = self._check_at_once(text, first_line) or self._check_each_line(text, first_line)
+            count = int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+            if self._is_simple(text):
+                block = Block(text, range(first_line, first_line + count))
+            else:
+                block, open_row = self._check_each_line(text, first_line)
             if block.text:
                 yield block
-            first_line += int(np.count_nonzero(np.frombuffer(block.text, np.uint8) == ord("\n")))
+            first_line += count - open_row.count(b"\n")
             if len(open_row) > _LONGEST_ROW:
                 break
-        if 0 < len(open_row) <= _LONGEST_ROW:  # The quick check leaves a last row with a bare mark open.
-            block, open_row = self._check_each_line(open_row, first_line)
-            yield from [block] if block.text else []
-            first_line += block.text.count(b"\n")
         if open_row:
             raise PrivgymError(f"a quotation mark in line {first_line} is not closed. {_NO_QUOTING}")
 
-    def _check_at_once(self, text: bytes, first_line: int) -> tuple[Block, bytes] | None:
-        """What `_check_each_line` would find, at speed, if the text has only simple lines and plain notes."""
-        if self._are_simple(pa.array([text]))[0]:
-            return Block(text, first_line), b""
-        if self._simple_notes is None:
-            return None
-        # In such a text, a line switches just if it has an odd number of marks.
-        characters = np.frombuffer(text, np.uint8)
-        ends = np.flatnonzero(characters == ord("\n")) + 1
-        marks = np.flatnonzero(characters == ord(self._syntax.quote or ""))
-        ends_inside = np.searchsorted(marks, ends) % 2 == 1
-        if ends_inside[-_SHORT_NOTE:].all():
-            return None
-        end = int(ends[~ends_inside][-1])
-        if not pc.match_substring_regex(pa.array([text[:end]]), self._simple_notes)[0].as_py():
-            return None
-        return Block(text[:end], first_line, np.append(False, ends_inside)), text[end:]
-
-    def _are_simple(self, texts: pa.Array) -> Mask:
-        """Which texts have only lines that do not switch, and that Arrow can be given as they are."""
-        found: Mask = pc.match_substring_regex(texts, self._simple_lines).to_numpy(zero_copy_only=False)
-        return found
+    def _is_simple(self, text: bytes) -> bool:
+        """The usual case, at speed: no line switches, and Arrow can be given each as it is."""
+        return has_match(text, rf"\A(?:{self._simple_line}\n)*\z")
 
     def _check_each_line(self, text: bytes, first_line: int) -> tuple[Block, bytes]:
         """The whole rows of a text, and the lines of a last row that is still open."""
         syntax = self._syntax
         ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1
-        offsets = np.append(0, ends).astype(np.int32)
-        lines = _slices(text, offsets)
-        groups = _slices(text, np.append(offsets[:-1:_GROUP], offsets[-1]))
-        simple = self._are_simple(groups).repeat(_GROUP)[: len(lines)]
-        simple[~simple] = self._are_simple(lines.filter(~simple))
+        buffers = [None, pa.py_buffer(np.append(0, ends).astype(np.int32)), pa.py_buffer(text)]
+        lines = pa.Array.from_buffers(pa.binary(), len(ends), buffers)
+        simple = _matches(lines, self._simple_line, np.ones(len(lines), bool))
         opens = _matches(lines, syntax.opens, ~simple)
         closes = _matches(lines, syntax.closes, ~simple)
         switches = self._switches(lines, opens, closes)
         ends_inside = np.logical_xor.accumulate(switches)
         inside = ends_inside ^ switches
+        blank = _matches(lines, syntax.blank, ~inside & ~simple)
         well_formed = (
-            (simple & ~inside)
-            | _matches(lines, f"{syntax.whole}|{syntax.blank}", ~inside & ~switches & ~simple)
+            ((simple | blank) & ~inside)
+            | _matches(lines, syntax.whole, ~inside & ~switches & ~simple)
             | (opens & ~inside & switches)
             | _matches(lines, syntax.continues, inside & ~switches)
             | (closes & inside & switches)
@@ -184,8 +137,9 @@ class RowFinder:
         finished = int(np.flatnonzero(~inside)[-1]) if ends_inside[-1] else len(lines)
         if self._dialect.multiline is None:
             self._check_no_row_is_swallowed(lines, inside[:finished], ends_inside[:finished], first_line)
-        tidy = self._tidy(lines[:finished], ~simple[:finished])
-        return Block(_join_lines(tidy), first_line, inside), _join_lines(lines[finished:])
+        kept = (np.arange(len(lines)) < finished) & (self._layout.blank_is_row | ~blank)
+        tidy = self._tidy(lines, ~simple).filter(kept)
+        return Block(_joined(tidy), first_line + np.flatnonzero(kept & ~inside)), _joined(lines[finished:])
 
     def _switches(self, lines: pa.Array, opens: Mask, closes: Mask) -> Mask:
         """Which lines switch. Privacy rests on this looking at no line but the one that it judges."""
@@ -208,9 +162,9 @@ class RowFinder:
         later_column = no_mark + syntax.between + cell_start
         found = _matches(lines, f"(?:{first_column}|{later_column}){syntax.mark}.*", found)
         found = _matches(lines, syntax.whole, found)
-        if not self._layout.names:  # With no header, the width comes from a row, and so may not be used.
+        if not self._dialect.header:  # With no header, the width comes from a row, and so may not be used.
             return found
-        return self._have_width(lines, len(self._layout.names), found)
+        return self._have_width(lines, self._layout.header_width, found)
 
     def _have_width(self, lines: pa.Array, width: int, among: Mask) -> Mask:
         """Which of the chosen lines have so many cells, each line being taken by itself.
@@ -274,39 +228,34 @@ class RowFinder:
         return True
 
     def _tidy(self, lines: pa.Array, among: Mask) -> pa.Array:
-        """Remove what Arrow would misread: spaces on a blank line or before a mark."""
+        """Remove spaces before a mark, which Arrow would misread."""
         syntax = self._syntax
-        padding = "" if syntax.delimiter == " " else " +"
-        before_mark = f"(^|{syntax.between}){padding}({syntax.mark})"
-        untidy = _matches(lines, rf"{syntax.blank}|.*{before_mark}.*", among)
-        if not untidy.any():
+        before_mark = f"(^|{syntax.between}) +({syntax.mark})"
+        untidy = _matches(lines, f".*{before_mark}.*", among)
+        if syntax.delimiter == " " or not untidy.any():
             return lines
-        tidied = pc.replace_substring_regex(lines.filter(untidy), rf"^{syntax.blank}\n", "\n")
-        return pc.replace_with_mask(lines, untidy, pc.replace_substring_regex(tidied, before_mark, r"\1\2"))
+        tidied = pc.replace_substring_regex(lines.filter(untidy), before_mark, r"\1\2")
+        return pc.replace_with_mask(lines, untidy, tidied)
 
     def _fault(self, lines: pa.Array, index: int, inside: Mask, first_line: int) -> str:
         """What is wrong with a line that is not well formed, and what would help."""
         number = first_line + index
-        line = lines[index : index + 1]
-
-        def looks_like(pattern: str) -> bool:
-            return bool(_matches(line, pattern, np.ones(1, bool))[0])
-
+        line = lines[index].as_py().decode("latin-1")[:-1]
         escapes = "If a backslash escapes the marks inside cells, use --escape '\\'"
         if inside[index]:
             opened = first_line + int(np.flatnonzero(~inside[:index])[-1])
-            is_inch_mark = looks_like(self._syntax.closes)
+            is_inch_mark = re.fullmatch(self._syntax.closes, line)
             return (
                 f"a quotation mark in line {opened} opens a cell that runs on to line {number}, which does "
                 f"not look like the end of one. {_NO_QUOTING}. "
                 + ("If the lines really are one cell, use --multiline" if is_inch_mark else escapes)
             )
-        if looks_like(self._syntax.whole):
+        if re.fullmatch(self._syntax.whole, line):
             return (
                 f"line {number} has a quotation mark at the end of a cell that is not quoted, so it could "
                 "close a cell from a line above. If no cell has a line break, use --no-multiline"
             )
-        if looks_like(self._syntax.opens):
+        if re.fullmatch(self._syntax.opens, line):
             return f"a quotation mark in line {number} is not closed on that line. {_NO_QUOTING}"
         if self._syntax.escape:
             return f"line {number} has a quotation mark or an escape out of place: check --quote and --escape"

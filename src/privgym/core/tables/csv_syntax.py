@@ -6,7 +6,8 @@ from collections.abc import Iterator
 _STAND_IN = "\x1f"  # ASCII's unit separator. Arrow's separator must be one ASCII character.
 
 
-def _literal(characters: str) -> str:
+def literal(characters: str) -> str:
+    """The pattern of just these characters, which must each be one byte."""
     return "".join(f"\\x{ord(character):02x}" for character in characters)
 
 
@@ -32,10 +33,10 @@ class Syntax:
         self.escape = None if escape == quote else escape  # A doubled mark is always understood.
 
         never = r"[^\s\S]"
-        special = _literal((quote or "") + (self.escape or ""))
-        self.between = between = _literal(self.delimiter)
-        self.mark = mark = _literal(quote) if quote else never
-        escaping = _literal(self.escape) if self.escape else never
+        special = literal((quote or "") + (self.escape or ""))
+        self.between = between = literal(self.delimiter)
+        self.mark = mark = literal(quote) if quote else never
+        escaping = literal(self.escape) if self.escape else never
         padding = "" if self.delimiter == " " else " *"
 
         plain = rf"(?:[^{between}{special}\n]|{escaping}[^\n])"
@@ -48,7 +49,7 @@ class Syntax:
         left_open = f"{padding}{mark}{inside}{escaping}?"
         closing = f"{inside}{mark}{padding}(?:{between}{strict})*"
 
-        self.blank = "[" + _literal(" \t".replace(self.delimiter, "")) + "]*"
+        self.blank = "[" + literal(" \t".replace(self.delimiter, "")) + "]*"
         self.whole = f"{loose}(?:{between}{loose})*"
         self.opens = f"(?:{strict}{between})*{left_open}"
         self.continues = f"{inside}{escaping}?|{closing}{between}{left_open}"
@@ -66,19 +67,18 @@ class Syntax:
         """The text that the patterns apply to."""
         return text if self.delimiter == self.separator else text.replace(self.separator, self.delimiter)
 
-    def split(self, text: str) -> list[str]:
-        """The cells of the first row of a text, or none if its quotation marks are not in order."""
-        cells = []
-        for match in self._matches(self.with_delimiter(text)):
+    def rows(self, text: str) -> Iterator[list[str]]:
+        """The cells of each row of a text. One whose quotation marks are out of order is empty, and last."""
+        text = self.with_delimiter(text)
+        cells: list[str] = []
+        end = 0
+        while (cells or end < len(text)) and (match := self._cell.match(text, end)):
             written = match[2] if match[1] is None else match[1]
             cell = self._doubled_or_escaped.sub(lambda pair: pair[1] or pair[2], written)
             cells.append(cell.replace(self.delimiter, self.separator))
+            end = match.end()
             if match[3] != self.delimiter:
-                return cells
-        return []
-
-    def _matches(self, text: str) -> Iterator[re.Match[str]]:
-        match = self._cell.match(text)
-        while match:
-            yield match
-            match = self._cell.match(text, match.end())
+                yield cells
+                cells = []
+        if end < len(text):
+            yield []
