@@ -11,7 +11,7 @@ import pandas as pd
 from timing import row, run_parts, table
 
 import privgym
-from privgym.api.questions import find_allocator
+from privgym.api.buying import find_allocator
 from privgym.baselines.allocation.allocators import ALLOCATORS, earnings, scenarios
 from privgym.core.tables.reading import flights_file, open_table
 from privgym.envs import BudgetWorkload

@@ -14,8 +14,8 @@ from itertools import groupby
 import numpy as np
 
 from privgym.core.numbers import Floats
-from privgym.envs.budget.questions import BATCH_BLOCKS
 from privgym.envs.budget.rules import OFFERS, PRIVACY, VALUES, Allocations, Market
+from privgym.envs.budget.sources import BATCH_BLOCKS
 from privgym.mining.purchases import MOST_PURCHASES
 
 _QUESTION, _VALUE, _PRIVACY, _COMPUTE = range(4)  # The columns of a path.

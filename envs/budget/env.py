@@ -7,9 +7,9 @@ import gymnasium as gym
 
 from privgym.envs.budget.episodes import BudgetEpisodes
 from privgym.envs.budget.markets import AnyMarket, batch_of
-from privgym.envs.budget.questions import generated_pools, table_pools
 from privgym.envs.budget.rendering import Decisions
 from privgym.envs.budget.rules import OBSERVATION_SIZE, OFFERS, Market
+from privgym.envs.budget.sources import generated_pools, table_pools
 from privgym.envs.single import ReplayedEnv
 
 

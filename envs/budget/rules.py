@@ -47,7 +47,7 @@ from privgym.envs.budget.episodes import (
     read_range,
     rough_normal_below,
 )
-from privgym.envs.budget.questions import BATCH_BLOCKS, BLOCK_ROWS, CENTRES, Pools
+from privgym.envs.budget.sources import BATCH_BLOCKS, BLOCK_ROWS, CENTRES, Pools
 from privgym.mining import intervals
 from privgym.mining.intervals import UNIT, Belief, gain, learn
 from privgym.mining.purchases import MOST_PURCHASES

@@ -15,8 +15,8 @@ from privgym.envs.budget.episodes import (
 )
 from privgym.envs.budget.workloads import Workload
 from privgym.mining.purchases import MEAN, PASS, QUANTILE, SHARE, Purchase, Release, begin
+from privgym.mining.quantile_windows import usual_margin
 from privgym.mining.questions import MOST_QUESTIONS
-from privgym.mining.windows import usual_margin
 
 COUNT_DRAW, TABLE_DRAW, LIMIT_DRAW, _SPREAD_DRAW, _FINENESS_DRAW, _QUANTILES_DRAW = range(
     OWN_DRAWS, OWN_DRAWS + 6

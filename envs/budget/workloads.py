@@ -15,14 +15,14 @@ from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats, read_whole
 from privgym.core.streams import stream
 from privgym.envs.budget.episodes import read_demand, read_range
-from privgym.envs.budget.questions import public_columns
+from privgym.envs.budget.sources import public_columns
 from privgym.mining.estimates import check_confidence
 from privgym.mining.intervals import UNIT, two_laplace_tail
 from privgym.mining.mechanisms import GRID
 from privgym.mining.purchases import FIRST_RISK, LATER_RISK
+from privgym.mining.quantile_windows import usual_margin
 from privgym.mining.questions import MOST_QUESTIONS, Question, QuestionSource, columns_for, read_questions
 from privgym.mining.statistics import Mean, Quantile, Share
-from privgym.mining.windows import usual_margin
 
 VALUE, TOLERANCE, KIND, LEVEL, COLUMN = range(5)
 """The entries of a question that is asked. All are public."""

@@ -12,10 +12,10 @@ from scipy.stats import ks_2samp
 from privgym import PrivgymError
 from privgym.baselines.allocation.allocators import ALLOCATORS, earnings, scenarios
 from privgym.baselines.allocation.oracle import oracle_value, winning_paths
-from privgym.envs.budget import questions
 from privgym.envs.budget import rules as allocation
 from privgym.envs.budget.episodes import is_rush
 from privgym.envs.budget.rules import OFFERS, Allocations
+from privgym.envs.budget.sources import BATCH_BLOCKS, Pools, generated_sources, table_sources, varying_columns
 from privgym.mining import intervals
 
 BUDGET = "privgym/BudgetAllocation-v0"
@@ -46,20 +46,20 @@ def test_no_policy_overspends(pattern, privacy, compute):
 @pytest.mark.parametrize("size", range(3))
 def test_pools_are_distributed_as_real_batches(size, delays):
     sources = [
-        *questions.generated_sources()[::47],
-        *questions.table_sources(questions.varying_columns([delays])),
+        *generated_sources()[::47],
+        *table_sources(varying_columns([delays])),
     ]
-    pools, random = questions.Pools.of(sources, len(delays)), np.random.default_rng(0)
+    pools, random = Pools.of(sources, len(delays)), np.random.default_rng(0)
     for source, pool in zip(sources, pools.squares[:, size], strict=True):
-        real = source.batches(questions.BATCH_BLOCKS[size], 200, random)
+        real = source.batches(BATCH_BLOCKS[size], 200, random)
         assert ks_2samp(real, pool).pvalue > 1e-3
         assert ks_2samp(real, pool + real.std()).pvalue < 1e-3
 
 
 @pytest.mark.parametrize("offer", [2, 4, 6])
 def test_questions_are_answered_as_often_as_by_the_estimators_interval(offer):
-    source, (blocks, privacy) = questions.generated_sources()[35], OFFERS[offer]
-    single = allocation.Market.of(questions.Pools.of([source], 336_776), "steady", 1, 1, 10**5)
+    source, (blocks, privacy) = generated_sources()[35], OFFERS[offer]
+    single = allocation.Market.of(Pools.of([source], 336_776), "steady", 1, 1, 10**5)
     answered = Allocations.of(single, scenarios("test", 0, 6000)).step(np.full(6000, offer + 1)) > 0
     random, tolerances = np.random.default_rng(0), np.tile(allocation.TOLERANCES, 400)
     terms = intervals.best_terms(blocks, privacy, source.centre, tolerances, 0.02)

@@ -15,19 +15,20 @@ from scipy.stats import binom
 from test_estimators import proven_loss
 
 import privgym
-from privgym.api import questions as answering
+from privgym.api import buying
 from privgym.baselines.allocation.allocators import ALLOCATORS, earnings, scenarios
 from privgym.core.tables.columns import as_column
 from privgym.core.tables.reading import flights_file, open_table
 from privgym.envs.budget.markets import started
 from privgym.envs.budget.workloads import Workload
+from privgym.mining.answers import Answer
 from privgym.mining.intervals import UNIT
 from privgym.mining.ledger import Account
 from privgym.mining.mechanisms import GRID, SimulatedCurator
 from privgym.mining.purchases import PASS
+from privgym.mining.quantile_windows import CHOICE_SHARE
 from privgym.mining.questions import columns_for, read_questions
 from privgym.mining.releases import release_for
-from privgym.mining.windows import CHOICE_SHARE
 
 FLIGHTS_QUESTIONS = Path(__file__).parents[2] / "docs" / "flights-questions.csv"
 RANDOM = np.random.default_rng(0)
@@ -50,7 +51,7 @@ TRUTHS = [0.85, FILLED.mean(), (FILLED > 0.1).mean(), np.median(FILLED), 0.7]
 
 def play(asked, columns, choose, privacy, seed, rows=10**12, confidence=0.95):
     curator = SimulatedCurator(round(privacy / UNIT), seed)
-    return answering._play(asked, columns, choose, curator, rows, confidence, lambda *_: True)
+    return buying.buy_answers(asked, columns, choose, curator, rows, confidence, lambda *_: True)
 
 
 def test_each_interval_covers_although_the_allocator_chooses_when_to_stop():
@@ -185,8 +186,8 @@ def test_on_flights_the_default_beats_asking_in_order_and_the_environment_predic
             "privgym/BudgetWorkload-v0", public_table=path, workload=FLIGHTS_QUESTIONS, privacy=0.03, rows=2e6
         )
     values = []
-    for name in (answering.DEFAULT_ALLOCATOR, "first-come"):
-        choose, _ = answering.find_allocator(name)
+    for name in (buying.DEFAULT_ALLOCATOR, "first-come"):
+        choose, _ = buying.find_allocator(name)
         runs = [play(asked, columns, choose, 0.03, seed, 2 * 10**6).values() for seed in range(6)]
         values.append(np.mean([sum(each.value for each in run if each.met) for run in runs]))
         predicted = earnings(choose, env.unwrapped.market, scenarios("test", 0, 100)).mean()
@@ -248,11 +249,11 @@ def test_an_interrupted_runs_answers_are_returned_by_the_next_and_paid_for_once(
             return release_for(column, statistic, inquiry, *rest)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr("privgym.api.questions.release_for", stop_at_the_third)
+            patch.setattr("privgym.api.buying.release_for", stop_at_the_third)
             privgym.mine_questions(*files, budget=10)
 
     interrupted()
-    stored, spent = [answering.Answer.of(each) for each in Account().answers()], Account().balance.spent
+    stored, spent = [Answer.of(each) for each in Account().answers()], Account().balance.spent
     again = privgym.mine_questions(*files)
     assert [each.recovered for each in again.answers] == [True, True, False, False, False]
     assert [each.low for each in again.answers[:2]] == [each.low for each in stored]
@@ -282,7 +283,7 @@ def test_runs_at_once_never_overspend_and_a_killed_one_keeps_all_that_it_paid_fo
     for each in running:
         each.wait()
     account = Account("ledger")
-    paid_for = sum(answering.Answer.of(each).privacy_spent for each in account.answers())
+    paid_for = sum(Answer.of(each).privacy_spent for each in account.answers())
     assert 0.98 < account.balance.spent * UNIT == pytest.approx(paid_for) and account.balance.spent <= 10**9
 
 
@@ -292,7 +293,7 @@ def test_an_answer_whose_charge_is_refused_is_never_shown(files, monkeypatch):
             Account().charge(Account().balance.left, "another process")
         return release_for(column, statistic, inquiry, *rest)
 
-    monkeypatch.setattr("privgym.api.questions.release_for", while_another_spends)
+    monkeypatch.setattr("privgym.api.buying.release_for", while_another_spends)
     found = privgym.mine_questions(*files)
     assert [each.low is not None for each in found.answers] == [True] + [
         False

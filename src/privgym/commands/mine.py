@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from privgym.api.questions import DEFAULT_ALLOCATOR, Answer, Answers, mine_questions
+from privgym.api import mining
+from privgym.api.buying import DEFAULT_ALLOCATOR
 from privgym.commands import options
 from privgym.commands.options import given, option, refuse
 from privgym.core.errors import PrivgymError
 from privgym.core.tables.dialect import EMPTY, Dialect
-from privgym.mining import api
+from privgym.mining.answers import Answer, Answers
 from privgym.mining.estimates import rounded
 from privgym.mining.intervals import UNIT
-from privgym.mining.ledger import DEFAULT_ACCOUNT, DEFAULT_BUDGET, Account
+from privgym.mining.ledger import CALL_SHARE, DEFAULT_ACCOUNT, DEFAULT_BUDGET, Account
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -67,7 +68,7 @@ def mine(
     ] = None,
     spend: Annotated[
         float | None,
-        option("The most that this call may spend.", f"{api.CALL_SHARE:.0%} of the budget"),
+        option("The most that this call may spend.", f"{CALL_SHARE:.0%} of the budget"),
     ] = None,
     ledger: LedgerFile = None,
     account: AccountName = DEFAULT_ACCOUNT,
@@ -111,7 +112,7 @@ def mine(
         is_new = not Account(ledger, account).balance.spent
         if questions is not None:
             refuse("--questions, whose file says that", one)
-            answers = mine_questions(table, questions, **many, **shared)
+            answers = mining.mine_questions(table, questions, **many, **shared)
             result |= answers.to_json()
             console.print(_answers_table(answers.answers), soft_wrap=False)
             console.print(_totals(answers))
@@ -120,7 +121,7 @@ def mine(
             refuse("one question: add --questions", many)
             if tolerance is None:
                 raise PrivgymError("give --tolerance, or --questions with a file of them")
-            estimate = api.mine(table, **one, **shared)
+            estimate = mining.mine(table, **one, **shared)
             result |= estimate.to_json()
             console.print(str(estimate))
             shortfall = None if estimate.met else f"the tolerance of {tolerance:g}"

@@ -2,15 +2,15 @@
 
 A call goes down through these modules:
 
-    api                  reads the options and the table, and opens the ledger
+    options              reads what is asked for
     estimates            checks the request, and chooses an estimator
     statistics           reduces a mean, share, quantile or function to means of values in [0, 1]
-    windows              finds a quantile in one pass
+    quantile_windows     finds a quantile in one pass
     interval_estimators  narrows a confidence interval on one such mean, by the formulas in `intervals`
     mechanisms           charges the `ledger`, draws rows and adds noise
 
-A list of `questions` takes another way: an allocator chooses among the `purchases`, and `releases` makes
-them.
+A list of `questions` takes another way: an allocator chooses among the `purchases`, `releases` makes them,
+and `answers` keeps them. The public functions are in `privgym.api.mining`.
 
 These words are used throughout:
 

@@ -18,7 +18,7 @@ from contextlib import closing, contextmanager, suppress
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from filelock import FileLock
 from platformdirs import user_data_path
@@ -29,6 +29,9 @@ from privgym.mining.intervals import UNIT, read_privacy
 DEFAULT_BUDGET = 1.0
 DEFAULT_ACCOUNT = "default"
 VERSION = 1
+
+CALL_SHARE = 0.25
+"""The share of the budget that one call may spend, unless it is told otherwise."""
 
 _WAIT_SECONDS = 60  # How long to wait for another process that holds the ledger.
 _DISK_ERRORS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")
@@ -125,6 +128,23 @@ class Account:
             )
         return Balance(self._requested_budget or stored.budget, stored.spent)
 
+    def allowance(self, spend: float | None, recovered: int = 0) -> int:
+        """The most units that a call may spend, by default a quarter of the budget.
+
+        That is less any units that an interrupted run spent on answers which this call has `recovered`.
+
+        Raises:
+            PrivgymError: if `spend` is out of range, or there is nothing left and nothing recovered.
+        """
+        balance = self.balance
+        allowance = int(balance.budget * CALL_SHARE) if spend is None else read_privacy("spend", spend)
+        if not (balance.left or recovered):
+            raise PrivgymError(
+                f"the account {self.name!r} in {self.path} has spent {balance.spent * UNIT:.6g}, which "
+                f"leaves nothing of a budget of {balance.budget * UNIT:.6g}. The ledger is unchanged"
+            )
+        return min(allowance - recovered, balance.left)
+
     def charge(self, units: int, purpose: str, answer: StoredAnswer | None = None) -> bool:
         """Store a charge durably, if it fits in what is left.
 
@@ -157,17 +177,11 @@ class Account:
 
     def answers(self, only_undelivered: bool = False) -> list[StoredAnswer]:
         """The account's answers, oldest first, or only those whose run never returned them."""
-        if not os.path.lexists(self.path):
+        if not self._select("SELECT 1 FROM sqlite_master WHERE name = 'answers'"):
             return []
-        with self._transaction() as database:
-            if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'answers'").fetchone():
-                return []
-            rows = database.execute(
-                "SELECT run, question, content FROM answers WHERE account = ? AND NOT (delivered AND ?) "
-                "ORDER BY rowid",
-                (self.name, only_undelivered),
-            )
-            return [StoredAnswer(*row) for row in rows]
+        query = "SELECT run, question, content FROM answers WHERE account = ? AND NOT (delivered AND ?)"
+        rows = self._select(f"{query} ORDER BY rowid", self.name, only_undelivered)
+        return [StoredAnswer(*row) for row in rows]
 
     def mark_delivered(self, answers: list[StoredAnswer]) -> None:
         """Record that a run has returned these answers."""
@@ -197,12 +211,9 @@ class Account:
 
         Consecutive charges with one purpose are added up, under the time of the first.
         """
-        if not os.path.lexists(self.path):
-            return []
-        with self._transaction() as database:
-            rows = database.execute(
-                "SELECT time, units, purpose FROM charges WHERE account = ? ORDER BY rowid", (self.name,)
-            ).fetchall()
+        rows = self._select(
+            "SELECT time, units, purpose FROM charges WHERE account = ? ORDER BY rowid", self.name
+        )
         history: list[tuple[str, int, str]] = []
         for _, charges in groupby(rows, key=itemgetter(2)):  # By purpose.
             times, units, purposes = zip(*charges, strict=True)
@@ -211,13 +222,14 @@ class Account:
 
     def others(self) -> list[str]:
         """The names of the ledger's other accounts."""
+        return [name for (name,) in self._select("SELECT name FROM accounts WHERE name != ?", self.name)]
+
+    def _select(self, query: str, *values: object) -> list[Any]:
+        """A query's rows. There are none if the ledger does not exist yet."""
         if not os.path.lexists(self.path):
             return []
         with self._transaction() as database:
-            return [
-                name
-                for (name,) in database.execute("SELECT name FROM accounts WHERE name != ?", (self.name,))
-            ]
+            return database.execute(query, values).fetchall()
 
     def _store(self, database: sqlite3.Connection, balance: Balance) -> None:
         database.execute(

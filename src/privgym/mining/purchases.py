@@ -15,8 +15,8 @@ twice the noise. For the true mean θ, U − (θ − 1/2)n is then noise and sam
 that noise. Samples add up as BPMiner's batches do (see `intervals`), with the released n in place of the
 number of blocks, for a second toll.
 
-Quantile. A purchase picks one of the `windows`, and releases its margin. One beyond doubt answers the
-question.
+Quantile. A purchase picks one of the `quantile_windows`, and releases its margin. One beyond doubt answers
+the question.
 
 A question gets at most three purchases, and so at most three intervals. The first takes nine tenths of the
 risk, and each other a twentieth. So all hold at once, whoever chooses the purchases. docs/questions.md has
@@ -42,7 +42,7 @@ from privgym.mining.intervals import (
     to_units,
 )
 from privgym.mining.mechanisms import GRID
-from privgym.mining.windows import MARGIN_PER_PRIVACY, doubt, noise_scales, usual_margin, window_ends
+from privgym.mining.quantile_windows import MARGIN_PER_PRIVACY, doubt, noise_scales, usual_margin, window_ends
 
 MEAN, SHARE, QUANTILE = range(3)
 """The kinds of question."""

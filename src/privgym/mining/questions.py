@@ -13,8 +13,8 @@ from privgym.core.numbers import is_finite
 from privgym.core.tables.arrays import as_objects
 from privgym.core.tables.columns import Column
 from privgym.core.tables.dialect import Dialect
-from privgym.mining import estimates, windows
-from privgym.mining.api import read_statistic
+from privgym.mining import estimates, quantile_windows
+from privgym.mining.options import read_statistic
 from privgym.mining.purchases import MEAN, QUANTILE, SHARE
 from privgym.mining.statistics import Mean, Quantile, Share
 
@@ -145,7 +145,7 @@ def _question(place: str, fields: dict[str, Any], number: int) -> Question:
     assert isinstance(statistic, Mean | Quantile)
     tolerance = float(fields["tolerance"])
     estimates.check_tolerance(statistic, tolerance)
-    finest = windows.FINEST_TOLERANCE * (statistic.high - statistic.low)
+    finest = quantile_windows.FINEST_TOLERANCE * (statistic.high - statistic.low)
     if isinstance(statistic, Quantile) and tolerance < finest * (1 - 1e-9):
         raise PrivgymError(f"a quantile's tolerance must be at least {finest:.3g} here: narrow its bounds")
     column = str(fields["column"]) if "column" in fields else None

@@ -8,8 +8,8 @@ from privgym.core.numbers import Floats
 from privgym.core.tables.columns import Column
 from privgym.mining.mechanisms import Curator, grid_sum
 from privgym.mining.purchases import PASS, Inquiry, Purchase, Release
+from privgym.mining.quantile_windows import release_window
 from privgym.mining.statistics import Mean, Quantile
-from privgym.mining.windows import release_window
 
 _CHUNK_ROWS = 2**18
 

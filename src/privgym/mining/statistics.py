@@ -17,7 +17,7 @@ range, or ends the search:
                       ├───────────────────────────┤        if less than p is at or below a
         ├───────────────────────────┤                      if more than p is at or below b
 
-One pass first tries `windows`, which costs far less, and searches only if that fails.
+One pass first tries `quantile_windows`, which costs far less, and searches only if that fails.
 
 Function. A user's function gives each block a value, and the interval is on the mean of those values.
 
@@ -37,7 +37,7 @@ import numpy as np
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats, Masks, is_finite, read_whole
 from privgym.core.tables.columns import Column
-from privgym.mining import windows
+from privgym.mining import quantile_windows
 from privgym.mining.interval_estimators import IntervalEstimator, OnePass, Reading, affordable
 from privgym.mining.intervals import to_units, two_laplace_tail
 from privgym.mining.mechanisms import GRID, Curator
@@ -300,16 +300,16 @@ class Quantile(Statistic):
     def least_privacy(self, request: Request, sensitivity: float) -> float:
         gap = min(self.level, 1 - self.level)  # The distance from p to the nearer of 0 and 1.
         if self._tries_windows(request):
-            return windows.MARGIN_PER_PRIVACY * sensitivity / gap
+            return quantile_windows.MARGIN_PER_PRIVACY * sensitivity / gap
         steps = self._steps(request)
         return steps * math.log(4 * steps / request.risk) * sensitivity / gap
 
     def margins(self, chunks: Iterable[Floats], tolerance: float) -> list[int]:
-        """The exact `windows.window_margins` of some cells, for a tolerance that is a share of the range."""
-        return windows.window_margins(map(self.scaled, chunks), self.level, tolerance)
+        """The exact `quantile_windows.window_margins` of some cells, for a tolerance that is a share of the range."""
+        return quantile_windows.window_margins(map(self.scaled, chunks), self.level, tolerance)
 
     def _tries_windows(self, request: Request) -> bool:
-        return request.estimator is OnePass and request.tolerance >= windows.FINEST_TOLERANCE
+        return request.estimator is OnePass and request.tolerance >= quantile_windows.FINEST_TOLERANCE
 
     def interval(self, request: Request) -> Interval:
         if not self._tries_windows(request):
@@ -321,15 +321,17 @@ class Quantile(Statistic):
         curator = request.curator
         rows = len(request.table)
         margins = self.margins(request.table.chunks(), request.tolerance)
-        privacy = windows.MARGIN_PER_PRIVACY / (windows.usual_margin(self.level, request.tolerance) * rows)
+        privacy = quantile_windows.MARGIN_PER_PRIVACY / (
+            quantile_windows.usual_margin(self.level, request.tolerance) * rows
+        )
         kept = curator.left // 3  # For the search, which gives some interval whatever the cells.
         privacy = min(privacy, affordable(curator.left - kept))
         while 0 < privacy <= affordable(curator.left - kept) and curator.charge(to_units(privacy), rows):
             risk /= 2
-            scale, choice_scale = windows.noise_scales(privacy)
-            window, margin = windows.release_window(margins, scale, choice_scale, curator)
-            if margin > windows.doubt(risk, scale, rows, is_sample=False):
-                return _span(list(windows.window_ends(window, request.tolerance)))
+            scale, choice_scale = quantile_windows.noise_scales(privacy)
+            window, margin = quantile_windows.release_window(margins, scale, choice_scale, curator)
+            if margin > quantile_windows.doubt(risk, scale, rows, is_sample=False):
+                return _span(list(quantile_windows.window_ends(window, request.tolerance)))
             privacy *= 2.5
         return None
 
