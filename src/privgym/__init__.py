@@ -6,8 +6,8 @@ Importing privgym registers its environments with Gymnasium. It does not import 
 from privgym import baselines
 from privgym.api.allocation import compare_allocators
 from privgym.api.comparisons import Comparison, compare
+from privgym.api.mining import mine, mine_questions, simulate_questions
 from privgym.api.publishing import benchmark, report
-from privgym.api.questions import mine_questions, simulate_questions
 from privgym.api.saved_models import load_model
 from privgym.api.searches import Search, resume
 from privgym.api.strategies import audit, from_policy, load_strategy
@@ -15,7 +15,6 @@ from privgym.api.sweeps import Sweep, sweep
 from privgym.auditing.verdict import Audit
 from privgym.core.errors import PrivgymError, StorageError, StrategyError
 from privgym.envs import play
-from privgym.mining.api import mine
 from privgym.search.adversary import Adversary
 from privgym.search.coins import Coins
 from privgym.search.guesses import Guess

@@ -305,7 +305,7 @@ class Quantile(Statistic):
         return steps * math.log(4 * steps / request.risk) * sensitivity / gap
 
     def margins(self, chunks: Iterable[Floats], tolerance: float) -> list[int]:
-        """The exact `quantile_windows.window_margins` of some cells, for a tolerance that is a share of the range."""
+        """The exact `window_margins` of some cells, for a tolerance that is a share of the range."""
         return quantile_windows.window_margins(map(self.scaled, chunks), self.level, tolerance)
 
     def _tries_windows(self, request: Request) -> bool:

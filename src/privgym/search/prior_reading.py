@@ -174,12 +174,12 @@ def _from_values(path: Path, column: str | None, low: float, high: float, delta:
 
 def _read_values(path: Path, column: str | None) -> Floats:
     """A column is never picked for the user: beside prices with one typo, the only numbers may be ids."""
-    from privgym.core.tables.reading import TableFile, read_column
+    from privgym.core.tables.reading import open_table, read_column
 
     try:
         if column:
             return read_column(path, column, Dialect())
-        with TableFile(path, Dialect()) as file:
+        with open_table(path, Dialect()) as file:
             values, *others = file.all_columns()
     except PrivgymError as error:
         hint = ". A prior takes no such options, so save the file in a plain form" * ("--" in str(error))
