@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privgym.agents.adversaries.posterior import LOG_OF_ZERO
-from privgym.agents.policies.actor import Actor
+from privgym.agents.policies.bracket import BracketAgent
 from privgym.core.compiling import compiled
 from privgym.core.numbers import Floats
 from privgym.search.windows import overlap
@@ -95,20 +95,20 @@ class BoxPosterior:
     _low: Floats
     _high: Floats
 
-    def __init__(self, actor: Actor) -> None:
-        self._actor = actor
+    def __init__(self, agent: BracketAgent) -> None:
+        self._agent = agent
         self._transcripts = np.zeros((0, 0))
 
     def _extend(self, transcripts: Floats) -> None:
         """Weigh the boxes by each transcript's last query, drop the negligible ones, and cut the rest."""
         episodes = self._episodes
         queries = transcripts[episodes, -1]
-        log_chances = self._actor.log_chance(transcripts[episodes, :-1], self._low, self._high, queries)
+        log_chances = self._agent.log_chance(transcripts[episodes, :-1], self._low, self._high, queries)
         logs = self._log_densities + log_chances.clip(LOG_OF_ZERO)
         first_boxes = np.searchsorted(episodes, np.arange(len(transcripts)))
         logs -= np.maximum.reduceat(logs, first_boxes)[episodes]  # Each episode's densest box gets 0.
         kept = np.flatnonzero(logs > _NEGLIGIBLE)
-        parents, self._low, self._high = self._actor.rules.fork(
+        parents, self._low, self._high = self._agent.rules.fork(
             self._low[kept], self._high[kept], queries[kept]
         )
         self._episodes = episodes[kept][parents]
@@ -123,7 +123,7 @@ class BoxPosterior:
             high: their high ends.
             sharpness: the factor on the windows' masses in the softmax.
         """
-        rules = self._actor.rules
+        rules = self._agent.rules
         count, dimensions = low.shape
         known = self._transcripts.shape[1]
         if known >= transcripts.shape[1] or not np.array_equal(self._transcripts, transcripts[:, :known]):

@@ -13,10 +13,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from privgym.agents.adversaries.boxes import BoxPosterior
 from privgym.agents.adversaries.posterior import Posterior
-from privgym.agents.policies.actor import Actor, Network, is_readable
-from privgym.agents.policies.probabilities import ProbabilityFunction
-from privgym.agents.policies.provenance import note_masking
-from privgym.agents.policies.strategies import name_of, uses_masks, why_unreadable
+from privgym.agents.policies.bracket import BracketAgent
+from privgym.agents.policies.player import name_of
+from privgym.agents.policies.policy import Policy
+from privgym.agents.policies.provenance import note_masking, trained_with_masks
+from privgym.agents.policies.strategies import why_unreadable
 from privgym.agents.policies.wrappers import Wrappers
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats, Observations
@@ -59,7 +60,7 @@ class ExactAdversary(Adversary):
             )
         self.sharpness = read_sharpness(sharpness)
         self._function = policy
-        self._network: Network | ProbabilityFunction | None = None
+        self._policy: Policy | None = None
         self._posterior: Any = None
 
     def for_episodes(self, rules: Any, count: int) -> Adversary:
@@ -71,13 +72,13 @@ class ExactAdversary(Adversary):
                 "ExactAdversary(policy=...) needs discrete actions and no noise: use the default adversary"
             )
         choices = rules.choices if isinstance(rules, GridRules) else rules.layout.parts
-        self._network = ProbabilityFunction(self._function, name_of(self._function), choices)
+        self._policy = Policy(self._function, name_of(self._function), choices=choices)
         if isinstance(rules, GridRules):
-            self._read(Actor(self._network, rules))
+            self._read(BracketAgent(self._policy, rules))
         return copy.copy(self)
 
-    def _read(self, actor: Actor) -> None:
-        self._posterior = Posterior(actor) if actor.rules.problem.dimensions == 1 else BoxPosterior(actor)
+    def _read(self, agent: BracketAgent) -> None:
+        self._posterior = Posterior(agent) if agent.problem.dimensions == 1 else BoxPosterior(agent)
 
     def callback(self) -> BaseCallback:
         """A callback for `learn`, which calls `watch` before each rollout and when training ends."""
@@ -100,13 +101,15 @@ class ExactAdversary(Adversary):
             raise PrivgymError(
                 "the exact adversary does not train under noise, where the public view needs none"
             )
-        rules = base.rules
-        if wrappers.opaque or not is_readable(model.policy):
+        masked = trained_with_masks(model) if use_masking is None else use_masking
+        exploration = getattr(model, "exploration_rate", 0.0)
+        policy = Policy(model.policy, name_of(model), masked, wrappers.normalizer, exploration=exploration)
+        if wrappers.opaque or not policy.is_network:
             reason = why_unreadable(model.policy, wrappers)
             raise PrivgymError(f"the exact adversary cannot read this policy: {reason}")
-        self._network = Network(model.policy, getattr(model, "exploration_rate", 0.0), wrappers.normalizer)
+        self._policy = policy
         if base.observes_bracket:
-            self._read(Actor(self._network, rules, uses_masks(model, use_masking)))
+            self._read(BracketAgent(policy, base.rules))
 
     def _current_posterior(self) -> Any:
         if self._posterior is None:
@@ -114,9 +117,9 @@ class ExactAdversary(Adversary):
         return self._posterior
 
     def action_probabilities(self, observations: Observations) -> Floats:
-        if self._network is None:
+        if self._policy is None:
             raise PrivgymError(_NO_POLICY)
-        return self._network(observations)
+        return self._policy.probabilities(observations)
 
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
         edges, density = self._current_posterior()(transcripts)

@@ -16,7 +16,7 @@ from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from privgym.agents.policies.metering import Meter, MeteredEnv, MeteredVecEnv, MeteredVectorEnv
-from privgym.agents.policies.strategies import env_of
+from privgym.agents.policies.player import env_of
 from privgym.agents.policies.vec_env import NativeVecEnv
 from privgym.agents.policies.wrappers import Wrappers
 from privgym.agents.training.algorithms import use_one_thread

@@ -1,16 +1,11 @@
 """Policies for the budget environment, played so that they can be compared with the scripted allocators."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from privgym.agents.policies.actor import is_readable
-from privgym.agents.policies.frozen_env import FrozenEnv
-from privgym.agents.policies.greedy import GreedyPolicy
-from privgym.agents.policies.idle_guard import IdleGuard
-from privgym.agents.policies.strategies import env_of, name_of, policy_and_wrappers, uses_masks
-from privgym.agents.policies.wrappers import snapshot
-from privgym.auditing.hidden_state import HiddenState
+from privgym.agents.policies.player import Player, name_of
+from privgym.agents.policies.policy import Policy
 from privgym.baselines.allocation.allocators import Allocator, earnings
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats
@@ -19,10 +14,18 @@ from privgym.envs.budget.markets import AnyMarket
 from privgym.envs.budget.rendering import Decisions
 
 
-def as_allocator(policy: Any, normalizer: Any = None, use_masking: bool = True) -> Allocator:
+def as_allocator(model: Any, masked: bool = True, normalizer: Any = None) -> Allocator:
     """The greedy mode of a policy without memory, or a function of a batch of observations."""
-    choose = GreedyPolicy(policy, name_of(policy), use_masking=use_masking, normalizer=normalizer)
-    return lambda batch: choose(batch.observe(), batch.masks())
+    policy = Policy(model, name_of(model), masked, normalizer)
+    return lambda batch: policy.act(batch.observe(), batch.masks())[0]
+
+
+def _in_batches(player: Player) -> Allocator | None:
+    """A readable network with no opaque wrapper as an allocator. Any other policy gives None."""
+    policy = player.direct
+    return (
+        as_allocator(policy.model, policy.masked, policy.normalizer) if policy and policy.is_network else None
+    )
 
 
 def workload_allocator(source: Any) -> Allocator:
@@ -32,9 +35,9 @@ def workload_allocator(source: Any) -> Allocator:
         PrivgymError: if it is for another environment, or needs memory or wrappers other than VecNormalize.
     """
     if hasattr(source, "get_env") and source.get_env() is not None:
-        policy, wrappers = policy_and_wrappers(source, None)
-        if isinstance(wrappers.base, BudgetWorkload) and is_readable(policy) and not wrappers.opaque:
-            return as_allocator(policy, snapshot(wrappers.normalizer), uses_masks(source))
+        player = Player(source, None)
+        if isinstance(player.wrappers.base, BudgetWorkload) and (allocator := _in_batches(player)):
+            return allocator
     elif hasattr(source, "predict"):
         if getattr(source, "observation_space", None) == BudgetWorkload().observation_space:
             return as_allocator(source)
@@ -62,37 +65,26 @@ class AllocatorPolicy:
     """
 
     def __init__(self, model: Any, env: Any, market: AnyMarket | None = None) -> None:
-        policy, wrappers = policy_and_wrappers(model, env)
-        if not isinstance(wrappers.base, BudgetEnv):
+        self._player = Player(model, env)
+        base = self._player.env.base
+        if not isinstance(base, BudgetEnv):
             raise PrivgymError(
                 f"{name_of(model)} is a search agent, which cannot play the budget environment"
             )
-        name = name_of(model)
-        if market is not None and type(market) is not type(wrappers.base.market):
-            raise PrivgymError(
-                f"{name} is for the {wrappers.base.name} environment: use --env {wrappers.base.name}"
-            )
-        masked = uses_masks(model)
-        self._policy = GreedyPolicy(policy, name, use_masking=masked)
-        self._guard = IdleGuard(name, HiddenState([policy, env_of(model, env)]).environments)
-        self._env = FrozenEnv(wrappers)
-        self._base = cast(BudgetEnv, self._env.base)
-        self._base.market = market or self._base.market
-        self._base.episode = self._base.batch(1)
-        batched = is_readable(policy) and not wrappers.opaque
-        self._allocator = as_allocator(policy, snapshot(wrappers.normalizer), masked) if batched else None
+        if market is not None and type(market) is not type(base.market):
+            raise PrivgymError(f"{name_of(model)} is for the {base.name} environment: use --env {base.name}")
+        base.market = market or base.market
+        base.episode = base.batch(1)
+        self._base = base
+        self._allocator = _in_batches(self._player)
 
     def earnings(self, scenarios: Floats) -> Floats:
         """The value that the policy earns in each scenario."""
         if self._allocator:
             return earnings(self._allocator, self._base.market, scenarios)
-        return np.array([self._play(scenario) for scenario in scenarios])
+        return np.array([self._player.play(scenario=scenario)[0] for scenario in scenarios])
 
     def decisions(self, scenario: float) -> Decisions:
         """What it does in one scenario, question by question."""
-        self._play(scenario)
+        self._player.play(scenario=scenario)
         return self._base.scene()
-
-    def _play(self, scenario: float) -> float:
-        with self._guard:
-            return self._env.play(self._policy, scenario=scenario)[0]

@@ -27,7 +27,7 @@ import numpy as np
 from stable_baselines3.common import vec_env as sb3
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from privgym.agents.policies.greedy import GreedyPolicy
+from privgym.agents.policies.policy import Policy
 from privgym.agents.policies.vec_env import OneEnvVecEnv
 from privgym.agents.policies.wrappers import Wrappers, snapshot
 from privgym.auditing.hidden_state import is_layer
@@ -85,7 +85,7 @@ class FrozenEnv:
         return [*map(type, (self.base, *self._layers)), *attributes]
 
     def play(
-        self, policy: GreedyPolicy, each_step: Callable[[], None] = lambda: None, **options: Any
+        self, policy: Policy, each_step: Callable[[], None] = lambda: None, **options: Any
     ) -> tuple[float, dict[str, Any]]:
         """Play one episode.
 

@@ -63,7 +63,7 @@ class IdleGuard:
 
     def __init__(self, name: str, environments: Iterable[Any]) -> None:
         self._name = name
-        self._environments = list(environments)
+        self._environments = list({id(each): each for each in environments}.values())
 
     def __enter__(self) -> None:
         self._classes: list[type] = [type(each) for each in self._environments]

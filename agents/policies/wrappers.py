@@ -125,13 +125,17 @@ class Wrappers:
         return next((each for each in self.outer[:1] if type(each) is sb3.VecNormalize), None)
 
     @property
+    def masks(self) -> Any:
+        """The `action_masks` that a policy would call, or None if there is no such method."""
+        outermost: gym.Env[Any, Any] = self.inner[-1] if self.inner else self.base
+        return (
+            outermost.get_wrapper_attr("action_masks") if outermost.has_wrapper_attr("action_masks") else None
+        )
+
+    @property
     def has_own_masks(self) -> bool:
         """Whether a wrapper or a subclass replaces the environment's masks."""
-        outermost: gym.Env[Any, Any] = self.inner[-1] if self.inner else self.base
-        if not outermost.has_wrapper_attr("action_masks"):
-            return False
-        masks = outermost.get_wrapper_attr("action_masks")
-        return getattr(masks, "__func__", None) is not MaskedEnv.action_masks
+        return bool(self.masks) and getattr(self.masks, "__func__", None) is not MaskedEnv.action_masks
 
     def check_adversary(self, adversary: Adversary) -> SearchEnv:
         """Return the environment if it plays against this very object, and otherwise raise PrivgymError.

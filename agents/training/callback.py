@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
+from privgym.agents.policies.bracket import BracketAgent
 from privgym.agents.policies.provenance import note_masking
-from privgym.agents.policies.strategies import BracketAgent, as_strategy
+from privgym.agents.policies.strategies import as_strategy
 from privgym.agents.training.history import Progress, best_of
 from privgym.auditing.verdict import Audit
 from privgym.baselines.search.models import model_of

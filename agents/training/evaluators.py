@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from privgym.agents.games.ladders import can_rescale, coarser, one_region, random_problems
-from privgym.agents.policies.actor import Actor, Network
 from privgym.agents.policies.allocators import AllocatorPolicy
-from privgym.agents.policies.greedy import GreedyPolicy, mean_accuracy_and_leak, play_greedily
-from privgym.agents.policies.strategies import BracketAgent, as_strategy, bracket_rules
+from privgym.agents.policies.bracket import BracketAgent, bracket_rules
+from privgym.agents.policies.policy import Policy
+from privgym.agents.policies.strategies import as_strategy
 from privgym.agents.training.callback import quick_audit
 from privgym.agents.training.history import Progress
+from privgym.agents.training.validation import mean_accuracy_and_leak, play_greedily
 from privgym.auditing.auditor import exact_audit
 from privgym.auditing.certificate import Certificate
 from privgym.auditing.verdict import score_of
@@ -38,7 +39,7 @@ _LEAK_SHARE = 0.994
 def audited(policy: Any, env: Any, seed: int) -> Progress:
     """The audit, which serves any game of search."""
     rules = bracket_rules(env)
-    strategy = BracketAgent("agent", Actor(Network(policy), rules)) if rules else as_strategy(policy, env)
+    strategy = BracketAgent(Policy(policy, "agent"), rules) if rules else as_strategy(policy, env)
     return Progress.of(quick_audit(strategy), env.problem)
 
 
@@ -47,10 +48,10 @@ def relative(policy: Any, env: RelativeSearch, seed: int) -> Progress:
 
     Under a prior, the audit's sum over the leaves takes the place of the first.
     """
-    greedy = GreedyPolicy(policy)
+    greedy = Policy(policy)
 
     def classes(rules: RelativeRules) -> dict[tuple[int, ...], PartClass]:
-        return classes_of(rules, lambda seen: greedy(seen, None))
+        return classes_of(rules, lambda seen: greedy.act(seen, None)[0])
 
     def certificate(rules: RelativeRules) -> Certificate:
         """A batch can round a near tie otherwise than a real search does, so a pass is checked row by row."""
@@ -75,7 +76,7 @@ def relative(policy: Any, env: RelativeSearch, seed: int) -> Progress:
 def public(policy: Any, env: PublicSearch, seed: int) -> Progress:
     """Validation episodes and, once all of them are accurate, the certificate."""
     accuracy, leak = mean_accuracy_and_leak(policy, env.batch(_PUBLIC_EPISODES))
-    if accuracy == 1 and (certificate := env.as_strategy("agent", GreedyPolicy(policy)).certify()):
+    if accuracy == 1 and (certificate := env.as_strategy("agent", Policy(policy)).certify()):
         return Progress.of(certificate, env.problem)
     return Progress(score=score_of(accuracy, leak, env.problem), accuracy=accuracy, leak=leak)
 
@@ -111,7 +112,7 @@ def noisy(policy: Any, env: NoisySearch, seed: int) -> Progress:
     accuracy, leak = mean_accuracy_and_leak(policy, env.batch(_VALIDATION_EPISODES))
     score = score_of(accuracy, leak, problem)
     promising = 1 - accuracy <= _ERROR_SHARE * (1 - problem.accuracy) and problem.level * leak <= _LEAK_SHARE
-    if promising and (agent := env.as_strategy("agent", GreedyPolicy(policy))):
+    if promising and (agent := env.as_strategy("agent", Policy(policy))):
         return replace(Progress.of(model_of(problem).auditor(agent).audit(), problem), score=score)
     return Progress(score=score, accuracy=accuracy, leak=leak)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from privgym.agents import tensor_files
 from privgym.agents.games.table import ACROSS_PROBLEMS
-from privgym.agents.policies.greedy import GreedyPolicy
+from privgym.agents.policies.policy import Policy
 from privgym.agents.policies.strategies import as_strategy
 from privgym.agents.training import run_folder
 from privgym.agents.training.algorithms import fresh_policy
@@ -65,7 +65,7 @@ def load_agent(source: str | Path, sample: bool = False, problem: Problem | None
         return as_strategy(policy, env, sample, str(source))
     if problem is None:
         raise PrivgymError(f"the agent {source} serves many problems: pass a privgym.Problem")
-    return fewest_queries(GreedyPolicy(policy, str(source)), problem, str(source))
+    return fewest_queries(Policy(policy, str(source)), problem, str(source))
 
 
 def load_budget_policy(source: str | Path = "pretrained", env: str | None = None) -> Any:

@@ -193,7 +193,7 @@ def test_the_audit_gives_no_reward(tmp_path, monkeypatch):
         "privgym.agents.training.evaluators.quick_audit", lambda _: privgym.audit("bisection", SMALL)
     )
     monkeypatch.setattr(
-        "privgym.agents.policies.actor.Actor.log_chance", None
+        "privgym.agents.policies.bracket.BracketAgent.log_chance", None
     )  # Nor may anything read the policy.
     lied_to = train(settings, tmp_path / "lied to", 300)
     assert [each.adversary_success for each in honest] == [each.adversary_success for each in lied_to]

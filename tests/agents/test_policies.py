@@ -225,7 +225,7 @@ def test_the_exact_posterior_agrees_with_the_models_own_sampling(algorithm, env_
     asked = [episode.queries for episode in env.get_attr("last_episode")]
     strategy = from_policy(model, sample=True)
     transcripts, index, counts = np.unique(asked, axis=0, return_inverse=True, return_counts=True)
-    edges, density = Posterior(strategy.actor)(transcripts)
+    edges, density = Posterior(strategy)(transcripts)
     masses, strongest = density * np.diff(edges), 0.0
     for row in np.flatnonzero(counts > 1000):
         seen = np.histogram(env.endings["estimate"][index == row], edges[row])[0] / counts[row]

@@ -140,7 +140,7 @@ def _agent(source: Any, env: Any) -> tuple[str, "_Batched | AllocatorPolicy"]:
     """The name of an agent, and something that plays it on the environment."""
     from privgym.agents import load_budget_policy
     from privgym.agents.policies.allocators import AllocatorPolicy, as_allocator
-    from privgym.agents.policies.strategies import name_of
+    from privgym.agents.policies.player import name_of
 
     if isinstance(source, str | os.PathLike):
         return str(source), AllocatorPolicy(load_budget_policy(os.fspath(source), env.spec.id), env)

@@ -39,7 +39,7 @@ def measure(source: Any, problem: Problem | None, history: Sequence["Progress"])
         run = RunFolder(Path(source))
         return results_of(compare_run(run.path, run.settings, problem), read_history(run), run.settings)
     if hasattr(source, "get_env"):
-        from privgym.agents.policies.strategies import env_of
+        from privgym.agents.policies.player import env_of
         from privgym.agents.policies.wrappers import Wrappers
         from privgym.benchmarking.judges import judge_of
 
