@@ -123,7 +123,10 @@ def test_pictures_replace_only_earlier_pictures(cli):
     problem = SMALL[:6]
     Path("figures").mkdir()
     unmarked = queries_figure(privgym.compare(problem=privgym.Problem("1/4", "1/2", 2)))
-    unmarked.savefig("figures/queries.png")  # As a stored run folder has it.
+    unmarked.savefig("figures/queries.png")  # The user's own, though it has the same size.
+    mine = Path("figures/queries.png").read_bytes()
+    assert cli("compare", *problem)[0] == 2 and Path("figures/queries.png").read_bytes() == mine
+    Path("figures/queries.png").unlink()
     assert cli("compare", *problem)[0] == cli("compare", *problem, "--dimensions", 2)[0] == 0
     for save in (Figure().savefig, lambda name: Path(name).write_text("mine")):
         save("figures/episode.png")

@@ -2,7 +2,6 @@
 
 import csv
 import errno
-import os
 import re
 import shutil
 from pathlib import Path
@@ -245,15 +244,12 @@ def contents(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
-@pytest.mark.parametrize("listed", [True, False], ids=["with its list", "as version 1 left it"])
-def test_a_report_replaces_only_what_a_report_wrote(listed, tmp_path):
+def test_a_report_replaces_only_what_a_report_wrote(tmp_path):
     out = privgym.report("bisection", tmp_path / "out", problem=SMALL).parent
     own = shutil.copytree(DATA / "benchmark-v1", tmp_path / "own")
     mine = [out / "curves.csv", out / "figures/curves.pdf", out / "report.html.partial", own / "runs.csv"]
     for file in mine:
         file.write_text("mine")
-    if not listed:
-        (out / ".report.json").unlink()
     before = contents(out)
     privgym.report("two-phase", out, problem=SMALL)
     assert contents(out)[out / "runs.csv"] != before[out / "runs.csv"]
@@ -265,14 +261,14 @@ def test_a_report_replaces_only_what_a_report_wrote(listed, tmp_path):
     assert contents(tmp_path) == before and all(file.read_text() == "mine" for file in mine)
 
 
-def test_a_file_that_is_newer_than_a_report_with_no_list_is_the_users(tmp_path):
-    page = privgym.report("bisection", tmp_path, problem=SMALL)
+def test_without_a_list_every_file_is_the_users(tmp_path):
+    privgym.report("bisection", tmp_path, problem=SMALL)
     (tmp_path / ".report.json").unlink()
-    for file in contents(tmp_path):
-        os.utime(file, (10**9, 10**9))
     (tmp_path / "runs.csv").write_text("edited")
-    with pytest.raises(privgym.StorageError, match="runs.csv is in the way"):
-        privgym.report("bisection", page.parent, problem=SMALL)
+    before = contents(tmp_path)
+    with pytest.raises(privgym.StorageError, match="is in the way"):
+        privgym.report("two-phase", tmp_path, problem=SMALL)
+    assert contents(tmp_path) == before
 
 
 def test_a_reports_file_that_was_edited_is_the_users(hostile, tmp_path):

@@ -48,8 +48,8 @@ def show(
         console.print(allocator_table(comparison), soft_wrap=False)
         figures = {"episode": comparison.example.figure(comparison.rows[0].strategy), **figures}
     pictures = {folder / f"{name}.png": _png(figure) for name, figure in figures.items()}
-    for path, content in pictures.items():
-        if os.path.lexists(path) and not _is_earlier_picture(path, content):
+    for path in pictures:
+        if os.path.lexists(path) and not _is_earlier_picture(path):
             raise StorageError(f"{path} is in the way, and privgym did not draw it: move it, or change --out")
     folder.mkdir(parents=True, exist_ok=True)
     for path, content in pictures.items():
@@ -64,15 +64,10 @@ def _png(figure: Figure) -> bytes:
     return content.getvalue()
 
 
-def _is_earlier_picture(path: Path, new: bytes) -> bool:
-    """Whether privgym drew the file, going by its "Software" tag.
-
-    Older pictures have Matplotlib's own tag. Those count if they have the size of the new picture.
-    """
+def _is_earlier_picture(path: Path) -> bool:
+    """Whether the file has the "Software" tag that privgym gives its pictures."""
     try:
         with Image.open(path) as image:
-            software = str(image.info.get("Software"))
-            same_size = image.size == Image.open(io.BytesIO(new)).size
+            return image.info.get("Software") == _SOFTWARE
     except OSError:
         return False
-    return software == _SOFTWARE or (software.startswith("Matplotlib") and same_size)

@@ -18,8 +18,6 @@ PAGE = "report.html"
 LIST = ".report.json"
 _FORMAT = "privgym report files"
 _VERSION = 1
-_PAGE_MARK = '<meta name="generator" content="privgym">'
-_WRITING_SECONDS = 5  # A report's files are written within so long of its page.
 _FILE_NAME = r"report\.html|[a-z]+\.csv|figures/[a-z0-9-]+\.pdf|sweep-[a-z]+\.(?:csv|pdf)"
 
 Checksums = dict[str, list[str]]
@@ -74,23 +72,10 @@ def _write_list(path: Path, checksums: Checksums) -> None:
 
 
 def _listed(path: Path) -> Checksums:
-    """The earlier report's files.
-
-    If it left no list, they are the files that its page names, unless they were changed after the page.
-    """
-    if path.exists():
-        listed = read_versioned(path, _FORMAT, _VERSION).get("files")
-        if not isinstance(listed, dict) or not all(re.fullmatch(_FILE_NAME, name) for name in listed):
-            raise damaged(path, ValueError("it names files that no report has"))
-        return listed
-    folder = path.parent
-    page = (folder / PAGE).read_text("utf-8", "replace") if (folder / PAGE).is_file() else ""
-    if path.name != LIST or _PAGE_MARK not in page:
+    """The files that an earlier report listed, if there was one."""
+    if not path.exists():
         return {}
-    figures = re.findall(rf'<img [^>]* title="({_FILE_NAME})">', page)
-    tables = re.findall(_FILE_NAME, "".join(re.findall("<p>Beside this page are (.*)</p>", page)))
-    latest = (folder / PAGE).stat().st_mtime + _WRITING_SECONDS
-    found = {name: _checksum_of(folder / name) for name in (PAGE, *figures, *tables)}
-    return {
-        name: [each] for name, each in found.items() if each and (folder / name).stat().st_mtime <= latest
-    }
+    listed = read_versioned(path, _FORMAT, _VERSION).get("files")
+    if not isinstance(listed, dict) or not all(re.fullmatch(_FILE_NAME, name) for name in listed):
+        raise damaged(path, ValueError("it names files that no report has"))
+    return listed
