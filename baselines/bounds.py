@@ -158,7 +158,7 @@ def support_lower(problem: Problem) -> int:
     """
     if problem.prior is None:
         return problem.bisections
-    cells = problem.prior.room(0, 1) / problem.unit.epsilon
+    cells = problem.prior.sure_room() / problem.unit.epsilon
     return ceil_log2(Fraction(max(cells - MOST_ROUNDING, 1)))
 
 

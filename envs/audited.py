@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Masks, Observations
 from privgym.envs.single import B, BatchEnv
+from privgym.envs.specs import StorableSpec
 from privgym.search.adversary import ActionModel
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
@@ -34,6 +35,7 @@ class AuditedEnv(BatchEnv[B]):
     """Whether its `rules` give the observation from the queries so far and the bracket, the interval that the
     responses leave. If so, the audit and the exact adversary can ask a network about many states at once."""
 
+    spec: Any = StorableSpec()
     problem: Problem
     queries: int
     """The most that an episode asks."""

@@ -13,6 +13,7 @@ from privgym.core.numbers import Actions, Floats, Masks, Observations, read_whol
 from privgym.envs.batch import Batch
 from privgym.envs.registration import IDS, env_class, make_unwrapped
 from privgym.envs.single import BatchEnv
+from privgym.envs.specs import StorableSpec
 
 _MODES = {
     key: mode for mode in (AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP) for key in (mode, mode.value)
@@ -63,6 +64,8 @@ class NativeVectorEnv(VectorEnv[Observations, Actions, Any]):
     Raises:
         PrivgymError: if an argument is invalid, or the class overrides `reset`, `step` or `action_masks`.
     """
+
+    spec: Any = StorableSpec()
 
     def __init__(
         self, env_id: str, num_envs: int, autoreset_mode: AutoresetMode | str = "NextStep", **arguments: Any

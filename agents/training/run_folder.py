@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from privgym.agents import tensor_files
 from privgym.agents.training.settings import Settings
 from privgym.core import files
 from privgym.core.errors import StorageError
+from privgym.search.prior_reading import upgraded
 
 FORMAT = "privgym run"
 VERSION = 1
@@ -41,12 +42,14 @@ class RunFolder:
             raise StorageError(f"{path} is not a run folder, or is damaged: it has no {MANIFEST}")
         manifest = files.read_versioned(file, FORMAT, VERSION)
         try:
-            self.settings = Settings(**manifest["settings"])
-            intact = fingerprint(self.settings) == manifest["fingerprint"]
+            stored = Settings(**manifest["settings"])
+            self._fingerprint = fingerprint(stored)
+            intact = self._fingerprint == manifest["fingerprint"]
         except (LookupError, TypeError) as error:
             raise files.damaged(file, error) from error
         if not intact:
             raise StorageError(f"{file} is damaged or was edited: its settings do not match its fingerprint")
+        self.settings = replace(stored, arguments=upgraded(stored.arguments))
 
     def has(self, name: str) -> bool:
         """Whether it has a file of this name."""
@@ -54,12 +57,12 @@ class RunFolder:
 
     def save(self, name: str, tensors: tensor_files.Tensors, record: dict[str, Any]) -> None:
         """Write a tensor file, marked with this run's fingerprint."""
-        tensor_files.save(self.path / name, tensors, record | {"fingerprint": fingerprint(self.settings)})
+        tensor_files.save(self.path / name, tensors, record | {"fingerprint": self._fingerprint})
 
     def load(self, name: str) -> tuple[tensor_files.Tensors, dict[str, Any]]:
         """Read what `save` wrote. A file that is damaged, or from another run, raises StorageError."""
         tensors, record = tensor_files.load(self.path / name)
-        if record.get("fingerprint") != fingerprint(self.settings):
+        if record.get("fingerprint") != self._fingerprint:
             raise StorageError(f"{self.path / name} belongs to another run than its {MANIFEST}")
         return tensors, record
 

@@ -14,6 +14,10 @@ private. It weighs whole steps of that grid, so a plan is returned only once the
 
 The plan must also beat Replicated Bisection on quantiles in both its forms, and asking every multiple of ε.
 Those are private even where the prior is too close to 1/L for any comb.
+
+Under past values the audit allows for what they leave unknown, so a plan needs some room below 1/L, and the
+quantiles have none. There the planner also tries teeth that are more than δ apart, since two round prices δ
+apart are both within δ/2 of one guess.
 """
 
 import math
@@ -30,12 +34,14 @@ from privgym.baselines.search.strategies import Dense
 from privgym.core.compiling import compiled
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import SLACK, Floats
+from privgym.search.functions import MOST_QUERIES_A_RUN
 from privgym.search.priors import Prior
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
 
 _MOST_STEPS = 320  # Of the grid on which regions and teeth end.
 _MOST_QUERIES = 400  # That the dynamic program goes up to.
+_MOST_AUDITS = 8  # Of one program's plans under past values, whose clusters its grid may be too coarse for.
 _TIE = 1e-12  # Leaks that are this close count as equal.
 
 
@@ -80,13 +86,15 @@ def _try_splits(sides: Floats, sides_by_end: Floats, leaks: Floats, choices: Flo
 
 
 class _PriorPlanner:
-    """The dynamic program. The search ends in cells of `width`, and a step of the grid is some of those."""
+    """The dynamic program. The search ends in cells of `width`, and a step of the grid is some of those.
 
-    def __init__(self, problem: Problem, prior: Prior, width: Fraction) -> None:
+    Teeth start at least `window_cells` apart.
+    """
+
+    def __init__(self, problem: Problem, prior: Prior, width: Fraction, window_cells: int) -> None:
         self.problem = problem
         self.cell, self.units = width.as_integer_ratio()
         cells = math.ceil(1 / width)
-        window_cells = math.ceil(problem.delta / width)
         # Of the steps that are few enough, take one that rounds δ up least, and so makes the shortest teeth.
         finest = math.ceil(cells / _MOST_STEPS)
         self.step = min(range(finest, 2 * finest), key=lambda step: -window_cells % step)
@@ -137,32 +145,66 @@ class _PriorPlanner:
         return Comb("planned", self.problem, self.units, plan(queries, 0, len(self.masses)), queries)
 
 
-def _best_comb(problem: Problem, prior: Prior, width: Fraction, most_queries: int) -> Comb | None:
+def _best_comb(planner: _PriorPlanner, most_queries: int) -> Comb | None:
     """The audited plan with the fewest queries, or None if none has at most `most_queries`."""
-    planner = _PriorPlanner(problem, prior, width)
-    refused = 1 / problem.level + 2 * _TIE  # Only a plan that promises less than this is worth an audit.
+    problem = planner.problem
+    limit = 1 / problem.level - problem.sampling_error
+    worth_auditing = limit + _TIE  # A plan that promises less than this.
+    audits = 0
     for _ in range(min(most_queries, _MOST_QUERIES) + 1):
         planner.add_query()
-        if planner.leaks[0, -1] < refused - _TIE:
+        if (promised := planner.leaks[0, -1]) < worth_auditing:
             comb = planner.comb()
-            found = exact_audit(comb.leaves(EFFORT), problem)
+            found = exact_audit(comb.leaves(EFFORT) or [], problem)
             if found.passed:
                 comb.planned_queries = found.queries
                 return comb
-            refused = planner.leaks[0, -1]
+            worth_auditing = promised - _TIE
+            if problem.sampling_error:  # The next plan is likely to fall short of its promise by as much.
+                worth_auditing *= math.sqrt(limit / (found.leak_interval[1] - problem.sampling_error))
+                if (audits := audits + 1) == _MOST_AUDITS:
+                    break
     return None
 
 
+def _check_room(problem: Problem, prior: Prior) -> None:
+    """Refuse past values under which even a strategy that shows nothing cannot be shown to be private."""
+    blind = problem.blind_guess.window_mass + problem.blind_guess.window_error
+    if problem.level > 1 and blind + problem.sampling_error > 1 / problem.level:
+        raise PrivgymError(
+            f"no search can be shown to be private under the prior {prior.name}: before any query, one guess "
+            f"is within delta/2 of {blind:.1%} of them. Sampling error adds {problem.sampling_error:.1%}. "
+            f"That is above 1/{problem.level}. Lower level or delta, or give more values"
+        )
+
+
 def plan_under_prior(problem: Problem) -> Strategy:
-    """The private strategy with the fewest queries that the planner finds, for a problem on [0, 1)."""
-    assert problem.prior
+    """The private strategy with the fewest queries that the planner finds, for a problem on [0, 1).
+
+    Raises:
+        PrivgymError: if the prior is of past values, and they are too few or too clustered for any plan.
+    """
+    prior = problem.prior
+    assert prior
     known: list[QuantileReplication | Comb] = [Dense(problem)]
-    for halves_widest in (True, False):
-        with suppress(PrivgymError):  # It has too many states.
-            known.append(QuantileReplication(problem, halves_widest))
+    if prior.sample_size:
+        _check_room(problem, prior)
+    else:
+        for halves_widest in (True, False):
+            with suppress(PrivgymError):  # It has too many states.
+                known.append(QuantileReplication(problem, halves_widest))
     best = min(known, key=lambda each: each.planned_queries)
     best.name = "planned"
     # Where ε does not divide δ, slightly finer cells that do allow shorter teeth.
-    for width in dict.fromkeys([problem.epsilon, problem.delta / math.ceil(problem.delta / problem.epsilon)]):
-        best = _best_comb(problem, problem.prior, width, best.planned_queries - 1) or best
+    widths = [problem.epsilon, problem.delta / math.ceil(problem.delta / problem.epsilon)]
+    windows = [problem.delta + Fraction(prior.grain) / 2, problem.delta]
+    grids = [(width, math.ceil(window / width)) for width in widths for window in windows]
+    for grid in dict.fromkeys(grids):
+        best = _best_comb(_PriorPlanner(problem, prior, *grid), best.planned_queries - 1) or best
+    if prior.sample_size and best.planned_queries > MOST_QUERIES_A_RUN:
+        raise PrivgymError(
+            f"the planner finds no private search under the prior {prior.name}: an adversary who has them "
+            "could tell its decoys from the target, since no value lies there. Raise epsilon, to the step "
+            "that they are rounded to if there is one, or give more values"
+        )
     return best

@@ -30,6 +30,7 @@ MOST_LEVEL = 16
 MOST_PARTS = 64
 _FREE_HALVINGS = 2  # By default, the learner makes so many of two-phase's open halvings by choice.
 _FINEST_BITS = 15  # Under a prior ε is at least 2⁻¹⁶, and queries show all but the last halving.
+_SHARE_OF_LIMIT = 0.9  # Under past values, since the audit widens each piece to whole cells of their grain.
 _MARGIN = 1e-4  # Under a smooth prior, the audit cannot decide a leak that is nearer to 1/L.
 
 
@@ -147,8 +148,11 @@ def _least_group(prior: Prior, level: int, forced: int, parts: int) -> int | Non
     """
     shape = 1 << forced, parts, 1 << max(_FINEST_BITS - forced - floor_log2(Fraction(parts)), 0)
     masses = np.diff(prior.below(np.linspace(0, 1, math.prod(shape) + 1))).reshape(shape)
+    limit = 1 / level - _MARGIN
+    if prior.sample_size:  # The audit allows for what past values leave unknown.
+        limit = (limit - prior.sampling_error(level)) * _SHARE_OF_LIMIT
     for size in range(level, min(parts, MOST_LEVEL) + 1):
         starts = np.cumsum([0, *group_sizes(parts, size)[:-1]])
-        if level == 1 or np.maximum.reduceat(masses, starts, axis=1).sum() <= 1 / level - _MARGIN:
+        if level == 1 or np.maximum.reduceat(masses, starts, axis=1).sum() <= limit:
             return size
     return None

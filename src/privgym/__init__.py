@@ -18,6 +18,7 @@ from privgym.envs import play
 from privgym.search.adversary import Adversary
 from privgym.search.coins import Coins
 from privgym.search.guesses import Guess
+from privgym.search.prior_reading import bin_weights, past_values
 from privgym.search.problem import Problem
 from privgym.search.strategy import Run, Strategy
 
@@ -38,6 +39,7 @@ __all__ = [
     "audit",
     "baselines",
     "benchmark",
+    "bin_weights",
     "compare",
     "compare_allocators",
     "from_policy",
@@ -45,6 +47,7 @@ __all__ = [
     "load_strategy",
     "mine",
     "mine_questions",
+    "past_values",
     "play",
     "report",
     "resume",

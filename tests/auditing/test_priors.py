@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import privgym
-from privgym import PrivgymError, Problem
+from privgym import PrivgymError, Problem, bin_weights
 from privgym.baselines import bounds, least_leak
 from privgym.search.prior_windows import best_guess_under
 from privgym.search.windows import Piece
@@ -31,7 +31,7 @@ def bisection_on(low, high, rounds):
 @pytest.mark.parametrize("name", ["two-phase", "opportunistic", "planned"])
 def test_a_uniform_prior_on_any_range_gives_the_basic_results(low, high, name):
     basic = privgym.audit(name, Problem("1/60", "1/15", 3))
-    problem = Problem("1/60 of the range", "1/15 of the range", 3, low=low, high=high, prior=[2, 2, 2])
+    problem = Problem("1/60 of the range", "1/15 of the range", 3, low=low, high=high, prior="weights:2,2,2")
     found = privgym.audit(name, problem)
     assert found.problem == problem and problem.prior is None
     assert [getattr(found, each) for each in FIGURES] == [getattr(basic, each) for each in FIGURES]
@@ -76,6 +76,29 @@ def test_the_certificate_and_the_optimum_serve_any_range():
         privgym.audit("two-phase", Problem("2^-24", "1/16", 4, low=10**6, high=10**6 + 1))
 
 
+@pytest.mark.parametrize(("low", "prior"), [(10**12, None), (3 * 10**10, None), (-(10**11), "weights:2,3,2")])
+def test_every_method_judges_the_floats_of_a_range_far_from_zero(low, prior):
+    strategy = privgym.load_strategy(
+        "two-phase", Problem("1/192", "1/12", 3, low=low, high=low + 1, prior=prior)
+    )
+    sent = privgym.audit(lambda ask: strategy.run(ask).estimate, strategy.problem)
+    walked = privgym.audit(strategy)
+    assert walked.accurate is sent.accurate is False
+    assert (walked.accuracy, walked.leak) == pytest.approx((sent.accuracy, sent.leak), abs=1e-12)
+    assert privgym.audit(strategy, effort=0, samples=40).accurate is False
+
+
+def test_a_range_far_from_zero_passes_where_floats_hold_its_queries_and_gets_no_certificate():
+    assert privgym.audit("two-phase", Problem(low=2**40, high=2**40 + 1)).passed
+    with pytest.raises(PrivgymError, match="floats are too coarse"):
+        privgym.sweep(
+            "two-phase",
+            problem=Problem("1/12288", "1/12", 3, low=10**10, high=10**10 + 1),
+            vary="level",
+            values=[3],
+        )
+
+
 def random_search(random, points):
     """Four queries, of which each depends on a coin and on some of the responses. Also its runs."""
     table = defaultdict(lambda: float(random.choice(points)))
@@ -117,7 +140,7 @@ def test_the_audit_agrees_with_brute_force_on_bins(seed):
     cumulative = np.concatenate([[0], weights.cumsum()])
     delta = int(random.choice([10, 15, 22]))
     search, play = random_search(random, np.arange(-25, 96))
-    found = privgym.audit(search, Problem(8, delta, 1, low=-20, high=100, prior=weights))
+    found = privgym.audit(search, Problem(8, delta, 1, low=-20, high=100, prior=bin_weights(weights)))
     edges = np.linspace(-20, 100, len(cumulative))
     expected = brute_force(play, lambda x: np.interp(x, edges, cumulative), -20, 100, 8, delta, 120)
     assert (found.accuracy, found.leak, found.cell_leak) == pytest.approx(expected, abs=1e-12)
@@ -138,7 +161,8 @@ def test_the_bounds_under_a_smooth_prior_hold_the_brute_force_leak(seed):
     random = np.random.default_rng(seed)
     prior = SMOOTH[seed % len(SMOOTH)]
     search, play = random_search(random, np.arange(-25, 96))
-    found = privgym.audit(search, Problem(8, 15, 1, low=-20, high=100, prior=prior))
+    given = {"tail": "norm:-200,30"} if prior.cdf(-20) > 0.5 else prior  # As a stored run may have it.
+    found = privgym.audit(search, Problem(8, 15, 1, low=-20, high=100, prior=given))
     cdf = prior.cdf if prior.cdf(-20) < 0.5 else lambda x: -prior.sf(x)
     accuracy, leak, cell_leak = brute_force(play, cdf, -20, 100, 8, 15, 2400)
     low, high = found.leak_interval
@@ -184,14 +208,14 @@ def test_a_sampled_audit_draws_from_the_prior():
 
 def test_a_miss_counts_wherever_a_target_can_lie():
     search = bisection_on(0, 64, 6)
-    assert privgym.audit(search, Problem(1, 1, 1, low=0, high=128, prior=[1, 0])).accurate
-    for prior in ([1, 1e-300], stats.norm(20, 1)):  # The mass above 64 is lost in rounding.
+    assert privgym.audit(search, Problem(1, 1, 1, low=0, high=128, prior="weights:1,0")).accurate
+    for prior in ("weights:1,1e-300", stats.norm(20, 1)):  # The mass above 64 is lost in rounding.
         assert privgym.audit(search, Problem(1, 1, 1, low=0, high=128, prior=prior)).accurate is False
 
 
 def test_only_bounds_that_hold_under_the_prior_are_shown():
     assert privgym.compare(problem=PRICE).to_json()["bounds"] == {"support_lower": 8, "xu_localized": None}
     assert all(bound.value(PRICE) is None for bound in bounds.BASIC.values())
-    assert bounds.support_lower(Problem(prior=[1, 0, 1, 0])) == math.log2(32)
+    assert bounds.support_lower(Problem(prior="weights:1,0,1,0")) == math.log2(32)
     with pytest.raises(PrivgymError, match="uniform prior"):
         bounds.leak_lower(PRICE, 30)

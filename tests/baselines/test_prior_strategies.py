@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import privgym
-from privgym import Problem
+from privgym import Problem, bin_weights
 from privgym.auditing.auditor import exact_audit
 from privgym.auditing.walk import Walk
 from privgym.baselines.search.quantiles import QuantileReplication
@@ -21,10 +21,10 @@ TWO_PEAKS = stats.Mixture([stats.Normal(mu=20, sigma=4), stats.Normal(mu=70, sig
         (Problem("1/128", "1/32", 4, prior=stats.beta(2, 5)), 18),
         (Problem(1, 4, 3, low=0, high=100, prior=stats.norm(50, 15)), 14),
         (Problem(1, 4, 3, low=0, high=100, prior=TWO_PEAKS), 22),
-        (Problem(1, 4, 3, low=0, high=100, prior=[1, 0, 0, 5, 0, 2, 0, 0, 0, 3]), 20),
+        (Problem(1, 4, 3, low=0, high=100, prior=bin_weights([1, 0, 0, 5, 0, 2, 0, 0, 0, 3])), 20),
         (Problem(0.25, 1, 3, low=0, high=100, prior=stats.norm(50, 1.3)), 19),
         (Problem("1/128", "1/32", 4, prior=stats.beta(0.5, 0.5)), 27),
-        (Problem("1/40", "1/10", 3, prior=[1, 0, 0, 1, 0, 0, 0, 0, 1, 0]), 8),
+        (Problem("1/40", "1/10", 3, prior=bin_weights([1, 0, 0, 1, 0, 0, 0, 0, 1, 0])), 8),
     ],
     ids=str,
 )
@@ -40,7 +40,9 @@ def random_problem(seed):
     weights = random.integers(1, 6, random.integers(2, 40)) ** random.choice([1, 3])
     weights[1:][random.random(len(weights) - 1) < random.choice([0, 0.5])] = 0
     epsilon = int(random.integers(1, 6))
-    problem = Problem(epsilon, epsilon * random.choice([1, 2, 3.5]), 1, low=-7, high=190, prior=[*weights, 0])
+    problem = Problem(
+        epsilon, epsilon * random.choice([1, 2, 3.5]), 1, low=-7, high=190, prior=bin_weights([*weights, 0])
+    )
     most = math.floor(1 / problem.blind_guess.window_mass + 1e-9)
     return Problem(
         **problem.to_json() | {"level": int(random.choice([most if most < 20 else 5, min(most, 3)]))}

@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import check_env
 from scipy import stats
 
 import privgym
-from privgym import PrivgymError, Problem
+from privgym import PrivgymError, Problem, bin_weights
 from privgym.agents import ExactAdversary, Settings
 from privgym.auditing.auditor import Auditor
 from privgym.auditing.walk import Walk
@@ -17,7 +17,7 @@ from privgym.envs.relative.kernels import FINEST, GROUP, WIDE
 from privgym.envs.relative.strategy import RelativeAgent
 
 IDS = ["privgym/DiscreteSearch-v0", "privgym/RelativeSearch-v0"]
-SMALL = {"epsilon": 2, "delta": 8, "level": 2, "low": -20, "high": 44, "prior": [1, 0, 6, 3]}
+SMALL = {"epsilon": 2, "delta": 8, "level": 2, "low": -20, "high": 44, "prior": bin_weights([1, 0, 6, 3])}
 SMOOTH = SMALL | {"prior": "norm:10,15"}
 OPTIONS = ["--epsilon", 2, "--delta", 8, "--level", 2, "--range", -20, 44, "--prior", "weights:1,0,6,3"]
 
@@ -134,7 +134,9 @@ def test_replication_in_the_groups_passes_and_earns_the_best_return():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_listed_leaves_of_a_relative_policy_are_those_of_its_runs(seed):
-    env = gym.make(IDS[1], epsilon="1/64", delta="1/16", level=2, parts=4 + seed, prior=[2, 3]).unwrapped
+    env = gym.make(
+        IDS[1], epsilon="1/64", delta="1/16", level=2, parts=4 + seed, prior=bin_weights([2, 3])
+    ).unwrapped
     weights = np.random.default_rng(seed).normal(size=(env.action_space.n, env.observation_space.shape[0]))
     policy = replicate if seed % 2 else lambda seen: (weights @ seen).argmax()
     agent = RelativeAgent("agent", env.rules, lambda seen, _: policy(seen))

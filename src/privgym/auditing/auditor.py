@@ -25,6 +25,7 @@ from dataclasses import replace
 import numpy as np
 
 from privgym.auditing.certificate import Certificate, SelfCertifying, certify
+from privgym.auditing.floats import as_sent, floats_matter
 from privgym.auditing.replay import replay_all, replay_at_random, with_state_check
 from privgym.auditing.sampling import Sampler, sampled_audit
 from privgym.auditing.tally import best_guesses, masses_of, missed_shares, rounding_slack, successes
@@ -39,7 +40,7 @@ from privgym.search.leaves import Leaf, TooLarge
 from privgym.search.problem import Problem
 from privgym.search.public_strategy import STATE_COST, CachedStrategy, PublicStrategy, with_cache
 from privgym.search.strategy import Strategy
-from privgym.search.units import unscaled
+from privgym.search.units import in_units, unscaled
 
 EFFORT = 10_000_000
 """The work that a walk may take by default, in queries of a plain function."""
@@ -83,6 +84,7 @@ class Auditor:
             )
         self.strategy = self._as_played(unscaled(strategy))
         self.problem = strategy.problem
+        self._stated = self.problem.stated
         self.adversaries = adversaries
         self.effort = read_whole("effort", effort, least=0)
         self.samples = None if samples is None else read_whole("samples", samples, least=1)
@@ -127,7 +129,10 @@ class Auditor:
 
     def of_leaves(self, leaves: Sequence[Leaf]) -> Audit:
         """The exact audit, given all the leaves of the strategy's tree. None of them is replayed."""
-        return self._finish(exact_audit(leaves, self.strategy.problem, self.adversaries), leaves)
+        problem = self.strategy.problem
+        if problem != self._stated and floats_matter(self._stated, leaves):
+            leaves, problem = as_sent(leaves, self._stated), self._stated
+        return self._finish(exact_audit(leaves, problem, self.adversaries), leaves)
 
     def _finish(self, found: Audit, leaves: Sequence[Leaf] | None) -> Audit:
         """The audit for the problem as it was stated, and in its model."""
@@ -161,8 +166,8 @@ class Auditor:
         if self.problem.prior:
             return None
         proof = self._certificate(self.effort // (STATE_COST * self.strategy.query_cost))
-        if proof and not self.problem.is_unit:  # Its queries are rounded again, to the floats of the range.
-            return proof._replace(rounding=proof.rounding + proof.leaves * self.problem.slack)
+        if proof and not self._stated.is_unit:  # Its queries are rounded again, to the floats of the range.
+            return proof._replace(rounding=proof.rounding + proof.leaves * self._stated.slack)
         return proof
 
     def _leaves(self) -> list[Leaf] | None:
@@ -220,7 +225,10 @@ class Auditor:
 
     def _sample(self) -> Audit:
         """The audit of a tree that can be neither certified nor walked."""
-        return sampled_audit(self.sampler, self.adversaries, self.samples)
+        sampler = self.sampler
+        if floats_matter(self._stated):
+            sampler = Sampler(in_units(sampler.strategy, self._stated), self.seed, "as sent")
+        return sampled_audit(sampler, self.adversaries, self.samples)
 
     def _adjust_to_model(self, found: Audit, leaves: Sequence[Leaf] | None) -> Audit:
         """The final audit, given one against an adversary who sees every query, and the leaves if known."""
@@ -258,7 +266,7 @@ def exact_audit(leaves: Sequence[Leaf], problem: Problem, adversaries: Sequence[
 
     Returns:
         The audit. A leak that passes 1/L by no more than rounding could explain counts as 1/L. Under
-            a smooth prior, privacy is undecided if 1/L lies within the error of the heaviest windows.
+            a smooth prior or past values, privacy is undecided if 1/L lies within the leak's error.
     """
     masses = masses_of(leaves, problem)
     slack = rounding_slack(leaves, problem)
@@ -268,14 +276,17 @@ def exact_audit(leaves: Sequence[Leaf], problem: Problem, adversaries: Sequence[
 
     guesses = best_guesses(leaves, problem)
     leak = math.fsum(guess.window_mass for guess in guesses)
-    error = math.fsum(guess.window_error for guess in guesses)
+    error = min(math.fsum(guess.window_error for guess in guesses) + problem.sampling_error, max(1 - leak, 0))
     limit = 1 / problem.level
     private = True if leak + error <= limit + slack else False if leak > limit + slack else None
     most = limit if private else 1.0
     leak = min(snap_to_fraction(leak, slack), most)
     method = f"exact walk of {len(leaves):,} leaves"
     if error > slack:
-        method += f"; under the smooth prior, the leak may be up to {error:.1e} higher"
+        cause = (
+            "on fresh targets" if problem.prior and problem.prior.sample_size else "under the smooth prior"
+        )
+        method += f"; {cause}, the leak may be up to {error:.1e} higher"
     missed = missed_shares(leaves, problem)
     accuracy = min(mean(1 - missed), math.nextafter(1, 0)) if missed.any() else 1.0
     return Audit(

@@ -211,7 +211,7 @@ def _weigh(sampler: Sampler, sample: Sample, method: _Method) -> _Masses:
     if not pieces or not (best := weigh(pieces, sampler.strategy.problem)).total:
         return _Masses()
     at_least = best.window_mass / best.total if method is _Method.EXACT else 0.0
-    at_most = (best.window_mass + best.window_error) / best.total
+    at_most = min((best.window_mass + best.window_error) / best.total, 1.0)
     return _Masses(at_least, at_most, best.cell_mass / best.total)
 
 
@@ -235,7 +235,7 @@ def _summarise(
     # Rounding can move a window's end by one float, which is about this share of a piece of width ε.
     rounding = problem.dimensions * SPACING * (problem.slack / SLACK) / float(problem.unit.epsilon)
     low = max(blind, attack, 1 - betting_bound(1 - at_least, risk_each) - rounding)
-    high = min(betting_bound(at_most, risk) + rounding, 1.0)
+    high = min(betting_bound(at_most, risk) + rounding + problem.sampling_error, 1.0)
 
     missed = missed_shares(leaves, problem)
     accuracy = 1 - float(missed.mean())

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, ValidationInfo, field_validator
 
 from privgym.agents.games.hyperparameters import (
     ALGORITHMS,
@@ -24,6 +24,7 @@ from privgym.core.importing import import_function
 from privgym.envs import make_unwrapped
 from privgym.envs.audited import AuditedEnv
 from privgym.envs.registration import env_class, load_env
+from privgym.search.prior_reading import upgraded
 from privgym.search.problem import Problem
 
 SUITES = ("quick", "standard", "full")
@@ -73,6 +74,16 @@ class Suite(Strict):
     version: int
     seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
     problems: Annotated[dict[str, Entry], Field(min_length=1)]
+
+    @field_validator("problems")
+    @classmethod
+    def _with_todays_priors(cls, problems: dict[str, Entry], info: ValidationInfo) -> dict[str, Entry]:
+        if info.data.get("format") != 1:
+            return problems
+        return {
+            name: entry.model_copy(update={"arguments": upgraded(entry.arguments)})
+            for name, entry in problems.items()
+        }
 
     def __str__(self) -> str:
         return f"{self.name}, version {self.version}"

@@ -1,10 +1,11 @@
-"""Making a prior from a SciPy distribution, the weights of bins, a file of past values, or text for those."""
+"""Making a prior from a SciPy distribution, bins, past values, or text for those."""
 
 import math
 import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,48 +14,131 @@ import numpy as np
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats, read_fraction
 from privgym.core.tables import Dialect
-from privgym.search.priors import BinnedPrior, Prior, SmoothPrior
+from privgym.search.density_bins import bin_density
+from privgym.search.past_values import estimate_prior
+from privgym.search.priors import MOST_BINS, MOST_CUT_OFF, BinnedPrior, Prior, SmoothPrior
 
-MOST_BINS = 2**16
-_BINS_A_WINDOW = 4  # For past values. Wider bins would spread out a cluster that gives the target away.
-_MOST_MADE_BINS = 1024
-_POINTS_A_BIN = 16  # At which a density is averaged.
+_BIN_FIELDS = {"weights", "source", "edges", "cut_off", "sample_size", "grain"}
+_THINNEST_BIN = 1e-12  # Of a histogram, as a share of the range. A thinner one comes from rounding its edges.
+_UNIT = {"low": 0, "high": 1}
 
 
-def read_prior(source: object, low: float, high: float, delta: float) -> Prior | None:
+def past_values(values: Any) -> dict[str, list[float]]:
+    """A `prior` that is estimated from earlier targets, such as the prices of past sales.
+
+    The adversary is taken to have these values too. So a verdict allows for their clusters, at round prices
+    for instance, and for how few they are.
+
+    Args:
+        values: a list, an array or a pandas Series, in the units of the range. Missing ones are left out.
+
+    Returns:
+        Plain JSON, for `Problem` or an environment.
+
+    Raises:
+        PrivgymError: if they are not one sequence of numbers.
+    """
+    numbers = _numbers(values.dropna() if hasattr(values, "dropna") else values, "past values")
+    return {"values": numbers[~np.isnan(numbers)].tolist()}
+
+
+def bin_weights(weights: Any) -> dict[str, list[float]]:
+    """A `prior` of equal bins that cover the range, in each of which the target is uniform.
+
+    Args:
+        weights: a list, an array or a pandas Series with each bin's chance, up to a common factor. A weight
+            of 0 says that no target is in that bin.
+
+    Returns:
+        Plain JSON, for `Problem` or an environment.
+
+    Raises:
+        PrivgymError: if a weight is negative or no finite number, all are 0, or there are over 65,536.
+    """
+    return {"weights": _weights(weights).tolist()}
+
+
+def read_prior(source: object, low: float, high: float, epsilon: float, delta: float) -> Prior | None:
     """Read the `prior` of a `Problem`.
 
     Args:
         source: anything that `Problem` takes for it.
         low: the start of the range.
         high: its end.
-        delta: δ, in the same units. It sets the bins into which past values are counted.
+        epsilon: ε, in the same units. With δ, it sets how closely past values are looked at.
+        delta: δ.
 
     Returns:
         The prior, or None if it is uniform on the range.
 
     Raises:
-        PrivgymError: if the source is of no known kind or cannot be read, or its mass is negative, NaN or 0.
+        PrivgymError: if the source is of no known kind or cannot be read, its mass is negative, NaN or 0, or
+            it lies mostly outside the range.
     """
-    if source is None or isinstance(source, Prior):
-        return source and source.on_range(low, high)
     if isinstance(source, str | os.PathLike):
-        return _from_text(os.fspath(source), low, high, delta)
-    if isinstance(source, Mapping) and source.keys() == {"source", "weights"}:
-        return _from_weights(source["weights"], str(source["source"]))
-    return _from_distribution(source, low, high) if hasattr(source, "cdf") else _from_weights(source)
-
-
-def _from_weights(given: Any, source: str | None = None) -> Prior | None:
-    try:
-        weights = np.array(given, float)
-    except (TypeError, ValueError, OverflowError):
-        weights = np.zeros(())
-    if weights.ndim != 1:
+        source = _from_text(os.fspath(source))
+    prior: Prior
+    match source:
+        case None:
+            return None
+        case Prior():
+            if (prior := source.on_range(low, high)) is source:
+                return source
+        case {"tail": str(text)}:  # See `upgraded`.
+            return _from_distribution(_named_distribution(text), low, high)
+        case {"values": values}:
+            prior = estimate_prior(_numbers(values, "past values"), low, high, epsilon, delta)
+        case {"weights": _} if isinstance(source, Mapping) and source.keys() <= _BIN_FIELDS:
+            prior = _from_bins(**source)
+        case [counts, edges] if np.ndim(counts) == 1 and np.shape(edges) == (len(counts) + 1,):
+            prior = _from_histogram(counts, edges, low, high)
+        case _ if hasattr(source, "cdf"):
+            prior = _from_distribution(source, low, high)
+        case _:
+            raise PrivgymError(
+                "a prior is a SciPy distribution, the result of numpy.histogram or a file of past values, "
+                f"not {source!r:.60}. Say what a sequence of numbers holds: privgym.past_values(prices) or "
+                "privgym.bin_weights([1, 4, 2, 1])"
+            )
+    if prior.cut_off > MOST_CUT_OFF:
         raise PrivgymError(
-            "a prior is a SciPy distribution, a list with the weights of equal bins, or a file of past "
-            f"values, not {given!r:.80}"
+            f"the prior {prior.name} lies mostly outside the range: only {100 * (1 - prior.cut_off):.3g}% of "
+            f"it is from {low:g} to {high:g}. Check the range, and that both are in the same units"
         )
+    return None if prior.is_uniform else prior
+
+
+def upgraded(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The stored arguments of a problem or an environment, with their prior in today's form.
+
+    Earlier files have a bare list for the weights of bins. They may also have a distribution that lies mostly
+    outside the range, which is now marked as a `tail`, so that it is not refused.
+    """
+    prior = arguments.get("prior")
+    if isinstance(prior, list):
+        return arguments | {"prior": {"weights": prior}}
+    if isinstance(prior, str):
+        low, high = (float(read_fraction(end, arguments.get(end, usual))) for end, usual in _UNIT.items())
+        with suppress(PrivgymError):  # It names no distribution.
+            if (found := _from_distribution(_named_distribution(prior), low, high)).cut_off > MOST_CUT_OFF:
+                return arguments | {"prior": found.to_json()}
+    return arguments
+
+
+def can_be_stored(written: object) -> bool:
+    """Whether what a prior's `to_json` gave makes it again, and is not only its name."""
+    return not (isinstance(written, str) and written.startswith("<"))
+
+
+def _numbers(given: Any, what: str) -> Floats:
+    with suppress(TypeError, ValueError, OverflowError):
+        if (numbers := np.array(given, float)).ndim == 1:
+            return numbers
+    raise PrivgymError(f"{what} must be one sequence of numbers, not {given!r:.60}")
+
+
+def _weights(given: Any) -> Floats:
+    weights = _numbers(given, "the weights of bins")
     if len(weights) > MOST_BINS:
         raise PrivgymError(f"a prior has at most {MOST_BINS:,} bins, not {len(weights):,}")
     for index in np.flatnonzero(~np.isfinite(weights) | (weights < 0))[:1]:
@@ -62,10 +146,40 @@ def _from_weights(given: Any, source: str | None = None) -> Prior | None:
         raise PrivgymError(f"weight {index + 1} of the prior is {fault}: each must be a number, at least 0")
     if not weights.any():
         raise PrivgymError("the prior has no mass: give some bin a positive weight")
-    return None if (weights == weights[0]).all() else BinnedPrior(weights + 0.0, source)
+    return weights + 0.0
 
 
-def _from_distribution(distribution: Any, low: float, high: float) -> Prior | None:
+def _edges(given: Any, weights: Floats) -> Floats:
+    edges = _numbers(given, "the edges of bins")
+    if len(edges) != len(weights) + 1 or not (np.isfinite(edges).all() and (np.diff(edges) > 0).all()):
+        raise PrivgymError(f"{len(weights):,} bins need one more edge than that, each above the last")
+    return edges
+
+
+def _from_bins(weights: Any, edges: Any = None, **about: Any) -> BinnedPrior:
+    """What `BinnedPrior.to_json` or `bin_weights` gave."""
+    weights = _weights(weights)
+    return BinnedPrior(weights, edges=None if edges is None else _edges(edges, weights), **about)
+
+
+def _from_histogram(counts: Any, edges: Any, low: float, high: float) -> BinnedPrior:
+    """What `numpy.histogram` gives, with or without `density`. No target lies beyond its edges."""
+    weights = _weights(counts)
+    edges = (_edges(edges, weights) - low) / (high - low)
+    widths = np.diff(edges) * (high - low)
+    if (weights % 1).any() and math.isclose(weights @ widths, 1, rel_tol=1e-6):  # They are densities.
+        weights = weights * widths
+    padded = np.concatenate([[0], edges.clip(0, 1), [1]])
+    shares = np.diff(edges.clip(0, 1)) / np.diff(edges)
+    is_kept = np.diff(padded) > _THINNEST_BIN
+    inside = np.pad(weights * shares, 1)[is_kept]
+    if not inside.any():
+        raise PrivgymError(f"the prior's histogram has no mass from {low:g} to {high:g}: check the range")
+    edges = np.concatenate([[0], padded[1:][is_kept][:-1], [1]])
+    return BinnedPrior(inside, edges=edges, cut_off=float(weights @ (1 - shares) / weights.sum()))
+
+
+def _from_distribution(distribution: Any, low: float, high: float) -> Prior:
     from scipy import stats
 
     if isinstance(distribution, stats.rv_continuous) and not distribution.shapes:
@@ -87,99 +201,95 @@ def _from_distribution(distribution: Any, low: float, high: float) -> Prior | No
     parameters += [
         f"{key}={written[key]}" for key in defaults if written.get(key) not in (None, defaults[key])
     ]
-    prior = SmoothPrior(
+    return SmoothPrior(
         distribution, f"{name}({', '.join(parameters)})", f"{name}:{','.join(parameters)}", low, high
     )
-    return None if name == "uniform" and prior.room(0, 1) == 1 else prior
 
 
-def _from_unlisted(distribution: Any, family: Any, low: float, high: float) -> Prior | None:
-    """A distribution that no "NAME:PARAMETERS" stands for, such as a mixture.
-
-    One that defines only its density is put into bins. SciPy would integrate it anew for each point, which is
-    too slow for the audit, and too rough.
-    """
+def _from_unlisted(distribution: Any, family: Any, low: float, high: float) -> Prior:
+    """A distribution that no "NAME:PARAMETERS" stands for, such as a mixture or a histogram."""
     from scipy import stats
 
     name = type(family).__name__
     if family is distribution and getattr(family, "shapes", None):
         raise PrivgymError(f"the prior {family.name} needs its parameters: {family.shapes}")
     bases = type(family).__mro__
+    if stats.rv_histogram in bases:
+        edges = np.interp(family._hbins, family.support(), distribution.support())
+        masses = distribution.pdf((edges[:-1] + edges[1:]) / 2) * np.diff(edges)
+        return _from_histogram(masses, edges, low, high)
     if stats.rv_continuous in bases and not any(
         "_cdf" in vars(base) for base in bases[: bases.index(stats.rv_continuous)]
     ):
-        points = np.linspace(low, high, 2 * _POINTS_A_BIN * _MOST_MADE_BINS + 1)[1::2]
-        return _from_weights(distribution.pdf(points).reshape(-1, _POINTS_A_BIN).mean(axis=1), name)
+        return bin_density(distribution, name, low, high)
     is_readable = re.fullmatch(r"\w+\([^\n]{,60}\)", written := str(distribution))
     return SmoothPrior(distribution, written if is_readable else name, None, low, high)
 
 
-def _from_text(text: str, low: float, high: float, delta: float) -> Prior | None:
-    """A file, "FILE:COLUMN", "weights:1,4,2,1", or a distribution such as "lognorm:0.5,scale=100"."""
+def _from_text(text: str) -> object:
+    """What "FILE", "FILE:COLUMN", "weights:1,4,2,1" or "lognorm:0.5,scale=100" stands for in Python."""
     file, _, column = text.rpartition(":")
     if os.path.isfile(os.path.expanduser(text)):
-        return _from_values(Path(text), None, low, high, delta)
+        return {"values": _read_values(Path(text), None)}
     if os.path.isfile(os.path.expanduser(file)):
-        return _from_values(Path(file), column, low, high, delta)
+        return {"values": _read_values(Path(file), column)}
     if text == "uniform":
         return None
-    if text.startswith("<"):
+    if not can_be_stored(text):
         raise PrivgymError(
-            f"the prior {text} is not one of scipy.stats's own, so it cannot be stored: give it as the "
-            "weights of bins, such as numpy.diff(distribution.cdf(edges))"
+            f"the prior {text} is not one of scipy.stats's own, so it cannot be stored: give it as "
+            "privgym.bin_weights(numpy.diff(distribution.cdf(edges)))"
         )
-    name, _, parameters = text.partition(":")
-    entries = [entry.strip().rpartition("=") for entry in parameters.split(",") if entry.strip()]
-    if name == "weights":
-        return _from_weights([_number(value) for _, _, value in entries])
+    if text.startswith("weights:"):
+        return {"weights": [_number(entry, text) for entry in text.removeprefix("weights:").split(",")]}
+    return _named_distribution(text)
 
+
+def _named_distribution(text: str) -> Any:
+    """The frozen distribution of SciPy's for "NAME" or "NAME:PARAMETERS"."""
     from scipy import stats
 
+    name, _, parameters = text.partition(":")
     family = getattr(stats, name, None)
     if not isinstance(family, stats.rv_continuous | stats.rv_discrete):
         raise PrivgymError(
             f"the prior {text!r} is neither a file nor a distribution of scipy.stats, such as "
             "lognorm:0.5,scale=100 or norm:50,15, nor weights such as weights:1,4,2,1"
         )
-    positional = [_number(value) for key, _, value in entries if not key]
-    named: dict[str, Any] = {key.strip(): _number(value) for key, _, value in entries if key}
+    positional: list[float] = []
+    named: dict[str, Any] = {}
+    for entry in parameters.split(",") if parameters else ():
+        key, equals, value = (part.strip() for part in entry.rpartition("="))
+        if key in named or (named and not equals):
+            raise PrivgymError(f"the prior {text!r} names a parameter twice, or has an unnamed one too late")
+        if equals:
+            named[key] = _number(value, text)
+        else:
+            positional.append(_number(value, text))
     try:
-        distribution = family(*positional, **named)
+        return family(*positional, **named)
     except TypeError:
         takes = ", ".join(filter(None, [family.shapes, "loc", "scale"]))
         raise PrivgymError(f"the parameters of the prior {name} are {takes}, not {parameters!r}") from None
-    return _from_distribution(distribution, low, high)
 
 
-def _number(text: str) -> float:
-    """A parameter or a weight. It may be infinite, as the end of a truncated distribution may."""
+def _number(entry: str, text: str) -> float:
+    """A parameter or a weight in `text`. It may be infinite, as the end of a truncated distribution may."""
     with suppress(ValueError):
-        return float(text)
-    return float(read_fraction("a parameter of the prior", text))
-
-
-def _from_values(path: Path, column: str | None, low: float, high: float, delta: float) -> Prior | None:
-    """The histogram of the past values in the range.
-
-    One more value is spread over the whole range. Without it, a strategy could ignore a stretch just because
-    no value has fallen there yet.
-    """
-    bins = min(math.ceil(_BINS_A_WINDOW * (high - low) / delta), _MOST_MADE_BINS)
-    values = _read_values(path, column)
-    counts, _ = np.histogram(values[np.isfinite(values)], bins, (low, high))
-    if not counts.any():
-        raise PrivgymError(f"the prior has no mass: {path} has no value from {low:g} to {high:g}")
-    return _from_weights(counts + 1 / bins, f"{counts.sum():,} past values")
+        return float(entry)
+    return float(read_fraction(f"each entry of the prior {text:.60}", entry))
 
 
 def _read_values(path: Path, column: str | None) -> Floats:
     """A column is never picked for the user: beside prices with one typo, the only numbers may be ids."""
     from privgym.core.tables.reading import open_table, read_column
+    from privgym.core.tables.text_files import public_encoding
 
     try:
+        dialect = Dialect(encoding=public_encoding(path.expanduser()))
         if column:
-            return read_column(path, column, Dialect())
-        with open_table(path, Dialect()) as file:
+            return read_column(path, column, dialect)
+        with open_table(path, dialect) as file:
             values, *others = file.all_columns()
     except PrivgymError as error:
         hint = ". A prior takes no such options, so save the file in a plain form" * ("--" in str(error))
@@ -189,7 +299,7 @@ def _read_values(path: Path, column: str | None) -> Floats:
             f"{path} has {len(others) + 1} columns: name the one for the prior, as in {path}:price"
         )
     with suppress(PrivgymError):  # Its first line is a value too, unless it is no number.
-        return read_column(path, "1", Dialect(header=False))
+        return read_column(path, "1", replace(dialect, header=False))
     if not len(values):
         raise PrivgymError(f"{path} must hold plain numbers, with no units or signs of currency")
     return values

@@ -16,8 +16,13 @@ Otherwise no window there holds more than G(b + δ) − G(a), because G never fa
 
 Where that bound is above the best window so far, the interval is cut finer. The greatest bound that is left
 at the end is an upper bound on the heaviest window, which assumes nothing about the density's shape.
+
+Past values give the mass of each cell of their grain, and not where in the cell it lies: all of it may be on
+one round number. So the upper bound widens each piece to whole cells, and the window to all the cells that it
+can touch with both its ends included.
 """
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -31,6 +36,7 @@ _TOLERANCE = 1e-9  # A bound that is above the best window by this share of the 
 _CUTS = np.linspace(0, 1, 17)  # How an interval of starts is cut finer.
 _MOST_ROUNDS = 10
 _MOST_INTERVALS = 512  # More are left only where the density is almost flat.
+_ON_EDGE = 1e-6  # A point within this share of a cell from its edge is on that edge.
 _MOST_CELLS = 256  # Under a smooth prior, so many δ-cells are tried, besides those near an edge.
 
 
@@ -51,6 +57,12 @@ class _Joint:
     def likelihood(self, points: Floats) -> Floats:
         return self._likelihoods[self.edges.searchsorted(points, side="right")]
 
+    def stretches(self) -> list[Piece]:
+        """The longest intervals on which the likelihood is constant and not 0."""
+        changes = np.flatnonzero(np.diff(self._likelihoods))
+        ends, heights = self.edges[changes].tolist(), self._likelihoods[changes + 1].tolist()
+        return [Piece(*each) for each in zip(ends, ends[1:], heights, strict=False) if each[2]]
+
     def ends(self, starts: Floats, delta: float) -> Any:
         """G at the start of each window, and G at its end."""
         points = np.array([starts, starts + delta])
@@ -70,9 +82,22 @@ def best_guess_under(prior: Prior | None, pieces: Iterable[Piece], delta: float)
     if prior is None:
         return best_guess(pieces, delta)
     joint = _Joint(prior, pieces)
+    best = _best_guess(prior, joint, delta)
+    if not ((grain := prior.grain) and joint.stretches()):
+        return best
+    widened = [
+        Piece(math.floor(low / grain + _ON_EDGE) * grain, math.ceil(high / grain - _ON_EDGE) * grain, density)
+        for low, high, density in joint.stretches()
+    ]
+    most = _best_guess(prior, _Joint(prior, widened), (math.ceil(delta / grain - _ON_EDGE) + 1) * grain)
+    return best._replace(window_error=max(most.window_mass - best.window_mass, 0.0))
+
+
+def _best_guess(prior: Prior, joint: _Joint, delta: float) -> BestGuess:
     edges = joint.edges
     if prior.kinks is not None:
-        edges = np.concatenate([edges, prior.kinks[joint.likelihood(prior.kinks) > 0]])
+        inside = (slice(*prior.kinks.searchsorted([low, high])) for low, high, _ in joint.stretches())
+        edges = np.concatenate([edges, *(prior.kinks[each] for each in inside)])
     starts = np.unique([edges, edges - delta])
     before, through = joint.ends(starts, delta)
     best = int((through - before).argmax())

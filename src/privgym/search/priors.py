@@ -6,6 +6,7 @@ support: the stretches in which a target can lie. `prior_reading` makes one from
 """
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from functools import cached_property
@@ -17,7 +18,14 @@ from privgym.core.errors import PrivgymError
 from privgym.core.files import digest
 from privgym.core.numbers import SLACK, Floats
 
+MOST_BINS = 2**16
+MOST_CUT_OFF = 0.5 + 1e-9
+"""The greatest share of a prior that may lie outside the range."""
+
 _MOST_NAMED_WEIGHTS = 8
+_Z = 1.645  # The standard errors of a one-sided 95% confidence bound.
+_SAME_WEIGHT = 1e-14  # Weights that differ by this share differ only by rounding.
+_SAME_EDGE = 1e-12  # Bins whose edges are this near to those of equal bins count as equal.
 _TABLE = np.linspace(0, 1, 1025)  # Where a smooth prior is checked, and its quantiles are bracketed.
 _MOST_DIP = 1e-9  # A distribution function that comes from numerical integration may fall by so much.
 
@@ -31,6 +39,14 @@ class Prior(ABC):
     """The stretches in which a target can lie, from left to right, as a row of starts and a row of ends."""
     kinks: Floats | None = None
     """The points between which the density is constant, or None if it is smooth."""
+    cut_off: float = 0.0
+    """The share of what the user gave that lies outside the range."""
+    is_uniform: bool = False
+    """Whether it is known to be uniform on the whole range, so that a problem needs no prior."""
+    sample_size: int = 0
+    """The number of past values from which it was estimated, or 0 if it is known exactly."""
+    grain: float = 0.0
+    """For past values, the width of cells from 0 up, inside which it does not know where the mass lies."""
 
     @abstractmethod
     def below(self, points: Any) -> Any:
@@ -67,6 +83,14 @@ class Prior(ABC):
         edges = self.support.T.ravel()
         return np.maximum(np.interp(high, edges, lengths) - np.interp(low, edges, lengths), 0.0)
 
+    def sampling_error(self, level: int) -> float:
+        """How far a chance of 1/L may lie above its share of the past values, or 0 if there are none."""
+        return _Z * math.sqrt((level - 1) / self.sample_size) / level if self.sample_size else 0.0
+
+    def sure_room(self) -> float:
+        """A length on which there surely is mass, for a lower bound on the queries."""
+        return float(self.room(0, 1))
+
     def trim(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         """Intervals without the empty stretches at their ends. One with no target becomes a point."""
         starts, ends = self.support
@@ -98,22 +122,39 @@ class Prior(ABC):
 
 
 class BinnedPrior(Prior):
-    """Equal bins that cover the range, with a constant density in each.
+    """Bins that cover the range, with a constant density in each.
 
     Args:
-        weights: those of the bins. They are finite, none is negative, and some are positive.
+        weights: the masses of the bins. They are finite, none is negative, and some are positive.
         source: where they come from, for its name.
+        edges: those of the bins, which rise from 0 to 1. By default the bins are equal.
+        cut_off: as in `Prior`.
+        sample_size: as in `Prior`.
+        grain: as in `Prior`.
     """
 
-    def __init__(self, weights: Floats, source: str | None = None) -> None:
+    def __init__(
+        self,
+        weights: Floats,
+        source: str | None = None,
+        edges: Floats | None = None,
+        cut_off: float = 0.0,
+        sample_size: int = 0,
+        grain: float = 0.0,
+    ) -> None:
         self.weights = weights
         self._source = source
-        self.kinks: Floats = np.arange(len(weights) + 1) / len(weights)
+        self.cut_off, self.sample_size, self.grain = cut_off, sample_size, grain
+        equal = np.arange(len(weights) + 1) / len(weights)
+        self._edges = None if edges is None or abs(edges - equal).max() < _SAME_EDGE else edges
+        self.kinks: Floats = equal if self._edges is None else self._edges
+        is_known = self._edges is None and not sample_size
+        self.is_uniform = is_known and bool(np.ptp(weights) <= _SAME_WEIGHT * weights.max())
         cumulative = np.concatenate([[0], np.cumsum(weights / weights.max(), dtype=np.longdouble)])
         self._below = (cumulative / cumulative[-1]).astype(float)
         changes = np.diff(weights > 0, prepend=False, append=False)
         self.support = self.kinks[changes].reshape(-1, 2).T
-        if len(weights) <= _MOST_NAMED_WEIGHTS and not source:
+        if len(weights) <= _MOST_NAMED_WEIGHTS and not source and self._edges is None:
             self.name = f"weights({', '.join(f'{weight:g}' for weight in weights)})"
         else:
             self.name = f"{source or 'weights'} in {len(weights):,} bins ({digest(weights.tolist())[:6]})"
@@ -125,14 +166,20 @@ class BinnedPrior(Prior):
         shares = np.clip(shares, 0, np.nextafter(1, 0))
         index = np.searchsorted(self._below, shares, side="right") - 1  # So it is never an empty bin's.
         inside = (shares - self._below[index]) / (self._below[index + 1] - self._below[index])
-        return np.minimum((index + inside) / len(self.weights), np.nextafter(self.kinks[index + 1], 0))
+        start, end = self.kinks[index], self.kinks[index + 1]
+        points = (
+            (index + inside) / len(self.weights) if self._edges is None else start + inside * (end - start)
+        )
+        return np.minimum(points, np.nextafter(end, 0))
 
     def to_json(self) -> Any:
-        weights = self.weights.tolist()
-        return {"source": self._source, "weights": weights} if self._source else weights
+        edges = None if self._edges is None else self._edges.tolist()
+        fields = {"source": self._source, "weights": self.weights.tolist(), "edges": edges}
+        fields |= {name: getattr(self, name) for name in ("cut_off", "sample_size", "grain")}
+        return {name: value for name, value in fields.items() if value}
 
     def _identity(self) -> Hashable:
-        return bytes(self._below)
+        return bytes(self._below), bytes(self.kinks), self.sample_size, self.grain
 
 
 class SmoothPrior(Prior):
@@ -170,6 +217,15 @@ class SmoothPrior(Prior):
         if self._total < np.finfo(float).tiny / SLACK:
             raise PrivgymError(f"the prior {name} has no mass from {low:g} to {high:g}: check the range")
         self.support = ends.clip(0, 1)
+        self.is_uniform = name.startswith("uniform(") and bool(self.room(0, 1) == 1)
+        self.cut_off = max(1 - float(self._total), 0.0)
+
+    def sure_room(self) -> float:
+        """A distribution that is not one of SciPy's own, such as a mixture, may have gaps in its support."""
+        if self.text:
+            return super().sure_room()
+        has_mass = np.diff(self.below(np.linspace(0, 1, MOST_BINS + 1))) > 0
+        return float((has_mass[:-2] & has_mass[1:-1] & has_mass[2:]).sum() / MOST_BINS)
 
     def _cumulative(self, points: Any) -> Any:
         """The distribution function, up to a constant. In an upper tail, it keeps its digits."""
@@ -216,9 +272,9 @@ class SmoothPrior(Prior):
         stretching._stretches = True
         return stretching
 
-    def to_json(self) -> str:
+    def to_json(self) -> Any:
         """Its text. Without one it is its name, which `Problem` refuses with the reason."""
-        return self.text or f"<{self.name}>"
+        return {"tail": self.text} if self.cut_off > MOST_CUT_OFF else self.text or f"<{self.name}>"
 
     def _identity(self) -> Hashable:
         return self.text or id(self._distribution), self._range

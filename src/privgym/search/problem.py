@@ -34,6 +34,7 @@ DEFAULT_EPSILON = "1/64 of the range"
 DEFAULT_DELTA = "1/16 of the range"
 _LARGEST_END = 10**100
 _SPARE_DIGITS = 3  # A decimal counts as short if it has so many digits fewer than floats resolve.
+_LEAST_CUT_OFF = 1e-6  # A smaller share of a prior outside the range is not worth a word.
 _PRIOR_ROUNDING = 1e-12  # A window that holds 1/L of the prior may seem to hold so much more.
 
 
@@ -59,12 +60,13 @@ class Problem:
         low: the start of the target's range. ε, δ, queries and estimates are all in its units.
         high: the end of that range, which is not part of it.
         prior: the target's distribution in the range, which the adversary knows too. It is a continuous SciPy
-            distribution, a list with the weights of equal bins, a CSV or Parquet file of past values, or text
-            such as "lognorm:0.5,scale=100", "weights:1,4,2,1" or "sales.csv:price". None is uniform.
+            distribution, `past_values(...)`, `bin_weights(...)`, the result of `numpy.histogram`, a CSV or
+            Parquet file of past values, or text such as "lognorm:0.5,scale=100", "weights:1,4,2,1" or
+            "sales.csv:price". None is uniform.
 
     Raises:
-        PrivgymError: if a value is out of range, two harder models are combined, the prior is invalid, or it
-            gives the target away before any query.
+        PrivgymError: if a value is out of range, two harder models are combined, or the prior is invalid,
+            lies mostly outside the range, or gives the target away before any query.
     """
 
     epsilon: Fraction
@@ -119,7 +121,9 @@ class Problem:
             raise PrivgymError(
                 f"epsilon ({epsilon}) must be at most delta ({delta}): lower epsilon or raise delta"
             )
-        object.__setattr__(self, "prior", read_prior(prior, *self.range, float(self.delta)))
+        # A finer ε is refused under a prior, and would only make past values slow to read.
+        resolution = float(max(self.epsilon, self.span / MOST_CELLS_UNDER_PRIOR))
+        object.__setattr__(self, "prior", read_prior(prior, *self.range, resolution, float(self.delta)))
         if self.prior:
             self._check_prior(self.prior)
         if (self.prior or not self.is_unit) and (self.noise or self.watched < 1 or self.dimensions > 1):
@@ -247,10 +251,16 @@ class Problem:
         return best_guess_under(self.prior, [Piece(0.0, 1.0, 1.0)], self.window)
 
     @property
+    def sampling_error(self) -> float:
+        """How much more than under past values a strategy near 1/L may leak on fresh targets. Otherwise 0."""
+        return self.prior.sampling_error(self.level) if self.prior else 0.0
+
+    @property
     def prior_name(self) -> str:
-        """The target's distribution in words, such as "uniform on [0, 1)"."""
-        name = self.prior.name if self.prior else "uniform"
-        return f"{name} on [{self.show(self.low)}, {self.show(self.high)})"
+        """The target's distribution in words, such as "uniform on [0, 1)", and how much is cut off."""
+        name, cut_off = (self.prior.name, self.prior.cut_off) if self.prior else ("uniform", 0)
+        lost = f" ({100 * cut_off:.2g}% cut off)" * (cut_off >= _LEAST_CUT_OFF)
+        return f"{name} on [{self.show(self.low)}, {self.show(self.high)}){lost}"
 
     def show(self, value: Fraction) -> str:
         """A width or a point as text: a fraction on [0, 1), and elsewhere a decimal if that is exact."""
