@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import privgym
-from privgym import PrivgymError, Problem, StorageError, StrategyError
+from privgym import PrivgymError, Problem, StorageError, StrategyError, bin_weights
 
 PRICE = Problem(2, 20, 4, low=20, high=500, prior="lognorm:0.5,scale=100")
 PRICE_OPTIONS = ["--epsilon", 2, "--delta", 20, "--range", 20, 500, "--prior", "lognorm:0.5,scale=100"]
@@ -39,7 +39,12 @@ def answer(search, target, count):
     ("source", "problem", "target", "is_listed"),
     [
         ("planned", PRICE, [137.3], True),
-        ("replicated-quantiles", Problem(8, 8, 2, low=-9, high=99, prior=[3, 0, 1]), [98.0], True),
+        (
+            "replicated-quantiles",
+            Problem(8, 8, 2, low=-9, high=99, prior=bin_weights([3, 0, 1])),
+            [98.0],
+            True,
+        ),
         (shuffled, Problem("1/8", "1/4", 4), [0.3], True),
         ("opportunistic", Problem(), [0.251], True),
         ("two-phase", Problem("2^-14"), [0.7], False),
@@ -119,6 +124,54 @@ def test_the_file_is_private_and_no_answer_is_overwritten(tmp_path):
     with pytest.raises(StorageError, match="in the way"):
         behind.save(tmp_path / "notes.txt")
     assert privgym.resume(file).responses == (False, True) and (tmp_path / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("problem", [Problem("1/32", "1/8", 2), Problem("1/16", "1/4", 2, noise=0.1)])
+def test_a_mistyped_answer_is_taken_back_and_the_search_asks_what_it_would_have(problem, tmp_path):
+    strategy, file = privgym.load_strategy("two-phase", problem), tmp_path / "search.json"
+    right = strategy.run(lambda query: query <= 0.3, 0)
+    search = strategy.start(0, check=False)
+    for response, following in zip(right.responses[:5], right.queries[1:], strict=False):
+        try:
+            search.tell(not response)
+        except PrivgymError:  # It contradicts an earlier one.
+            search.tell(response)
+        search.save(file)
+        stale, search = privgym.resume(file), privgym.resume(file)
+        assert ("as high as 1" in search.undo()) == (stale.query != following)
+        search.tell(response)
+        search.save(file)
+        with pytest.raises(StorageError, match="has answers that this search does not"):
+            stale.save(file)
+    assert privgym.resume(file).queries == right.queries[:5]
+
+
+def test_only_the_latest_answer_can_be_taken_back(cli):
+    cli("search", "s.json", "--strategy", "bisection", "--no-check")
+    with pytest.raises(PrivgymError, match="no answer to take back"):
+        privgym.resume("s.json").undo()
+    for said in ("yes", "no"):
+        cli("search", "s.json", "--answer", said)
+    assert "--undo 2" in cli("search", "s.json", "--to", 2, "--answer", "yes")[2]
+    assert "the next query has been answered" in cli("search", "s.json", "--undo", 1)[2]
+    status, out, _ = cli("search", "s.json", "--undo", 2)
+    assert (
+        status == 0 and "0.625, has not been sent" in out and "Query 2: is the target at least 0.75?" in out
+    )
+    assert "has no answer to take back" in cli("search", "s.json", "--undo", 2)[2]
+    assert "the next query has been answered" in cli("search", "s.json", "--undo", 1)[2]
+    assert "at least 0.875?" in cli("search", "s.json", "--to", 2, "--answer", "yes")[1]
+
+
+def test_the_size_of_the_file_shows_no_answer(tmp_path):
+    strategy, sizes = privgym.load_strategy("two-phase", Problem(7, 60, 4, low=-3, high=1000)), set()
+    for target in (0, 333, 999):
+        search, file = strategy.start(check=False), tmp_path / f"{target}.json"
+        while search.query is not None:
+            search.tell(search.query <= target)
+            search.save(file)
+            sizes.add(file.stat().st_size)
+    assert len(sizes) == 1
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,12 @@ runs to list them all. The file then holds that list, and neither a new privgym 
 alter what is asked. A larger strategy is loaded again, and must give the same runs on a set of trial targets.
 """
 
+import copy
 import json
 import os
 import secrets
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ from privgym.core.numbers import read_whole
 from privgym.search.coins import RandomCoins
 from privgym.search.leaves import Point, TooLarge
 from privgym.search.oracles import Ask, read_response
+from privgym.search.prior_reading import upgraded
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
 
@@ -38,6 +40,7 @@ _OWNER_ONLY = 0o600
 _MOST_LISTED = 100_000  # The queries in all the runs that a file lists.
 _LISTING_EFFORT = 2_000_000
 _TRIAL_TARGETS = 32
+_STEP_BYTES = 64  # More than the text of a query, its axis and its response, even if that was taken back.
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread the trial targets evenly.
 
 
@@ -56,6 +59,7 @@ class _Record:
     queries: list[float]
     axes: list[int]
     responses: list[bool]
+    undone: list[list[Any]] = field(default_factory=list)
 
 
 class _Unanswered(BaseException):
@@ -135,6 +139,39 @@ class Search:
             self._check_fits(self.query, response)
         self._go_to(replace(self._record, responses=[*self._record.responses, response]))
 
+    def undo(self) -> str:
+        """Take back the latest answer, so that its query waits again. Only `save` puts that on disk.
+
+        A wrong answer may lead to a wrong query. Until that is sent, no harm is done. Once it is, the
+        adversary sees what follows from both answers, and which of them was right. That can rule out the
+        decoys, so the verdict no longer holds, and the leak may be as high as 1.
+
+        Returns:
+            What it costs in this case, in words.
+
+        Raises:
+            PrivgymError: if there is no answer, or the query after it has been answered.
+        """
+        record, wrong = self._record, (self.query, self.axis)
+        if not (number := len(record.responses)):
+            raise PrivgymError("there is no answer to take back")
+        if any(later > number for later, _ in record.undone):
+            raise PrivgymError(f"answer {number} cannot be taken back: the next query has been answered")
+        *kept, response = record.responses
+        asked = replace(record, queries=record.queries[:number], axes=record.axes[:number], responses=kept)
+        self._go_to(replace(asked, undone=[*record.undone, [number, response]]))
+        other = copy.copy(self)
+        with suppress(PrivgymError):  # The other answer contradicts an earlier one, so nothing can change.
+            other.tell(not response)
+            if wrong[0] is not None and (other.query, other.axis) != wrong:
+                return (
+                    f"If the next query, {wrong[0]}, has not been sent, this costs no privacy. If it has, "
+                    "and you now give the other answer, the adversary sees that query and the right one. "
+                    "That can rule out the decoys: the verdict no longer holds, and the leak may be as high "
+                    "as 1."
+                )
+        return "This costs no privacy: the answer has led to no query that the other would not."
+
     def _check_fits(self, query: float, response: bool) -> None:
         record = self._record
         low = float(Fraction(record.problem.get("low", 0)))
@@ -161,12 +198,10 @@ class Search:
             OSError: if it cannot be written.
         """
         path = Path(file).expanduser().resolve()
-        content = vars(self._record)
-        whole = {"format": FORMAT, "version": VERSION, "sha256": digest(content), "content": content}
         with naming(path), FileLock(path.with_name(f".{path.name}.lock"), mode=_OWNER_ONLY):
             if path.exists() and path.stat().st_size:
                 self._check_replaces(path)
-            write_atomically(path, json.dumps(whole).encode(), _OWNER_ONLY)
+            write_atomically(path, _padded_json(self._record), _OWNER_ONLY)
 
     def _check_replaces(self, path: Path) -> None:
         try:
@@ -175,7 +210,12 @@ class Search:
             raise StorageError(f"{path} is in the way: choose another file. {error}") from error
         ours = self._record
         if stored.id == ours.id:
-            is_spare = stored.responses == ours.responses[: len(stored.responses)]
+            # Its last answer may be one that this search has taken back since.
+            since = ours.undone[len(stored.undone) :]
+            kept = len(stored.responses) - ([len(stored.responses), *stored.responses[-1:]] in since)
+            is_spare = (
+                stored.undone + since == ours.undone and stored.responses[:kept] == ours.responses[:kept]
+            )
         else:
             is_spare = len(stored.responses) in (0, len(stored.queries))
         if not is_spare:
@@ -193,6 +233,20 @@ class Search:
     def __repr__(self) -> str:
         state = "over" if self.query is None else f"at query {len(self.responses) + 1}"
         return f"<Search by {self._record.strategy}, {state}>"
+
+
+def _padded_json(record: _Record) -> bytes:
+    """The file's content, padded with spaces to a size that does not depend on the answers.
+
+    Whoever may list a folder sees the sizes of its files. A power of two blurs the coins too.
+    """
+    content = vars(record).copy()
+    undone = content.pop("undone")  # Outside the content, so that an earlier privgym passes over it.
+    whole = {"format": FORMAT, "version": VERSION, "sha256": digest(content), "content": content}
+    steps = max(len(run["queries"]) for run in record.runs) if record.runs else len(record.responses) + 1
+    unanswered = whole | {"content": content | {"queries": [], "axes": [], "responses": []}}
+    most = len(json.dumps(unanswered)) + _STEP_BYTES * (steps + 1)
+    return json.dumps(whole | {"undone": undone}).encode().ljust(1 << most.bit_length())
 
 
 def _relation(above: bool) -> str:
@@ -245,7 +299,8 @@ def _source(name: str, problem: Problem) -> str | None:
 
 def start(strategy: Strategy, seed: int | None = None, *, check: bool = True) -> Search:
     """`Strategy.start`, which documents it."""
-    coin_seed = secrets.randbits(128) if seed is None else read_whole("seed", seed, least=0)
+    # A fresh seed always has as many digits, so that the file's size says nothing of it.
+    coin_seed = 2**127 + secrets.randbits(127) if seed is None else read_whole("seed", seed, least=0)
     verdict = f"not audited, for {strategy.problem}"
     if check:
         found = audit(strategy)
@@ -284,7 +339,8 @@ def _read(path: Path) -> _Record:
     try:
         if digest(whole["content"]) != whole["sha256"]:
             raise ValueError("its checksum does not match")
-        return _Record(**whole["content"])
+        record = _Record(**whole["content"], undone=whole.get("undone", []))
+        return replace(record, problem=upgraded(record.problem))
     except (ValueError, LookupError, TypeError) as error:
         raise damaged(path, error) from error
 

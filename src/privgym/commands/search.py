@@ -33,6 +33,10 @@ def search(
         int | None,
         typer.Option(min=1, help="The number of the query that is answered, which makes a repeat harmless."),
     ] = None,
+    undo: Annotated[
+        int | None,
+        typer.Option(min=1, help="Take back the answer with this number, if the next query has none yet."),
+    ] = None,
     strategy: Annotated[
         str | None, options.option("A name, a run folder or file.py:function.", "planned")
     ] = None,
@@ -59,9 +63,15 @@ def search(
         problem_options |= given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
         if answer is None:
             refuse("no --answer", given(to=to))
-        if answer is not None or os.path.lexists(file):
+        if undo:
+            refuse("--undo: answer again afterwards", given(answer=answer))
+        if answer is not None or undo or os.path.lexists(file):
             current = searches.resume(file, strategy)
             _check_problem(current, problem_options, file)
+            if undo:
+                cost = _undo(current, undo)
+                current.save(file)
+                console.print(f"Answer {undo} is taken back. {cost}")
             if answer is not None:
                 _tell(current, answer is Answer.YES, to)
                 current.save(file)  # An answer is acknowledged only once it is on disk.
@@ -73,7 +83,7 @@ def search(
                 current = load_strategy(source, problem).start(check=not no_check)
             current.save(file)
         result |= current.to_json() | {"file": str(file)}
-        if answer is None:
+        if answer is None and not undo:
             console.print(f"{result['strategy']} is {result['verdict']}.")
         console.print(_next_step(current, file, "dimensions" in result["problem"]))
 
@@ -83,7 +93,10 @@ def _check_problem(current: searches.Search, problem_options: dict[str, Any], fi
     if problem_options:
         problem = Problem(**current.to_json()["problem"])
         if options.read_problem(problem, problem_options) != problem:
-            raise StorageError(f"{file} holds a search for {problem}: choose a new file for another problem")
+            raise StorageError(
+                f"{file} holds a search for {problem}: leave out the problem's options to go on with it, or "
+                "choose a new file for another problem"
+            )
 
 
 def _tell(current: searches.Search, above: bool, number: int | None) -> None:
@@ -94,7 +107,17 @@ def _tell(current: searches.Search, above: bool, number: int | None) -> None:
     elif number and number > waiting:
         raise PrivgymError(f"query {number} has not been asked: there are {waiting - 1} answers so far")
     elif number and current.responses[number - 1] != above:
-        raise PrivgymError(f"query {number} already has the other answer, which cannot be changed")
+        fix = f": take it back with --undo {number}" if number == waiting - 1 else ", which cannot be changed"
+        raise PrivgymError(f"query {number} already has the other answer{fix}")
+
+
+def _undo(current: searches.Search, number: int) -> str:
+    """Take back the answer with this number, and return what that costs."""
+    if number > len(current.responses):
+        raise PrivgymError(f"query {number} has no answer to take back")
+    if number < len(current.responses):
+        raise PrivgymError(f"answer {number} cannot be taken back: the next query has been answered")
+    return current.undo()
 
 
 def _next_step(current: searches.Search, file: Path, has_axes: bool) -> str:
