@@ -1,11 +1,11 @@
 """PPO's hyperparameters for the RL Baselines3 Zoo, on each of privgym's environments.
 
-python -m rl_zoo3.train --algo ppo --env privgym/PublicSearch-v0 --conf-file privgym.agents.zoo
+python -m rl_zoo3.train --algo ppo --env privgym/PublicSearch-v0 --conf-file privgym.agents.zoo \\
+    --gym-packages privgym
 """
 
 from typing import Any
 
-from privgym.agents.training.parts_policy import PartsPolicy
 from privgym.envs import IDS
 
 # Episodes are short and end by themselves, so nothing is discounted. Copies are stepped one by one there.
@@ -23,7 +23,7 @@ _USUAL: dict[str, Any] = {
 }
 _CHANGES: dict[str, dict[str, Any]] = {
     "relative": {
-        "policy": PartsPolicy,
+        "policy": "privgym.agents.PartsPolicy",
         "n_timesteps": 200_000,
         "n_envs": 4,  # Each has its own adversary, which learns faster if they are few.
         "n_steps": 208,
