@@ -19,16 +19,8 @@ from privgym.core.errors import StrategyError
 from privgym.envs.batch import Batch
 from privgym.envs.single import SETTINGS
 
-_NORMALIZER_SETTINGS = {"_update_running_mean", "clip_obs", "epsilon", "norm_obs", "norm_obs_keys", "obs_rms"}
-_WRAPPER_SETTINGS = {
-    "_action_space",
-    "_observation_space",
-    "_cached_spec",
-    "_metadata",
-    "class_attributes",
-    "num_envs",
-}
-_MAY_BE_READ = SETTINGS | _NORMALIZER_SETTINGS | _WRAPPER_SETTINGS
+_NORMALIZER_SETTINGS = {"clip_obs", "epsilon", "norm_obs", "norm_obs_keys", "obs_rms", "update_running_mean"}
+_MAY_BE_READ = SETTINGS | _NORMALIZER_SETTINGS | {"class_attributes", "num_envs"}
 
 
 class _Reads(local):
@@ -44,8 +36,11 @@ def _logging_subclass(kind: type) -> type:
     """A subclass that notes each read of an attribute that an episode may change."""
 
     def __getattribute__(self: Any, name: str) -> Any:
+        if name.removeprefix("_") in _MAY_BE_READ:
+            with unguarded():  # A property may read whatever it keeps the setting in.
+                return object.__getattribute__(self, name)
         value = object.__getattribute__(self, name)
-        is_state = name not in _MAY_BE_READ and name in object.__getattribute__(self, "__dict__")
+        is_state = name in object.__getattribute__(self, "__dict__")
         if is_state and _reads.names is not None and (isinstance(value, Batch) or not is_layer(value)):
             _reads.names.append(f"{kind.__name__}.{name}")
         return value
@@ -87,7 +82,7 @@ class IdleGuard:
 
 @contextmanager
 def unguarded() -> Iterator[None]:
-    """Suspend the guard for a call of the oracle, which is free to read the user's environment."""
+    """Suspend the guard, as for a call of the oracle, which is free to read the user's environment."""
     names = _reads.names
     _reads.names = None
     try:
