@@ -34,8 +34,8 @@ def workload_allocator(source: Any) -> Allocator:
     Raises:
         PrivgymError: if it is for another environment, or needs memory or wrappers other than VecNormalize.
     """
-    if hasattr(source, "get_env") and source.get_env() is not None:
-        player = Player(source, None)
+    if hasattr(source, "get_env") and source.observation_space == BudgetWorkload().observation_space:
+        player = Player(source, source.get_env() or BudgetWorkload())
         if isinstance(player.wrappers.base, BudgetWorkload) and (allocator := _in_batches(player)):
             return allocator
     elif hasattr(source, "predict"):
@@ -65,7 +65,7 @@ class AllocatorPolicy:
     """
 
     def __init__(self, model: Any, env: Any, market: AnyMarket | None = None) -> None:
-        self._player = Player(model, env)
+        self._player = Player(model, env, vouched=not hasattr(model, "get_env"))
         base = self._player.env.base
         if not isinstance(base, BudgetEnv):
             raise PrivgymError(

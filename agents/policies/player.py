@@ -46,7 +46,8 @@ def name_of(model: Any) -> str:
 class Player:
     """What the audit and the comparison of allocators play. `privgym.from_policy` documents the arguments.
 
-    A Stable-Baselines3 policy is copied, and so are the wrappers.
+    A Stable-Baselines3 policy is copied, and so are the wrappers. `vouched` says that no normaliser is
+    missing from `env`, for a policy that does not show whether it had one.
 
     Attributes:
         wrappers: the layers of the user's environment.
@@ -60,7 +61,12 @@ class Player:
     """
 
     def __init__(
-        self, model: Any, env: Any, name: str | None = None, use_masking: bool | None = None
+        self,
+        model: Any,
+        env: Any,
+        name: str | None = None,
+        use_masking: bool | None = None,
+        vouched: bool = False,
     ) -> None:
         name = name or name_of(model)
         model = _model_behind(model)
@@ -71,7 +77,7 @@ class Player:
             raise PrivgymError(f"expected a model with a predict method, or a function, not {model!r}")
         env = env_of(model, env)
         self.wrappers = wrappers = Wrappers(env)
-        check_fit(model, wrappers, is_algorithm and env is model.get_env())
+        check_fit(model, wrappers, is_algorithm and env is model.get_env(), vouched)
         masked = trained_with_masks(model) if use_masking is None else use_masking
         if masked and isinstance(policy, MaskableActorCriticPolicy) and not wrappers.masks:
             raise PrivgymError(

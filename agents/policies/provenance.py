@@ -6,13 +6,13 @@ arguments of `learn`. These checks use the traces that are left:
 
 - Masks. The rollout buffer holds those of the last rollout, and privgym's callbacks leave a note on the
   model.
-- A missing normaliser. A model keeps its last observation, both as the policy saw it and as it was before any
-  VecNormalize. privgym's observations lie in [0, 1], so a negative entry gives a normaliser away.
+- A missing normaliser, or one too many. A model keeps its last observation, both as the policy saw it and as
+  it was before any VecNormalize. privgym's observations lie in [0, 1], so a negative entry gives a normaliser
+  away. Some ways of loading a model drop that trace. The model is then refused, until the user says.
 - A fresh normaliser in place of the trained one. Its statistics count too few observations.
-
-docs/own-library.md lists the cases that leave no trace.
 """
 
+import gc
 from contextlib import suppress
 from typing import Any
 
@@ -20,7 +20,7 @@ import numpy as np
 from sb3_contrib import ARS
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
 
 from privgym.agents.policies.wrappers import Wrappers
@@ -49,17 +49,23 @@ def trained_with_masks(model: Any) -> bool:
     return bool(getattr(model, _MASKING, True))
 
 
-def check_fit(model: Any, wrappers: Wrappers, is_own_env: bool) -> None:
+def check_fit(model: Any, wrappers: Wrappers, is_own_env: bool, vouched: bool) -> None:
     """Check that a model can have been trained on an environment that is wrapped like this one.
 
     Args:
-        model: a Stable-Baselines3 model. For any other policy, only the normalisers' statistics are checked.
+        model: a Stable-Baselines3 model or policy. For any other, only normalisers' statistics are checked.
         wrappers: the environment that it is to be played in.
         is_own_env: whether that is the one that the model holds.
+        vouched: whether the caller knows that no normaliser is missing, should the model not show it.
 
     Raises:
-        PrivgymError: if a normaliser is missing or untrained, or the spaces differ.
+        PrivgymError: if a normaliser is missing, untrained or one too many, if it cannot be known whether one
+            is missing, or if the spaces differ.
     """
+    if isinstance(model, BasePolicy) and not vouched:
+        model = _owner(model) or model
+    if isinstance(model, BaseAlgorithm | BasePolicy):
+        _check_normalizer(model, wrappers, vouched)
     if not isinstance(model, BaseAlgorithm):
         _check_statistics(wrappers, 0)
         return
@@ -70,7 +76,6 @@ def check_fit(model: Any, wrappers: Wrappers, is_own_env: bool) -> None:
         else:
             steps = model.num_timesteps - model._num_timesteps_at_start
         _check_statistics(wrappers, steps)
-    _check_normalizer(model, [each for each in wrappers.outer if isinstance(each, VecNormalize)])
     for kind in ("observation", "action"):
         trained = getattr(model, f"{kind}_space")
         given = getattr(wrappers.outermost, f"{kind}_space")
@@ -97,23 +102,52 @@ def _check_statistics(wrappers: Wrappers, steps: int) -> None:
             )
 
 
-def _check_normalizer(model: BaseAlgorithm, normalizers: list[VecNormalize]) -> None:
-    """Fail if the model was trained on normalised observations, and none of these normalises them."""
+def _owner(policy: BasePolicy) -> BaseAlgorithm | None:
+    """The model that has this policy, if it still exists. A policy has no link to it, and no trace itself."""
+    models = (each for each in gc.get_objects() if BaseAlgorithm in type(each).__mro__)
+    return next((each for each in models if vars(each).get("policy") is policy), None)
+
+
+def _saw_normalized(model: BaseAlgorithm | BasePolicy) -> bool | None:
+    """Whether a VecNormalize changed the observations that the model trained on, or None if nothing shows."""
+    if isinstance(model, BasePolicy):
+        return None
+    if not model.num_timesteps:  # `set_parameters` brings other weights, and their optimiser's state.
+        return None if any(each.get("state") for each in model.get_parameters().values()) else False
+    if model._last_original_obs is None:
+        return False
+    if model._last_obs is None:  # Giving a model an environment drops it.
+        return None
+    seen, raw = (
+        np.concatenate([*each.values()] if isinstance(each, dict) else [each], axis=None)
+        for each in (model._last_obs, model._last_original_obs)
+    )
+    if isinstance(model, ARS):  # It keeps its first observation, which a normaliser takes to about 0.
+        return bool((seen != raw).any())
+    # Only a normaliser makes an entry negative, unless a wrapper beneath it has done so already.
+    return bool(seen.min() < 0) if raw.min() >= 0 else None
+
+
+def _check_normalizer(model: BaseAlgorithm | BasePolicy, wrappers: Wrappers, vouched: bool) -> None:
+    """Fail unless the wrappers normalise the observations just if the model's training did."""
+    normalizers = [each for each in wrappers.outer if isinstance(each, VecNormalize)]
+    saw_normalized = _saw_normalized(model)
+    algorithm = model if isinstance(model, BaseAlgorithm) else None
     if any(each.norm_obs for each in normalizers):
+        if saw_normalized is False and algorithm and algorithm.num_timesteps:
+            raise PrivgymError("the model was trained on raw observations: leave out the VecNormalize")
         return
-    own_normalizer = model.get_vec_normalize_env()
-    seen = model._last_obs
-    raw = model._last_original_obs
-    lost = own_normalizer is not None and own_normalizer.norm_obs
-    if isinstance(seen, np.ndarray) and isinstance(raw, np.ndarray):
-        # Only a normaliser makes an entry negative. ARS keeps its first observation, which a normaliser
-        # takes to about 0, so there any change counts.
-        lost |= bool((seen != raw).any() if isinstance(model, ARS) else seen.min() < 0 <= raw.min())
-    elif raw is not None and not isinstance(model, OffPolicyAlgorithm):
-        # Loading with an environment drops `seen`. There was a VecNormalize, perhaps for the rewards alone.
-        lost |= not any(each.ret_rms.count > 1 for each in normalizers)
-    if lost:
+    own_normalizer = algorithm and algorithm.get_vec_normalize_env()
+    if saw_normalized or (own_normalizer and own_normalizer.norm_obs):
         raise PrivgymError(
             "the model was trained under VecNormalize: pass the environment as it was wrapped, as from "
-            "VecNormalize.load. If only rewards were normalised, load the model with no environment"
+            "VecNormalize.load, or give a zip file its --normalizer"
+        )
+    # A VecNormalize that has seen rewards alone is the one that the model was trained under.
+    if saw_normalized is None and not (vouched or any(each.ret_rms.count > 1 for each in normalizers)):
+        raise PrivgymError(
+            "nothing shows whether this policy was trained under VecNormalize. If it was, pass the "
+            "environment as it was wrapped, as from VecNormalize.load. If it saw raw observations, say so "
+            "with normalizer='none' (--normalizer none), or pass the whole model, loaded with no environment "
+            "or with force_reset=False"
         )

@@ -4,6 +4,8 @@ Both hold pickles, so loading one runs whatever code its author put there. The c
 """
 
 import io
+import shutil
+import tempfile
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ import sb3_contrib
 import stable_baselines3 as sb3
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
 
 from privgym.core.errors import PrivgymError, StorageError
 from privgym.core.files import zoo_settings
@@ -25,6 +27,7 @@ _ALGORITHMS = (
     *(sb3_contrib.RecurrentPPO, sb3_contrib.MaskablePPO, sb3.PPO, sb3.DQN, sb3_contrib.QRDQN),
     *(sb3.SAC, sb3_contrib.TQC, sb3_contrib.CrossQ, sb3.TD3, sb3_contrib.ARS),
 )
+_STATISTICS = "vecnormalize.pkl"  # The Zoo keeps one normaliser for a run, and overwrites it.
 
 
 def load_with_env(
@@ -33,10 +36,14 @@ def load_with_env(
     """A saved model, and its wrapped environment. `privgym.load_model` documents the arguments."""
     folder = path if path.is_dir() else path.parent
     if settings := zoo_settings(folder):
-        if normalizer or arguments:
-            raise PrivgymError(f"{path} is a run of the Zoo, which has its own normaliser and arguments")
-        model = _load_zip(path if path != folder else _zoo_model(settings))
-        return model, _zoo_env(settings)
+        if arguments:
+            raise PrivgymError(f"{path} is a run of the Zoo, which has its own arguments")
+        last_model = settings.with_name(f"{settings.name}.zip")
+        model = _load_zip(path if path != folder else last_model)
+        zoo_env = _zoo_env(settings, env, normalizer)
+        if path not in (folder, last_model) and not normalizer:
+            _check_checkpoint(path, model, unwrap_vec_normalize(zoo_env), settings / _STATISTICS)
+        return model, zoo_env
     model = _load_zip(path)
     base = _fitting_env(model, env, problem, arguments)
     vec_env: VecEnv = DummyVecEnv([lambda: base])
@@ -103,13 +110,20 @@ def _fitting_env(
     return fitting[0]
 
 
-def _zoo_model(settings: Path) -> Path:
-    """The model that a run ended with, which is the one that its normaliser was saved with."""
-    return settings.with_name(f"{settings.name}.zip")
+def _check_checkpoint(path: Path, model: BaseAlgorithm, normalizer: Any, file: Path) -> None:
+    """Fail unless a run's normaliser is that of this checkpoint: it has seen its steps, and one reset."""
+    if normalizer is None or not normalizer.norm_obs:
+        return
+    if round(normalizer.obs_rms.count) != model.num_timesteps + model.n_envs:
+        raise PrivgymError(
+            f"{path} was saved at step {model.num_timesteps:,}, and the Zoo kept only the normaliser of "
+            "another step, with which it is another policy. Audit the run's folder, or name the normaliser "
+            f"that you will use it with, as in --normalizer {file}"
+        )
 
 
-def _zoo_env(settings: Path) -> VecEnv:
-    """The environment of a run, as the Zoo's own `enjoy` makes it."""
+def _zoo_env(settings: Path, env_name: str | None, normalizer: Path | None) -> VecEnv:
+    """The environment of a run, as the Zoo's own `enjoy` makes it, but with `normalizer` if that is given."""
     try:
         import yaml
         from rl_zoo3.utils import create_test_env, get_saved_hyperparams
@@ -117,11 +131,18 @@ def _zoo_env(settings: Path) -> VecEnv:
         raise PrivgymError("a run of the Zoo needs its package: pip install rl_zoo3") from error
     try:
         options = yaml.unsafe_load((settings / "args.yml").read_bytes())
-        hyperparameters, statistics = get_saved_hyperparams(str(settings), test_mode=True)
+        env_id = env_id_of(options["env"])
+        if env_name and env_id_of(env_name) != env_id:
+            raise PrivgymError(f"{settings.parent} is a run of the Zoo on {env_id}, and not on {env_name}")
+        hyperparameters, _ = get_saved_hyperparams(str(settings), test_mode=True)
+        if normalizer and not hyperparameters["normalize"]:
+            raise PrivgymError(f"{settings.parent} is a run of the Zoo that had no normaliser")
         arguments = hyperparameters.get("env_kwargs") or options["env_kwargs"]
-        with redirect_stdout(io.StringIO()):
+        with redirect_stdout(io.StringIO()), tempfile.TemporaryDirectory() as statistics:
+            if hyperparameters["normalize"]:
+                shutil.copy(normalizer or settings / _STATISTICS, Path(statistics, _STATISTICS))
             env: VecEnv = create_test_env(
-                env_id_of(options["env"]),
+                env_id,
                 stats_path=statistics,
                 should_render=False,
                 hyperparams=hyperparameters,

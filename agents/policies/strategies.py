@@ -81,9 +81,13 @@ def as_strategy(
     sample: bool = False,
     name: str | None = None,
     use_masking: bool | None = None,
+    vouched: bool = True,
 ) -> Strategy:
-    """The fastest form of a policy that plays as the policy does. `privgym.from_policy` has the details."""
-    player = Player(model, env, name, use_masking)
+    """The fastest form of a policy that plays as the policy does. `privgym.from_policy` has the details.
+
+    The environment is `vouched` for, as `Player` takes that, unless it comes from a user.
+    """
+    player = Player(model, env, name, use_masking, vouched)
     base = player.wrappers.base
     if not isinstance(base, AuditedEnv):
         raise PrivgymError("expected a privgym search environment: budget agents go to compare_allocators")

@@ -1,7 +1,11 @@
 import base64
+import copy
 import json
 import pickle
+import re
 import runpy
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -140,24 +144,85 @@ def test_a_zip_file_needs_its_normaliser_and_its_problem(cli):
     assert cli("report", *options)[0] == 0 and "mask: all" in Path("report/report.html").read_text("utf-8")
 
 
-def test_a_run_of_the_zoo_brings_its_arguments_normaliser_and_frame_stack(cli, monkeypatch):
+def train_with_zoo(monkeypatch):
+    """Run the Zoo's command line in this process, and return the run's folder."""
     from rl_zoo3 import train
 
+    monkeypatch.setattr("torch.set_num_threads", lambda threads: None)
+    monkeypatch.setattr(zoo, "hyperparams", copy.deepcopy(zoo.hyperparams))  # The Zoo rewrites them.
+    train.train()
+    (run,) = Path("logs/ppo").iterdir()
+    return run
+
+
+def test_a_run_of_the_zoo_brings_its_arguments_normaliser_and_frame_stack(cli, monkeypatch):
     models = []
     monkeypatch.setattr(PPO, "learn", lambda self, *_, learn=PPO.learn, **__: models.append(learn(self, 64)))
-    monkeypatch.setattr("torch.set_num_threads", lambda threads: None)
     words = f"train --algo ppo --env {IDS['discrete']} --conf-file privgym.agents.zoo --seed 0 --eval-freq -1"
     words += (
         " --env-kwargs epsilon:1/8 delta:1/4 level:2 -params n_envs:2 n_steps:32 normalize:True frame_stack:2"
     )
     monkeypatch.setattr("sys.argv", [*words.split(), "batch_size:64"])
-    train.train()
-    (run,) = Path("logs/ppo").iterdir()
+    run = train_with_zoo(monkeypatch)
     found = audit(from_policy(models[0]))
     assert "--trust" in cli("compare", run)[2]
     row = json.loads(cli("compare", run, "--trust", "--json")[1])["rows"][0]
     assert (row["queries"], row["accuracy"], row["leak"]) == (4, found.accuracy, found.leak)
     assert zoo.hyperparams.keys() >= {env_id for env_id in IDS.values() if env_id.startswith("privgym/")}
+
+
+def test_a_checkpoint_of_the_zoo_needs_its_own_normaliser_and_the_run_its_own_game(cli, monkeypatch):
+    words = f"train --env {IDS['discrete']} --conf-file privgym.agents.zoo --seed 0 --eval-freq -1 -n 128"
+    words += " --save-freq 32 --env-kwargs epsilon:1/8 delta:1/4 level:2"
+    words += " -params n_envs:2 n_steps:32 batch_size:64 normalize:True"
+    monkeypatch.setattr("sys.argv", words.split())
+    run = train_with_zoo(monkeypatch)
+    early = run / "rl_model_96_steps.zip"
+    with pytest.raises(PrivgymError, match="saved at step 96.*--normalizer"):
+        privgym.load_model(early, trust=True)
+    assert privgym.load_model(run / "rl_model_128_steps.zip", trust=True).problem == Problem(**SMALL)
+    env = VecNormalize.load(
+        next(run.glob("*/vecnormalize.pkl")), make_vec_env(IDS["discrete"], env_kwargs=SMALL)
+    )
+    env.obs_rms.mean += 0.5
+    env.save("own.pkl")
+    named = privgym.load_model(early, trust=True, normalizer="own.pkl")
+    assert audit(named) == audit(from_policy(PPO.load(early), env))
+    assert "one at a time" in cli("compare", run, early, "--trust", "--normalizer", "own.pkl")[2]
+
+    assert privgym.load_model(run, Problem(**SMALL), env="discrete", trust=True).problem == Problem(**SMALL)
+    for wrong, cause in (({"problem": Problem()}, "is for .* not for"), ({"env": "public"}, "not on public")):
+        with pytest.raises(PrivgymError, match=cause):
+            privgym.load_model(run, trust=True, **wrong)
+
+
+def test_a_zip_file_that_has_lost_its_trace_waits_for_the_users_word(cli):
+    env = gym.make(IDS["discrete"], **SMALL)
+    DQN("MlpPolicy", env, buffer_size=10, seed=0).learn(8).save("model.zip")
+    DQN.load("model.zip", env).save("model.zip")
+    assert "--normalizer none" in cli("compare", "model.zip", "--trust", *SMALL_OPTIONS)[2]
+    assert cli("sweep", "model.zip", "--trust", *SMALL_OPTIONS, "--normalizer", "none", "--json")[0] == 0
+
+
+RUN_COMMANDS = """
+import runpy, sys
+for command in sys.argv[1:]:
+    _, _, *sys.argv = command.split()
+    runpy.run_module(sys.argv[0], run_name="__main__")
+"""
+
+
+def test_the_manuals_zoo_command_trains_on_every_id_in_a_fresh_process(tmp_path):
+    """One process runs them all, since starting takes longer than a rollout."""
+    manual = (Path(__file__).parents[2] / "docs/own-library.md").read_text("utf-8")
+    (command,) = re.findall(r"python -m rl_zoo3.train .*", manual)
+    ids = [env_id for env_id in IDS.values() if env_id.startswith("privgym/")]
+    short = " -n 1 --eval-freq -1 --num-threads 1 -params n_envs:2 n_steps:16 batch_size:32"
+    commands = [command.replace(IDS["public"], env_id) + short for env_id in ids]
+    subprocess.run([sys.executable, "-c", RUN_COMMANDS, *commands], cwd=tmp_path, check=True)
+    assert len(list(tmp_path.glob("logs/ppo/*/*.zip"))) == len(ids)
+    (relative,) = tmp_path.glob("logs/ppo/*Relative*")
+    assert privgym.load_model(relative, trust=True).problem == Problem()
 
 
 def test_a_comparison_prints_as_a_table_and_a_name_stays_text():

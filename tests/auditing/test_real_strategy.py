@@ -14,8 +14,8 @@ import pandas as pd
 import pytest
 import torch
 from planted import replicated
-from sb3_contrib import ARS, MaskablePPO
-from stable_baselines3 import DQN, PPO
+from sb3_contrib import ARS, QRDQN, MaskablePPO
+from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
 
@@ -312,13 +312,12 @@ def test_a_model_that_has_lost_its_normaliser_is_refused(algorithm, tmp_path):
     env.save(tmp_path / "normaliser")
     lost = [
         (algorithm.load(file), bare()),
+        (algorithm.load(file, bare()), None),
         (algorithm.load(file), VecNormalize(bare(), norm_obs=False)),
         (algorithm.load(file), VecNormalize(bare())),
         (algorithm.load(file, VecNormalize(bare())), None),
         (algorithm.load(file, used(VecNormalize(bare()), 0), force_reset=False), None),
     ]
-    if algorithm is not DQN:  # Loaded with an environment, an off-policy model keeps no sign of a normaliser.
-        lost.append((algorithm.load(file, bare()), None))
     if algorithm is not ARS:
         lost.append((algorithm.load(file, used(VecNormalize(bare()), 5)), None))
         lost.append((algorithm.load(file), frozen := used(VecNormalize(bare()), 5)))
@@ -335,8 +334,52 @@ def test_a_model_that_has_lost_its_normaliser_is_refused(algorithm, tmp_path):
 def test_a_model_that_saw_raw_observations_loads_with_no_normaliser(algorithm, wrap, tmp_path):
     model = trained(algorithm, env := wrap(bare()))
     model.save(file := tmp_path / "model")
-    found = [from_policy(algorithm.load(file), bare()), from_policy(algorithm.load(file, env))]
+    found = [
+        from_policy(algorithm.load(file), bare()),
+        from_policy(algorithm.load(file, env), normalizer="none"),
+    ]
     assert [audit(each) for each in found] == [audit(from_policy(model))] * 2
+
+
+@pytest.mark.parametrize("normalized", [True, False])
+@pytest.mark.parametrize("algorithm", [A2C, DQN, QRDQN, SAC, TD3])
+def test_every_way_of_loading_gives_the_trained_policy_or_asks_the_user(algorithm, normalized, tmp_path):
+    def raw():
+        return NativeVecEnv(IDS["continuous"] if algorithm in (SAC, TD3) else GRID, 4, **SMALL)
+
+    def fresh(env):
+        options = {} if algorithm is A2C else {"learning_starts": 16, "buffer_size": 100}
+        return algorithm("MlpPolicy", env, seed=0, policy_kwargs={"net_arch": [8]}, **options)
+
+    def queries(strategy):
+        return [strategy.run(target.__ge__).queries for target in (0.1, 0.4, 0.9)]
+
+    env = VecNormalize(raw()) if normalized else raw()
+    model = fresh(env).learn(40)
+    model.save(file := tmp_path / "model")
+    model.policy.save(tmp_path / "policy")
+    moved, copied = algorithm.load(file), fresh(raw())
+    moved.set_env(raw())
+    copied.set_parameters(str(file))
+    algorithm.load(file, raw()).save(tmp_path / "again")
+    loaded = [algorithm.load(file, raw()), moved, algorithm.load(tmp_path / "again")]
+    traceless = [copied, type(model.policy).load(tmp_path / "policy")]
+    expected = queries(from_policy(model))
+    for each in [*loaded, *traceless, model.policy]:
+        if normalized or each in traceless or (algorithm is not A2C and each in loaded):
+            with pytest.raises(PrivgymError, match="VecNormalize"):
+                from_policy(each, raw())
+            assert queries(from_policy(each, env, normalizer=None if normalized else "none")) == expected
+        else:
+            assert queries(from_policy(each, raw())) == expected
+    if normalized:  # The user's word does not overrule a trace.
+        with pytest.raises(PrivgymError, match="was trained under VecNormalize"):
+            from_policy(algorithm.load(file), raw(), normalizer="none")
+    else:
+        other = VecNormalize(raw())
+        fresh(other).learn(40)
+        with pytest.raises(PrivgymError, match="leave out the VecNormalize"):
+            from_policy(algorithm.load(file), other)
 
 
 def test_a_model_that_has_lost_gymnasiums_normaliser_is_refused(tmp_path):

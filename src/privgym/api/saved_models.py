@@ -9,6 +9,7 @@ from privgym.core.errors import PrivgymError, StorageError
 from privgym.core.files import zoo_settings
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
+from privgym.search.units import for_problem
 
 
 def is_saved_model(source: object) -> bool:
@@ -35,9 +36,12 @@ def load_model(
     Args:
         path: a zip file, or the folder of a run of the Zoo. A zip file inside such a folder is of that run.
         problem: for a zip file, the problem that it was trained on. By default, its environment's default.
+            For a run of the Zoo, the problem to play, as for `load_strategy`. By default, its own.
         trust: must be True, since loading either runs whatever code its author put in it.
-        env: for a zip file, its environment's name or id. By default, the one that has the model's spaces.
-        normalizer: for a zip file, the file of the VecNormalize that it was trained under, if any.
+        env: its environment's name or id. By default, a run's own, or the one that has the model's spaces.
+        normalizer: the file of the VecNormalize that it is used with. A zip file that was trained under one
+            needs it, and so does an earlier checkpoint of such a run of the Zoo, which keeps only its last.
+            "none" says that there was none, for a file that does not show it.
         arguments: for a zip file, those of its environment that the spaces do not show, such as `mask`.
 
     Returns:
@@ -57,12 +61,25 @@ def load_model(
     from privgym.agents.policies.saved_models import load_with_env
     from privgym.agents.policies.strategies import as_strategy
 
-    model, vec_env = load_with_env(
-        Path(path), env, problem, Path(normalizer) if normalizer else None, arguments
-    )
-    return as_strategy(model, vec_env, name=os.fspath(path))
+    file = _normalizer_file(normalizer)
+    model, vec_env = load_with_env(Path(path), env, problem, file, arguments)
+    return for_problem(as_strategy(model, vec_env, name=os.fspath(path), vouched=bool(normalizer)), problem)
+
+
+def _normalizer_file(normalizer: str | os.PathLike[str] | None) -> Path | None:
+    return Path(normalizer) if normalizer and os.fspath(normalizer) != "none" else None
 
 
 def with_models_loaded(sources: Sequence[Any], problem: Problem | None, **options: Any) -> tuple[Any, ...]:
-    """The sources, with a strategy in the place of each saved model. `options` go to `load_model`."""
-    return tuple(load_model(each, problem, **options) if is_saved_model(each) else each for each in sources)
+    """The sources, with a strategy in the place of each saved model. `options` go to `load_model`.
+
+    `problem` is what a zip file was trained on. A run of the Zoo is loaded for its own.
+    """
+    if _normalizer_file(options.get("normalizer")) and len({*filter(is_saved_model, sources)}) > 1:
+        raise PrivgymError("a normaliser belongs to one saved model: give them one at a time")
+
+    def load(path: Any) -> Strategy:
+        is_of_zoo = zoo_settings(Path(path) if os.path.isdir(path) else Path(path).parent)
+        return load_model(path, None if is_of_zoo else problem, **options)
+
+    return tuple(load(each) if is_saved_model(each) else each for each in sources)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from privgym.api.saved_models import is_saved_model
 from privgym.auditing.auditor import EFFORT
@@ -19,7 +19,7 @@ from privgym.search.adversary import Adversary
 from privgym.search.functions import FunctionStrategy
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
-from privgym.search.units import in_units, unscaled
+from privgym.search.units import for_problem
 
 StrategyLike = Strategy | Callable[..., Any] | str | os.PathLike[str]
 
@@ -75,10 +75,7 @@ def load_strategy(
     elif sample:
         raise PrivgymError("sample=True applies only to a run folder")
     if isinstance(source, Strategy):
-        if problem is None or problem == source.problem:
-            return source
-        inner = unscaled(source)
-        return in_units(inner if inner.problem == problem.unit else inner.transfer(problem.unit), problem)
+        return for_problem(source, problem)
     if hasattr(source, "predict"):
         raise PrivgymError("a model becomes a strategy through privgym.from_policy(model, env)")
     if not (callable(source) or (isinstance(source, str) and (source in _strategy_names() or ":" in source))):
@@ -104,6 +101,7 @@ def from_policy(
     sample: bool = False,
     name: str | None = None,
     use_masking: bool | None = None,
+    normalizer: Literal["none"] | None = None,
 ) -> Strategy:
     """Make a strategy from a trained policy, and the environment as it was wrapped for it.
 
@@ -120,6 +118,8 @@ def from_policy(
         name: the strategy's name. By default, that of the function or of the model's class.
         use_masking: whether a policy that takes action masks gets them. By default it does, unless the model
             shows that it was trained without.
+        normalizer: "none" says that the policy was trained with no VecNormalize on its observations. That is
+            needed only where a Stable-Baselines3 policy does not show it, and the error then asks for it.
 
     Returns:
         The strategy, for the environment's problem.
@@ -130,7 +130,9 @@ def from_policy(
     """
     from privgym.agents.policies.strategies import as_strategy
 
-    return as_strategy(model, env, sample, name, use_masking)
+    if normalizer not in (None, "none"):
+        raise PrivgymError(f"normalizer can only be 'none', not {normalizer!r}: wrap `env` in a VecNormalize")
+    return as_strategy(model, env, sample, name, use_masking, vouched=normalizer == "none")
 
 
 def load_adversaries(adversaries: Sequence[object]) -> list[Adversary]:

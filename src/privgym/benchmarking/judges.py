@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from privgym.agents.policies.allocators import AllocatorPolicy
+from privgym.agents.policies.strategies import as_strategy
 from privgym.agents.training.callback import quick_audit
 from privgym.api.allocation import EPISODES, AllocatorComparison, OracleEpisodes, compare_allocators
 from privgym.api.comparisons import Comparison, compare
@@ -88,7 +89,7 @@ class SearchJudge(Judge):
         return compare(source if is_run_folder(source) else from_policy(source), problem=problem, seed=seed)
 
     def checkpoint(self, policy: Any, env: Any, steps: int) -> bool:
-        strategy = from_policy(policy, env)
+        strategy = as_strategy(policy, env)
         result = quick_audit(strategy, _CHECKPOINT_SAMPLES)
         unrefuted = False not in (result.accurate, result.private)
         looks_accurate = result.accuracy >= strategy.problem.accuracy
@@ -110,7 +111,7 @@ class SearchJudge(Judge):
         if self._passed:
             strategy, result = self._passed
         else:
-            strategy = from_policy(policy, env)
+            strategy = as_strategy(policy, env)
             result = audit(strategy)
         self._add_point(result, steps)
         return findings.of_strategy(strategy, result)

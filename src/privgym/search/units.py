@@ -46,6 +46,14 @@ def unscaled(strategy: Strategy) -> Strategy:
     return strategy.inner if isinstance(strategy, Rescaled) else strategy
 
 
+def for_problem(strategy: Strategy, problem: Problem | None) -> Strategy:
+    """A strategy as one for `problem`, if that is given. It raises the errors of `Strategy.transfer`."""
+    if problem is None or problem == strategy.problem:
+        return strategy
+    inner = unscaled(strategy)
+    return in_units(inner if inner.problem == problem.unit else inner.transfer(problem.unit), problem)
+
+
 def for_any_range(make: Maker) -> Maker:
     """Turn a function that makes a strategy on [0, 1) into one that takes a problem with any range."""
 
