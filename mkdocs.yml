@@ -51,6 +51,8 @@ nav:
       - workload.md
   - Theory and results:
       - theory.md
+      - worst-case.md
+      - harder-theory.md
       - results.md
   - Reference:
       - glossary.md

@@ -3,7 +3,7 @@
 Each is a function of a `Problem`, and gives None outside the regime in which it is proved. Logarithms are
 base 2. Xu is Xu (2018), and XXY is Xu, Xu and Yang (2021). docs/theory.md has the formulas, and the proofs of
 the bounds that are our own. The formulas are for [0, 1), so ε and δ count as shares of the range. All but
-`support_lower` assume a uniform prior.
+`support_lower` and those on the cover assume a uniform prior.
 """
 
 import math
@@ -109,6 +109,21 @@ def xxy_upper(problem: Problem) -> float | None:
     return problem.dimensions * (
         problem.open_rounds + problem.axis_level * (ceil_log2(_ratio(problem)) + 2) - 1
     )
+
+
+def xxy_cover_lower(problem: Problem) -> int | None:
+    """XXY's Theorem 2: a lower bound on the queries for a cover of L, which is privacy in the worst case."""
+    if _ratio(problem) < 2:
+        return None
+    level = problem.level
+    return max(problem.bisections + max(level - 8, 0), ceil_log2(_ratio(problem)) + 2 * level - 4)
+
+
+def xxy_cover_upper(problem: Problem) -> int | None:
+    """The upper bound of XXY's Theorem 2, which `guessing-bisection` meets."""
+    if _ratio(problem) < 2:
+        return None
+    return max(problem.bisections + problem.level, ceil_log2(_ratio(problem)) + 2 * problem.level)
 
 
 def near_queries(ratio: Fraction) -> Fraction:
@@ -236,7 +251,8 @@ class Bound(NamedTuple):
 
     title: str
     kind: str
-    """Either "lower", "upper", "asymptote", or "other" for one that does not bind the strategies here."""
+    """Either "lower", "upper", "asymptote", "cover" for one on privacy in the worst case, or "other" for any
+    other that does not bind the strategies here."""
     regime: str
     """Where it holds, in words."""
     value: Callable[[Problem], float | None]
@@ -251,6 +267,8 @@ BASIC = {
     "xxy_upper": Bound("XXY upper", "upper", _XXY, xxy_upper),
     "xu_upper": Bound("Xu upper", "upper", _XU, xu_upper),
     "leading_term": Bound("L·log(1/ε)", "asymptote", "", leading_term),
+    "xxy_cover_lower": Bound("XXY cover lower", "cover", _XXY, xxy_cover_lower),
+    "xxy_cover_upper": Bound("XXY cover upper", "cover", _XXY, xxy_cover_upper),
 }
 _BISECTIONS = Bound("d·⌈log(1/ε)⌉", "lower", "", lambda problem: problem.bisections)
 NOISY = {

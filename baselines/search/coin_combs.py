@@ -1,4 +1,4 @@
-"""Combs with coins: two ways in which random decoys save queries. docs/coins.md has the proofs.
+"""Combs with coins: two ways in which random decoys save queries. docs/theory.md has the proofs.
 
 **Random teeth.** A region has more teeth than are needed. The learner cuts it into blocks of teeth, and drops
 a block that does not hold the target, at random. It repeats that with smaller blocks, until just enough teeth

@@ -19,8 +19,10 @@ low as 1. Here a coin decides that step too. And after a hit, the estimate is th
 
 from fractions import Fraction
 
+from privgym.auditing.walk import run_cost
 from privgym.core.numbers import ceil_log2
 from privgym.search.coins import Coins
+from privgym.search.leaves import TooLarge
 from privgym.search.oracles import Ask
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
@@ -75,16 +77,26 @@ class GuessingBisection(Strategy):
             low += width * (above if hit is None else coins.flip())
         return (2 * low + width if hit is None else 2 * hit + self._guess_width) / (2 * units)
 
+    def leaves(self, effort: int) -> None:
+        """Leave them to the walk, unless the runs that follow a hit are too many for it."""
+        hits = (self._cells << self._flips(index) + 1 for index in range(self.problem.level))
+        if sum(hits) * run_cost(self, self.planned_queries or 0, self._rounds) > effort:
+            raise TooLarge
+
+    def _flips(self, index: int) -> int:
+        """The coin flips after a hit at the guess with this index, but for the last, which never shows."""
+        halvings_before = min(max(index - self._guesses_zero, 0), self._halvings)
+        return self._halvings - halvings_before + self._rounds - 1
+
     def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
         """The target is beside the last query, or else a guess hit, and the coins did the rest."""
         if not self._rounds:
             return None
         ends = (0.0,) * self._guesses_zero + queries[: -self._rounds]
-        pieces = []
-        for index, (low, high) in enumerate(zip(ends[::2], ends[1::2], strict=True)):
-            halvings_before = min(max(index - self._guesses_zero, 0), self._halvings)
-            flips = self._halvings - halvings_before + self._rounds - 1  # No query shows the last one.
-            pieces.append(Piece(low, high, 1 / (self._cells << flips)))
+        pieces = [
+            Piece(ends[2 * index], ends[2 * index + 1], 1 / (self._cells << self._flips(index)))
+            for index in range(self.problem.level)
+        ]
         last = queries[-1]
         side = 1 / (self._cells << self._halvings + self._rounds)
         low = max([last - side, *(piece.high for piece in pieces if piece.low < last)])

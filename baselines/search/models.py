@@ -15,7 +15,9 @@ from privgym.auditing.noise import NoisyAuditor
 from privgym.auditing.watching import WatchedAuditor
 from privgym.baselines import bounds
 from privgym.baselines.search import noisy, strategies
+from privgym.baselines.search.coin_planner import planned_comb_with_coins, planned_with_coins
 from privgym.baselines.search.combs import Comb
+from privgym.baselines.search.guessing import GuessingBisection
 from privgym.baselines.search.planner import planned, planned_comb
 from privgym.baselines.search.quantiles import QuantileReplication
 from privgym.core.errors import PrivgymError
@@ -29,8 +31,10 @@ STRATEGIES: dict[str, Maker] = {
     "replicated-bisection": for_any_range(strategies.ReplicatedBisection),
     "two-phase": for_any_range(strategies.TwoPhase),
     "opportunistic": for_any_range(strategies.OpportunisticBisection),
+    "guessing-bisection": for_any_range(GuessingBisection),
     "dense": for_any_range(strategies.Dense),
     "planned": planned,
+    "planned-with-coins": planned_with_coins,
 }
 """The basic model's scripted strategies, by name. They serve under partial watching too."""
 
@@ -39,6 +43,7 @@ _COMBS: dict[str, Callable[[Problem], Comb]] = {
     "replicated-bisection": strategies.ReplicatedBisection,
     "two-phase": strategies.TwoPhase,
     "planned": planned_comb,
+    "planned-with-coins": planned_comb_with_coins,
 }
 
 
@@ -90,7 +95,10 @@ class Model(NamedTuple):
 
 MODELS = {
     "basic": Model(
-        STRATEGIES, bounds.BASIC, "L·log(1/ε) is the asymptote as ε → 0, and no bound at this ε.", Auditor
+        STRATEGIES,
+        bounds.BASIC,
+        "L·log(1/ε) is the asymptote as ε → 0, and no bound at this ε. Cover bounds are for a cover of L.",
+        Auditor,
     ),
     "noise": Model(
         _NOISY,
@@ -101,7 +109,7 @@ MODELS = {
     "prior": Model(
         STRATEGIES | {QuantileReplication.NAME: for_any_range(QuantileReplication)},
         bounds.UNDER_PRIOR,
-        "The published bounds assume a uniform prior, and so do all the scripts but the last two.",
+        "The published bounds assume a uniform prior, and so do all the scripts but the last three.",
         Auditor,
     ),
     "watched": Model(STRATEGIES, bounds.WATCHED, "The watched model is our own.", WatchedAuditor),

@@ -215,7 +215,7 @@ class ProbabilisticBisection(NoisyStrategy):
         self.planned_queries, self._votes, self._rounds = self._cheapest(problem)
         voting = f"majority of {self._votes} on the part, then " if parts > 1 else ""
         super().__init__(name, problem, f"{voting}{self._rounds} rounds")
-        if parts > 1:  # docs/theory.md proves this bound, under "Two-stage probabilistic bisection".
+        if parts > 1:  # docs/harder-theory.md proves this bound.
             wrong = majority_error(self._noise, self._votes)
             wrong_part = 1 - (1 - wrong) ** (parts - 1) + wrong
             self.leak_upper_bound = (1 - wrong) / parts + problem.window * wrong_part

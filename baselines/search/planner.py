@@ -17,6 +17,7 @@ raises q until the whole width is private. The program compares floats, so a pla
 audit's certificate, which is exact, has passed it.
 """
 
+import copy
 import math
 from collections.abc import Iterator
 from fractions import Fraction
@@ -229,7 +230,16 @@ def planned(problem: Problem) -> Strategy:
         A strategy named "planned". It is two-phase if nothing better is found, or if L is 1 or above 128.
             Under a prior it is that of `prior_planner`.
     """
-    return in_units((plan_under_prior if problem.prior else planned_comb)(problem.unit), problem)
+    if problem.prior is None:
+        return in_units(planned_comb(problem.unit), problem)
+    strategy = copy.copy(_under_prior(problem))
+    strategy.problem = problem.unit
+    return in_units(strategy, problem)
+
+
+@lru_cache(_REMEMBERED)
+def _under_prior(problem: Problem) -> Strategy:
+    return plan_under_prior(problem.unit)
 
 
 def planned_comb(problem: Problem) -> Comb:

@@ -27,9 +27,11 @@ Every query is computed from integers, so the low bits of its float give nothing
 
 from collections.abc import Callable
 
+from privgym.auditing.walk import run_cost
 from privgym.baselines.search.combs import Comb, Teeth, halvings
 from privgym.core.numbers import ceil_log2
 from privgym.search.coins import Coins
+from privgym.search.leaves import TooLarge
 from privgym.search.oracles import Ask
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
@@ -114,6 +116,12 @@ class OpportunisticBisection(Strategy):
 
         _bisect(pretend, coins.randrange(level) * part + cell, gap, self._rounds)
         return (2 * index * part + cell) / (2 * units)
+
+    def leaves(self, effort: int) -> None:
+        """Leave them to the walk, unless the runs that follow a hit are too many for it."""
+        hits = self.problem.level**2 << self._rounds
+        if hits * run_cost(self, self.planned_queries or 0, self._rounds) > effort:
+            raise TooLarge
 
     def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
         """The target is beside the last query, or else in one of the L cells, and the coins did the rest."""

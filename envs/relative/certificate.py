@@ -24,6 +24,7 @@ from typing import NamedTuple
 import numpy as np
 
 from privgym.auditing.certificate import Certificate, rounding_of
+from privgym.auditing.cover import cover_of
 from privgym.core.numbers import Actions, Observations
 from privgym.envs.relative.kernels import DEPTH, GAP_SIZE, GAP_START, Integers, point_of
 from privgym.envs.relative.rules import RelativeRules, Searches
@@ -100,6 +101,7 @@ def certify(rules: RelativeRules, classes: Iterable[PartClass]) -> Certificate:
     epsilon, delta = problem.epsilon * layout.cells, problem.delta * layout.cells
     found = leaked = Fraction(0)  # The cells of the targets that the learner and the adversary get.
     leaves = 0
+    covers = []
     for each in classes:
         transcripts = 1 << (layout.forced + each.shown)
         brackets = list(each.brackets(layout.rounds))
@@ -107,6 +109,7 @@ def certify(rules: RelativeRules, classes: Iterable[PartClass]) -> Certificate:
         found += transcripts * sum(min(Fraction(high - low), epsilon) for low, high in brackets)
         leaked += transcripts * window_mass
         leaves += transcripts * len(brackets)
+        covers.append(cover_of(brackets, delta))
     return Certificate(
         queries=rules.queries,
         accuracy=found / layout.cells,
@@ -115,4 +118,5 @@ def certify(rules: RelativeRules, classes: Iterable[PartClass]) -> Certificate:
         leaves=leaves,
         states=layout.parts * (rules.queries - layout.forced),
         rounding=rounding_of(leaves, layout.cells),
+        cover=min(covers),
     )

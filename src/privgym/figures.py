@@ -34,9 +34,20 @@ from privgym.search.units import unscaled
 if TYPE_CHECKING:
     from privgym.agents.training.history import Progress
 
-_STRATEGY_COLOURS = ("#999999", "#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#332288", "#882255", "#117733")
+_STRATEGY_COLOURS = (
+    "#999999",
+    "#0072b2",
+    "#009e73",
+    "#cc79a7",
+    "#56b4e9",
+    "#332288",
+    "#882255",
+    "#117733",
+    "#999933",
+)
 _BOUND_COLOURS = ("#d55e00", "#e69f00", "#8c564b", "#7b3294", "#666600", "#1b2a41", "#000000")
 _BOUND_LINES = {"lower": "--", "other": "--", "upper": ":", "asymptote": "-."}
+_STYLES = {"planned": "x", "planned-with-coins": "+"}  # They often lie on two-phase's line.
 _MARKERS = "*DPXsv"
 _AGENT_COLOUR = "#c0392b"
 _TITLES = {"replicated-bisection": "Replicated Bisection"}
@@ -73,7 +84,7 @@ def queries_figure(comparison: Comparison) -> Figure:
     bits = [math.log2(1 / each.unit.epsilon) for each in problems]
     own_bits = math.log2(1 / problem.unit.epsilon)
     scripted = strategies_for(problem)
-    bounds = model_of(problem).bounds.values()
+    bounds = [bound for bound in model_of(problem).bounds.values() if bound.kind != "cover"]
     least = [least_queries(each) for each in problems]
 
     figure, axes = _new_figure()
@@ -82,7 +93,7 @@ def queries_figure(comparison: Comparison) -> Figure:
         counts = np.array([make(each).planned_queries for each in problems], float)
         leaks = (audit and audit.private is False) or (counts < least).any()
         label = f"{name} (not private)" if leaks else name
-        axes.plot(bits, counts, "x" if name == "planned" else ".-", color=colour, label=label)
+        axes.plot(bits, counts, _STYLES.get(name, ".-"), color=colour, label=label)
 
     # The chart is as high as Replicated Bisection, and as any bound that is at most three times that.
     tallest = scripted.get("replicated-quantiles", scripted["replicated-bisection"])

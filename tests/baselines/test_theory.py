@@ -101,7 +101,18 @@ def test_bounds_of_the_harder_models_by_hand():
         (Problem(1 / 32, 1 / 16, 4), {"xu_lower", "xu_upper"}),
         (Problem(1 / 64, 1 / 4, 4), {"xu_lower", "xu_upper", "xu_discrete"}),
         (Problem(1 / 100, 1 / 16, 4), {"xu_discrete"}),
-        (Problem(1 / 16, 1 / 16, 4), {"xu_lower", "xu_upper", "xu_discrete", "xxy_lower", "xxy_upper"}),
+        (
+            Problem(1 / 16, 1 / 16, 4),
+            {
+                "xu_lower",
+                "xu_upper",
+                "xu_discrete",
+                "xxy_lower",
+                "xxy_upper",
+                "xxy_cover_lower",
+                "xxy_cover_upper",
+            },
+        ),
     ],
 )
 def test_a_bound_shows_only_inside_its_regime(problem, silent):

@@ -14,7 +14,16 @@ from privgym.figures import episode_figure, queries_figure
 
 SMALL = ("--epsilon", "2^-3", "--delta", "0.25", "--level", 2, "--steps", 50_000)
 STORED = Path(__file__).parents[1] / "data" / "run-v1"
-BASELINES = ["bisection", "replicated-bisection", "two-phase", "opportunistic", "dense", "planned"]
+BASELINES = [
+    "bisection",
+    "replicated-bisection",
+    "two-phase",
+    "opportunistic",
+    "guessing-bisection",
+    "dense",
+    "planned",
+    "planned-with-coins",
+]
 
 
 def test_train_finds_a_private_agent_and_a_second_call_only_reports(cli):
@@ -59,7 +68,7 @@ def test_compare_prints_only_json_even_if_the_strategy_prints(cli):
     status, out, _ = cli("compare", "mine.py:search", "two-phase", "--epsilon", "1/256", "--json")
     result = json.loads(out)
     rows = {row["strategy"]: row for row in result["rows"]}
-    assert status == 0 and len(result["rows"]) == 7 and result["bounds"]["sharper_lower"] == 21
+    assert status == 0 and len(result["rows"]) == 9 and result["bounds"]["sharper_lower"] == 21
     assert (rows["mine.py:search"]["accuracy"], rows["mine.py:search"]["leak"]) == (1 / 128, 1 / 16)
     assert rows["two-phase"].keys() >= {"queries", "accuracy", "leak", "exact", "private"}
     assert rows["two-phase"]["adversaries"].keys() == privgym.baselines.ADVERSARIES.keys()

@@ -4,12 +4,14 @@ import signal
 import stat
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import privgym
 from privgym import PrivgymError, Problem, StorageError, StrategyError, bin_weights
+from privgym.search.coins import coins_from
 
 PRICE = Problem(2, 20, 4, low=20, high=500, prior="lognorm:0.5,scale=100")
 PRICE_OPTIONS = ["--epsilon", 2, "--delta", 20, "--range", 20, 500, "--prior", "lognorm:0.5,scale=100"]
@@ -47,6 +49,7 @@ def answer(search, target, count):
         ),
         (shuffled, Problem("1/8", "1/4", 4), [0.3], True),
         ("opportunistic", Problem(), [0.251], True),
+        ("planned-with-coins", Problem(10, 40, 3, low=0, high=640), [314.1], True),
         ("two-phase", Problem("2^-14"), [0.7], False),
         ("two-phase", Problem("1/16", "1/8", 4, dimensions=2), [0.7, 0.2], False),
         ("bisection", Problem("1/8", "1/8", 2, noise=0.1), [0.7], False),
@@ -182,7 +185,7 @@ def test_the_size_of_the_file_shows_no_answer(tmp_path):
         (lambda text: "[]", "is damaged"),
         (lambda text: text.replace('"responses": [false', '"responses": [true'), "checksum"),
         (lambda text: text.replace('"content"', '"contents"'), "is damaged"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "later privgym"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "later privgym"),
     ],
 )
 def test_a_damaged_file_is_named(tmp_path, damage, cause):
@@ -199,6 +202,36 @@ def test_a_stored_search_of_version_1_goes_on():
     while search.query is not None:
         search.tell(search.query <= 3.2)
     assert search.estimate == 3.5
+
+
+def test_a_stored_search_with_keyed_coins_goes_on():
+    search = privgym.resume(Path(__file__).parent.parent / "data/search-v2.json")
+    assert search.to_json()["strategy"] == "planned-with-coins" and len(search.responses) == 5
+    while search.query is not None:
+        search.tell(search.query <= 0.3141)
+    assert (len(search.queries), search.queries[-1]) == (120, 0.3765638864340902)
+    assert abs(search.estimate - 0.3141) <= 2**-21
+
+
+def test_the_command_uses_coins_where_they_are_cheaper(cli):
+    def started(file, level):
+        return json.loads(cli("search", file, "--level", level, "--json")[1])
+
+    assert started("four.json", 4)["strategy"] == "planned"
+    for file in ("a.json", "b.json"):
+        state = started(file, 3)
+        assert state["strategy"] == "planned-with-coins" and "11 queries at most" in state["verdict"]
+    keys = {json.loads(Path(file).read_text())["content"]["coin_seed"] for file in ("a.json", "b.json")}
+    assert [len(bytes.fromhex(key)) for key in keys] == [32, 32]
+
+
+def test_keyed_coins_are_fair_and_follow_their_key():
+    coins = coins_from("a key")
+    draws = Counter((coins.randrange(3), coins.flip(0.25)) for _ in range(12_000))
+    for (_, flip), count in draws.items():
+        assert count == pytest.approx(1000 if flip else 3000, abs=200)
+    first, again, other = (coins_from(key).randrange(2**200) for key in ("a key", "a key", "another"))
+    assert len(draws) == 6 and 2**150 < first == again != other
 
 
 _KILLED = """

@@ -62,7 +62,7 @@ class Row:
                 row["adversaries"]["learned"] = attacks[0]["success"]
                 row |= {"attack": attacks[0], "attacks": attacks}
             return row
-        unknown = dict.fromkeys(("accuracy", "leak", "private"))
+        unknown = dict.fromkeys(("accuracy", "leak", "private", "cover"))
         rest = {"exact": False, "passed": False, "method": "not audited: too many queries", "adversaries": {}}
         queries = self.strategy.planned_queries
         return {
@@ -81,7 +81,8 @@ def comparison_table(problem: Problem, rows: Sequence[Row], named: Sequence[str]
         problem: its bounds follow the rows.
         rows: one for each strategy.
         named: the adversaries that keep a column beside trained attackers, where the rest are summed up by
-            their best. Without attackers, every scored adversary has a column.
+            their best. Without attackers, every scored adversary has a column, but for the blind guess
+            "prior", which does equally well against every strategy.
     """
     from rich import box
     from rich.console import Group
@@ -90,7 +91,7 @@ def comparison_table(problem: Problem, rows: Sequence[Row], named: Sequence[str]
 
     attacks = next((row.attacks for row in rows if row.attacks), ())
     scored = list(next((row.audit.adversaries for row in rows if row.audit), ADVERSARIES))
-    names = list(named) if attacks else scored
+    names = list(named) if attacks else [name for name in scored if name != "prior" or name in named]
     given_labels = iter(_numbered("given", sum(name not in _SHORT_NAMES for name in names)))
     headings = [_SHORT_NAMES.get(name) or next(given_labels) for name in names]
     legend = ", ".join(
@@ -108,7 +109,7 @@ def comparison_table(problem: Problem, rows: Sequence[Row], named: Sequence[str]
 
     table = Table(title=Text(str(problem)), box=box.SIMPLE_HEAD, padding=(0, 0), show_edge=False)
     table.add_column("", overflow="fold")
-    for heading in ("queries", "acc.", "private", "leak", *headings):
+    for heading in ("queries", "acc.", "private", "leak", "cover", *headings):
         table.add_column(heading, justify="right", no_wrap=True, min_width=len(heading))
     for row in rows:
         style = "green" if row.audit and row.audit.passed else ""
@@ -128,6 +129,10 @@ def comparison_table(problem: Problem, rows: Sequence[Row], named: Sequence[str]
         Text(""),
         Text(
             f"acc. = accuracy. leak = the best possible adversary's success, private if ≤ 1/{problem.level}."
+        ),
+        Text(
+            "cover = privacy in the worst case: the targets that fit any one transcript need at least "
+            "so many intervals of length δ. It decides no verdict."
         ),
         Text(f"These figures hold under the prior {problem.prior_name}."),
         Text(_standings(problem, rows)),
@@ -179,6 +184,7 @@ def _cells(row: Row, names: list[str], attackers: int) -> list[str]:
         sampled_mark + share(audit.accuracy),
         sampled_mark + {True: "yes", False: "no", None: "?"}[audit.private],
         ("≤" if audit.leak_is_bound else sampled_mark) + share(audit.leak),
+        "–" if audit.cover is None else str(audit.cover),
         *successes,
     ]
 

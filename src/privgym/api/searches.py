@@ -27,7 +27,7 @@ from privgym.baselines.search.models import strategies_for
 from privgym.core.errors import PrivgymError, StorageError, StrategyError
 from privgym.core.files import damaged, digest, naming, read_versioned, write_atomically
 from privgym.core.numbers import read_whole
-from privgym.search.coins import RandomCoins
+from privgym.search.coins import CoinSeed, coins_from
 from privgym.search.leaves import Point, TooLarge
 from privgym.search.oracles import Ask, read_response
 from privgym.search.prior_reading import upgraded
@@ -35,7 +35,7 @@ from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
 
 FORMAT = "privgym search"
-VERSION = 1
+VERSION = 2
 _OWNER_ONLY = 0o600
 _MOST_LISTED = 100_000  # The queries in all the runs that a file lists.
 _LISTING_EFFORT = 2_000_000
@@ -52,7 +52,7 @@ class _Record:
     strategy: str
     problem: dict[str, Any]
     verdict: str
-    coin_seed: int
+    coin_seed: CoinSeed
     runs: list[dict[str, Any]] | None
     source: str | None
     fingerprint: str
@@ -264,7 +264,7 @@ def _play_listed(runs: list[dict[str, Any]], ask: Ask) -> float:
     return float(runs[0]["estimate"])
 
 
-def _list_runs(strategy: Strategy, coin_seed: int) -> list[dict[str, Any]] | None:
+def _list_runs(strategy: Strategy, coin_seed: CoinSeed) -> list[dict[str, Any]] | None:
     """Every run with these coins, or None if there are too many, as under noise."""
     problem = strategy.problem
     if problem.noise or problem.dimensions > 1:
@@ -281,12 +281,12 @@ def _list_runs(strategy: Strategy, coin_seed: int) -> list[dict[str, Any]] | Non
     return None
 
 
-def _fingerprint(strategy: Strategy, coin_seed: int) -> str:
+def _fingerprint(strategy: Strategy, coin_seed: CoinSeed) -> str:
     """A checksum of the runs on the trial targets."""
     problem = strategy.problem
     shares = np.arange(_TRIAL_TARGETS * problem.dimensions) * _GOLDEN % 1
     targets = problem.from_unit(shares.reshape(_TRIAL_TARGETS, -1)).tolist()
-    runs = [run_on(strategy, target, RandomCoins(coin_seed)) for target in targets]
+    runs = [run_on(strategy, target, coins_from(coin_seed)) for target in targets]
     return digest([(run.transcript, run.estimate) for run in runs])
 
 
@@ -299,8 +299,7 @@ def _source(name: str, problem: Problem) -> str | None:
 
 def start(strategy: Strategy, seed: int | None = None, *, check: bool = True) -> Search:
     """`Strategy.start`, which documents it."""
-    # A fresh seed always has as many digits, so that the file's size says nothing of it.
-    coin_seed = 2**127 + secrets.randbits(127) if seed is None else read_whole("seed", seed, least=0)
+    coin_seed = secrets.token_hex(32) if seed is None else read_whole("seed", seed, least=0)
     verdict = f"not audited, for {strategy.problem}"
     if check:
         found = audit(strategy)

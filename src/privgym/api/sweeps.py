@@ -22,7 +22,7 @@ from privgym.search.strategy import Strategy
 
 AXES = ("epsilon", "level", "queries")
 MOST_VALUES = 256
-_DEFAULTS = ("replicated-bisection", "two-phase", "replicated-quantiles", "planned")
+_DEFAULTS = ("replicated-bisection", "two-phase", "replicated-quantiles", "planned", "planned-with-coins")
 _MOST_LEVEL = 16  # Of the default values.
 _MOST_TRIED_LEVEL = 64  # Of the levels that a strategy is made for, in search of its least leak.
 
@@ -37,6 +37,7 @@ class Point(NamedTuple):
     leak: float | None = None
     passed: bool = False
     exact: bool = False
+    cover: int | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Its problem and its figures, with how far it is from the lower bound."""
@@ -159,8 +160,9 @@ def sweep(
     """Audit strategies at several values of ε or of L, or find their least leak with so many queries.
 
     Args:
-        sources: anything that `load_strategy` takes. By default, Replicated Bisection, two-phase and the
-            planner. One that is for a single problem, as an agent of the grid is, appears only there.
+        sources: anything that `load_strategy` takes. By default, Replicated Bisection, two-phase, and the
+            planner without coins and with them. One that is for a single problem, as an agent of the grid
+            is, appears only there.
         problem: gives the parameters that stay fixed. By default, that of the first run folder.
         vary: "epsilon", "level" or "queries". For "queries", each strategy is made for every L, and the
             version that leaks least within each count is shown. On a small grid, so is the exact optimum.
@@ -229,9 +231,12 @@ def _measure(strategy: Strategy) -> Point:
     if trusted and (proof := model_of(problem).auditor(strategy).certificate()):
         proof.check_floats(problem)
         figures = float(proof.accuracy), float(proof.leak)
-        return Point(strategy.name, problem, proof.queries, *figures, proof.passed, exact=True)
+        return Point(
+            strategy.name, problem, proof.queries, *figures, proof.passed, exact=True, cover=proof.cover
+        )
     found = audit(strategy)
-    return Point(strategy.name, problem, found.queries, found.accuracy, found.leak, found.passed, found.exact)
+    figures = found.accuracy, found.leak
+    return Point(strategy.name, problem, found.queries, *figures, found.passed, found.exact, found.cover)
 
 
 def _along(source: StrategyLike, problems: Sequence[Problem], most: float = math.inf) -> Iterator[Point]:

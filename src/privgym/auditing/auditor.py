@@ -25,6 +25,7 @@ from dataclasses import replace
 import numpy as np
 
 from privgym.auditing.certificate import Certificate, SelfCertifying, certify
+from privgym.auditing.cover import least_cover
 from privgym.auditing.floats import as_sent, floats_matter
 from privgym.auditing.replay import replay_all, replay_at_random, with_state_check
 from privgym.auditing.sampling import Sampler, sampled_audit
@@ -216,7 +217,7 @@ class Auditor:
         """Whether the certificate makes a walk needless."""
         if isinstance(self.strategy, SelfCertifying):  # Its walk takes a whole run for each leaf.
             return proof.leaves * proof.queries > _SMALL_TREE
-        return proof.leaves > _SMALL_TREE
+        return proof.leaves * proof.coin_paths > _SMALL_TREE
 
     def _check_shortcut(self, leaves: list[Leaf]) -> None:
         """Replay some of the leaves that the strategy found without being run."""
@@ -236,7 +237,7 @@ class Auditor:
 
 
 def _certified(proof: Certificate, sampled: Audit) -> Audit:
-    """Put a certificate's queries, accuracy and leak into a sampled audit, and keep its other figures."""
+    """Put a certificate's figures into a sampled audit, and keep those that it does not have."""
     leak = float(proof.leak)
     accurate = proof.accuracy == 1
     method = f"certificate of {proof.states:,} public states"
@@ -253,6 +254,7 @@ def _certified(proof: Certificate, sampled: Audit) -> Audit:
         exact=True,
         method=method,
         leak_is_bound=False,
+        cover=proof.cover,
     )
 
 
@@ -302,4 +304,5 @@ def exact_audit(leaves: Sequence[Leaf], problem: Problem, adversaries: Sequence[
         cell_leak=snap_to_fraction(math.fsum(guess.cell_mass for guess in guesses), slack),
         cell_queries=mean(successes(leaves, query_cells, problem, np.sum)),
         adversaries={each.name: mean(successes(leaves, each.guess, problem)) for each in adversaries},
+        cover=least_cover(leaves, problem),
     )

@@ -12,7 +12,7 @@ the transcripts that reach each. For plain bisection, every round has just one s
     [───────)           × 2
     [───)               × 4
 
-`search.public_strategy` explains states and shapes, and docs/proofs.md has the proof. Where a branch goes on
+`search.public_strategy` explains states and shapes, and docs/theory.md has the proof. Where a branch goes on
 with coins, `coin_certificate` adds up the rest.
 """
 

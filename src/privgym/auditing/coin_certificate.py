@@ -16,7 +16,7 @@ Suppose that at the end no piece is wider than δ, and the gaps are at least δ 
 window that meets two pieces then holds no more than the heaviest piece does. So the positions made no
 difference, and the figures are exact. If that fails anywhere, a second attempt keeps every position.
 
-`search.coin_rounds` explains rounds, and docs/coins.md has the proof.
+`search.coin_rounds` explains rounds, and docs/theory.md has the proof.
 """
 
 import math

@@ -45,6 +45,9 @@ class Audit:
     """Whether `cell_leak`, `cell_queries` and `adversaries` are sampled, as under a certificate."""
     cell_queries_bound: float | None = None
     """What Xu's Lemma 5.4 demands of `cell_queries` at this accuracy, inside the lemma's regime."""
+    cover: int | None = None
+    """Privacy in the worst case: the fewest intervals of length δ that hold all the targets which can make a
+    transcript, for the transcript that needs fewest. None if not known. It decides no verdict."""
 
     @property
     def passed(self) -> bool:
@@ -85,9 +88,10 @@ class Audit:
         low, high = self.leak_interval
         bound = "at most about " if self.leak_is_bound else ""
         interval = "" if self.exact else f" (between {low:.3g} and {high:.3g})"
+        cover = "" if self.cover is None else f"cover {self.cover} in the worst case; "
         return (
             f"{self.finding}: {self.queries} queries, accuracy {self.accuracy:.10g}, "
             f"leak {bound}{self.leak:.10g}{interval} against a limit of 1/{self.problem.level}, "
             f"under the prior {self.problem.prior_name}\n"
-            f"{self.localization}; method: {self.method}"
+            f"{cover}{self.localization}; method: {self.method}"
         )

@@ -22,7 +22,7 @@ one before, up to the fork where they part.
 from collections.abc import Iterable, Iterator, Sequence
 
 from privgym.core.errors import StrategyError
-from privgym.search.coins import Coins, RandomCoins
+from privgym.search.coins import Coins, CoinSeed, coins_from
 from privgym.search.leaves import Leaf, TooLarge, as_point, pack
 from privgym.search.problem import Problem
 from privgym.search.strategy import Run, Strategy
@@ -32,9 +32,9 @@ _START_COST = 25
 _DRAW_COST = 4
 
 
-def run_cost(strategy: Strategy, queries: int) -> int:
+def run_cost(strategy: Strategy, queries: int, draws: int = 0) -> int:
     """The work of one run, in queries of a plain function."""
-    return _START_COST + queries * strategy.query_cost
+    return _START_COST + queries * strategy.query_cost + draws * _DRAW_COST
 
 
 class LeftTranscript(BaseException):
@@ -139,7 +139,7 @@ class Walk:
         strategy: Strategy,
         effort: int,
         transcript: tuple[float, ...] | None = None,
-        coin_seed: int | None = None,
+        coin_seed: CoinSeed | None = None,
     ) -> None:
         self._strategy = strategy
         self._effort = effort
@@ -154,14 +154,14 @@ class Walk:
         previous = None
         while previous is None or choices:
             path = _Path(choices.copy(), self._transcript, self._strategy.problem)
-            coins = RecordedCoins(path if self._coin_seed is None else RandomCoins(self._coin_seed))
+            coins = RecordedCoins(path if self._coin_seed is None else coins_from(self._coin_seed))
             try:
                 run = self._strategy.run(path.answer, coins=coins)
             except LeftTranscript:
                 run = None
             if previous is not None:
                 self._check_prefix(previous, path, len(choices))
-            self.work += run_cost(self._strategy, path.asked) + _DRAW_COST * len(coins.draws)
+            self.work += run_cost(self._strategy, path.asked, len(coins.draws))
             if self.work > self._effort:
                 raise TooLarge
             transcript = pack(path.transcript)

@@ -56,6 +56,8 @@ class WatchedAuditor(Auditor):
         seen = self._partly_seen(leaves)
         scores = {each.name: float(successes(seen, each.guess, problem).mean()) for each in self.adversaries}
         found = replace(found, adversaries=scores, scores_sampled=True)
+        if not problem.watched:  # Otherwise every query may be seen, which is the worst case for the cover.
+            found = replace(found, cover=None)
         _, high = found.leak_interval
         method = f"{found.method}, for an adversary who sees every query"
         if leaves is not None:

@@ -286,7 +286,7 @@ class Results:
                     "steps_to_pass": result and result.steps_to_pass,
                     **{
                         name: findings.get(name)
-                        for name in ("queries", "accuracy", "leak", "private", "exact")
+                        for name in ("queries", "accuracy", "leak", "cover", "private", "exact")
                     },
                     "verdict": findings.get("verdict"),
                     "error": result and result.error,

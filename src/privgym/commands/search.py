@@ -38,7 +38,8 @@ def search(
         typer.Option(min=1, help="Take back the answer with this number, if the next query has none yet."),
     ] = None,
     strategy: Annotated[
-        str | None, options.option("A name, a run folder or file.py:function.", "planned")
+        str | None,
+        options.option("A name, a run folder or file.py:function.", "planned, with coins if that is cheaper"),
     ] = None,
     epsilon: options.Epsilon = None,
     delta: options.Delta = None,
@@ -77,10 +78,11 @@ def search(
                 current.save(file)  # An answer is acknowledged only once it is on disk.
                 console.print(f"Saved answer {to or len(current.responses)}: {answer}.")
         else:
-            source = strategy or "planned"
-            problem = options.read_problem(own_problem([source]), problem_options)
+            sources = [strategy] if strategy else ["planned", "planned-with-coins"]
+            problem = options.read_problem(own_problem(sources), problem_options)
             with console.status("Auditing"):
-                current = load_strategy(source, problem).start(check=not no_check)
+                loaded = [load_strategy(source, problem) for source in sources]
+                current = min(loaded, key=lambda each: each.planned_queries or 0).start(check=not no_check)
             current.save(file)
         result |= current.to_json() | {"file": str(file)}
         if answer is None and not undo:

@@ -19,7 +19,7 @@ def sweep(
         typer.Argument(
             help="Run folders, names, file.py:function, zip files or Zoo runs.",
             metavar="[STRATEGY]...",
-            show_default="replicated-bisection, two-phase and planned",
+            show_default="replicated-bisection, two-phase, planned and planned-with-coins",
         ),
     ] = None,
     vary: Annotated[str, typer.Option(help=f"One of {', '.join(sweeps.AXES)}.")] = "epsilon",

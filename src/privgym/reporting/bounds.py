@@ -12,6 +12,7 @@ _CLAIMS = {
     "upper": "So many are enough.",
     "asymptote": "What the fewest queries grow like as ε → 0. It is no bound at this ε.",
     "other": "A lower bound that does not bind the strategies here.",
+    "cover": "It is on the queries for a cover of L, which is privacy in the worst case.",
 }
 _XXY = "Xu, Xu and Yang (2021)"
 _OWN = "privgym's own bound, not refereed"
@@ -24,6 +25,8 @@ _SOURCES = {
     "leading_term": "Corollary 2.2 of Xu (2018).",
     "xxy_lower": f"From {_XXY}. In several dimensions, it is for learners that treat the axes separately.",
     "xxy_upper": f"From {_XXY}, who bisect in the open and then replicate.",
+    "xxy_cover_lower": f"Theorem 2 of {_XXY}: no accurate strategy needs fewer.",
+    "xxy_cover_upper": f"Theorem 2 of {_XXY}: guessing-bisection needs no more.",
     "fano_lower": "Fano's inequality: the bits to learn, over those that one noisy answer can carry.",
     "xxy_miss_lower": f"Theorem 3(2) of {_XXY}, for a learner that seldom misses by more than ε/2.",
     "xxy_miss_upper": f"Theorem 3(2) of {_XXY}, for a learner that seldom misses by more than ε/2.",

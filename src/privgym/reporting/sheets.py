@@ -8,7 +8,7 @@ from privgym.baselines.search.models import model_of
 from privgym.benchmarking.scores import Results
 from privgym.reporting.verdicts import baseline_rows
 
-_BASELINE_COLUMNS = ("queries", "accuracy", "leak", "private", "exact", "passed", "share_of_oracle")
+_BASELINE_COLUMNS = ("queries", "accuracy", "leak", "cover", "private", "exact", "passed", "share_of_oracle")
 
 
 def sheets(results: Results) -> dict[str, bytes]:

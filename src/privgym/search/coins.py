@@ -1,5 +1,6 @@
 """A strategy's private randomness, in a form that the audit can enumerate."""
 
+import hashlib
 import random
 from abc import ABC, abstractmethod
 from collections.abc import MutableSequence, Sequence
@@ -10,6 +11,9 @@ from privgym.core.errors import PrivgymError
 from privgym.core.numbers import read_whole
 
 T = TypeVar("T")
+
+CoinSeed = int | str
+"""What fixes the coins: a number, for an experiment, or a secret key, for a real search that is stored."""
 
 
 class Coins(ABC):
@@ -69,3 +73,26 @@ class RandomCoins(Coins):
 
     def draw(self, outcomes: int, bias: float | None) -> int:
         return self._source.randrange(outcomes) if bias is None else int(self._source.random() < bias)
+
+
+class KeyedCoins(Coins):
+    """Coins that a secret key fixes, so that a real search can be stored and played again.
+
+    Decoys show the coins, and enough draws of Python's generator give away all its others. Here each draw is
+    the SHAKE-256 hash of the key and the draw's number, so none says anything about another.
+    """
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+        self._drawn = 0
+
+    def draw(self, outcomes: int, bias: float | None) -> int:
+        self._drawn += 1
+        size = 16 + outcomes.bit_length() // 8  # With so many bytes, no chance is off by as much as 2⁻¹²⁸.
+        number = int.from_bytes(hashlib.shake_256(f"{self._key} {self._drawn}".encode()).digest(size))
+        return number % outcomes if bias is None else int(number < bias * 256**size)
+
+
+def coins_from(seed: CoinSeed | None) -> Coins:
+    """The coins of this seed or key, or with None, those of the operating system."""
+    return KeyedCoins(seed) if isinstance(seed, str) else RandomCoins(seed)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from privgym.core.errors import PrivgymError, StrategyError
 from privgym.core.numbers import as_scalar, is_finite
-from privgym.search.coins import Coins, RandomCoins
+from privgym.search.coins import Coins, CoinSeed, coins_from
 from privgym.search.leaves import Leaf, Point, as_point
 from privgym.search.oracles import Ask, check_oracle, consult
 from privgym.search.problem import Problem
@@ -133,7 +133,7 @@ class Strategy(ABC):
     def forget(self) -> None:  # noqa: B027
         """Drop any cached moves, so that the next run works them out again."""
 
-    def run(self, oracle: Ask, seed: int | None = None, *, coins: Coins | None = None) -> Run:
+    def run(self, oracle: Ask, seed: CoinSeed | None = None, *, coins: Coins | None = None) -> Run:
         """Search once, with an oracle of your own.
 
         Args:
@@ -169,7 +169,7 @@ class Strategy(ABC):
             responses.append(response)
             return response
 
-        estimate = self.play(ask, coins or RandomCoins(seed))
+        estimate = self.play(ask, coins or coins_from(seed))
         estimate = self._read_estimate(estimate)
         return Run(tuple(queries), tuple(responses), estimate, tuple(axes), self.problem.range)
 
@@ -177,7 +177,8 @@ class Strategy(ABC):
         """Start a search that takes its answers one at a time, and can be saved between them.
 
         Args:
-            seed: seeds the coins. By default they come from the operating system.
+            seed: seeds the coins, for an experiment. By default they come from a secret key that the
+                operating system draws.
             check: whether the strategy must pass the audit first.
 
         Returns:
