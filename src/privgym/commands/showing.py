@@ -68,6 +68,6 @@ def _is_earlier_picture(path: Path) -> bool:
     """Whether the file has the "Software" tag that privgym gives its pictures."""
     try:
         with Image.open(path) as image:
-            return image.info.get("Software") == _SOFTWARE
+            return str(image.info.get("Software")) == _SOFTWARE
     except OSError:
         return False

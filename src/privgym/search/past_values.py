@@ -17,6 +17,7 @@ target lies (see `prior_windows`), and it allows for the error of sampling (see 
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,7 +51,7 @@ def estimate_prior(values: Floats, low: float, high: float, epsilon: float, delt
     if not len(inside):
         raise PrivgymError(f"the prior has no mass: there is no value from {low:g} to {high:g}")
     count, span = len(inside), high - low
-    about = {"cut_off": 1 - count / len(values), "sample_size": count}
+    about: dict[str, Any] = {"cut_off": 1 - count / len(values), "sample_size": count}
 
     narrow = epsilon / _CELLS_AN_EPSILON
     step = _rounding_step(inside)

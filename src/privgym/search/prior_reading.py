@@ -58,7 +58,7 @@ def bin_weights(weights: Any) -> dict[str, list[float]]:
     return {"weights": _weights(weights).tolist()}
 
 
-def read_prior(source: object, low: float, high: float, epsilon: float, delta: float) -> Prior | None:
+def read_prior(source: Any, low: float, high: float, epsilon: float, delta: float) -> Prior | None:
     """Read the `prior` of a `Problem`.
 
     Args:
