@@ -21,9 +21,11 @@ apart are both within δ/2 of one guess.
 """
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -85,19 +87,27 @@ def _try_splits(sides: Floats, sides_by_end: Floats, leaks: Floats, choices: Flo
                     choices[start, end] = point
 
 
+class _Grid(NamedTuple):
+    """The cells in which a search ends, and what a step of the dynamic program must suit."""
+
+    width: Fraction
+    window_cells: int
+    """How far apart teeth start at least."""
+    unit_cells: int
+    """A length that should be a whole number of steps."""
+
+
 class _PriorPlanner:
-    """The dynamic program. The search ends in cells of `width`, and a step of the grid is some of those.
+    """The dynamic program. Regions and teeth end on its steps, each of which is some cells of the grid."""
 
-    Teeth start at least `window_cells` apart.
-    """
-
-    def __init__(self, problem: Problem, prior: Prior, width: Fraction, window_cells: int) -> None:
+    def __init__(self, problem: Problem, prior: Prior, grid: _Grid) -> None:
         self.problem = problem
+        width, window_cells, unit_cells = grid
         self.cell, self.units = width.as_integer_ratio()
         cells = math.ceil(1 / width)
-        # Of the steps that are few enough, take one that rounds δ up least, and so makes the shortest teeth.
+        # Of the steps that are few enough, take one that rounds the unit up least.
         finest = math.ceil(cells / _MOST_STEPS)
-        self.step = min(range(finest, 2 * finest), key=lambda step: -window_cells % step)
+        self.step = min(range(finest, 2 * finest), key=lambda step: -unit_cells % step)
         self.shortest_tooth = math.ceil(window_cells / self.step)
         edges = np.arange(math.ceil(cells / self.step) + 1) * float(self.step * width)
         self.masses = prior.mass(edges[:-1], edges[1:])
@@ -178,6 +188,25 @@ def _check_room(problem: Problem, prior: Prior) -> None:
         )
 
 
+def _grids(problem: Problem, prior: Prior) -> Iterator[_Grid]:
+    """The grids that are worth a try."""
+    epsilon, delta = problem.epsilon, problem.delta
+    if prior.sample_size:  # The decoys of a round price must be round prices too.
+        span = problem.stated.span
+        width, unit = (_round_below(each * span) / span for each in (epsilon, delta / 2))
+        yield _Grid(width, delta // width + 1, math.ceil(unit / width))
+    # Where ε does not divide δ, slightly finer cells that do allow shorter teeth. So do steps that divide δ.
+    for width in (epsilon, delta / math.ceil(delta / epsilon)):
+        for window in (delta + Fraction(prior.grain) / 2, delta):
+            yield _Grid(width, math.ceil(window / width), math.ceil(window / width))
+
+
+def _round_below(length: Fraction) -> Fraction:
+    """The greatest of 1, 2, 2.5 and 5, times a power of ten, that is at most `length`."""
+    power = Fraction(10) ** (math.floor(math.log10(length)) - 1)
+    return max(each * power for each in (5, 10, 20, 25, 50, 100) if each * power <= length)
+
+
 def plan_under_prior(problem: Problem) -> Strategy:
     """The private strategy with the fewest queries that the planner finds, for a problem on [0, 1).
 
@@ -195,12 +224,8 @@ def plan_under_prior(problem: Problem) -> Strategy:
                 known.append(QuantileReplication(problem, halves_widest))
     best = min(known, key=lambda each: each.planned_queries)
     best.name = "planned"
-    # Where ε does not divide δ, slightly finer cells that do allow shorter teeth.
-    widths = [problem.epsilon, problem.delta / math.ceil(problem.delta / problem.epsilon)]
-    windows = [problem.delta + Fraction(prior.grain) / 2, problem.delta]
-    grids = [(width, math.ceil(window / width)) for width in widths for window in windows]
-    for grid in dict.fromkeys(grids):
-        best = _best_comb(_PriorPlanner(problem, prior, *grid), best.planned_queries - 1) or best
+    for grid in dict.fromkeys(_grids(problem, prior)):
+        best = _best_comb(_PriorPlanner(problem, prior, grid), best.planned_queries - 1) or best
     if prior.sample_size and best.planned_queries > MOST_QUERIES_A_RUN:
         raise PrivgymError(
             f"the planner finds no private search under the prior {prior.name}: an adversary who has them "

@@ -74,6 +74,13 @@ def test_a_plan_holds_on_fresh_targets(kind, count):
     assert plan.planned_queries <= (36 if kind in SMOOTH else 75)
 
 
+@pytest.mark.parametrize("epsilon", [3, 0.7])
+def test_round_prices_get_a_short_plan_though_epsilon_does_not_divide_them(epsilon):
+    known, fresh = (CLUSTERED["tens"](np.random.default_rng(seed), 20_000) for seed in (0, 1))
+    plan = privgym.load_strategy("planned", problem_of(known, epsilon))
+    assert plan.planned_queries < 60 and caught(plan, known, fresh) < 0.255
+
+
 def test_a_plan_for_the_smooth_prices_is_caught_on_round_ones_and_the_audit_says_so():
     known, fresh = (rounded(10)(np.random.default_rng(seed), 20_000) for seed in (0, 1))
     plan = privgym.load_strategy(

@@ -65,7 +65,8 @@ def estimate_prior(values: Floats, low: float, high: float, epsilon: float, delt
         if (weights := _smoothed(cells, span / width, delta / width, epsilon / width)) is not None:
             return BinnedPrior(weights, f"{count:,} past values", grain=width / span, **about)
 
-    for width in narrow * 2.0 ** np.arange(_CELLS_AN_EPSILON.bit_length()):
+    # A power of ten puts round numbers on the cells' edges, so a query there is not taken to split a cell.
+    for width in (10.0 ** math.floor(math.log10(2 * narrow)), epsilon / 4, epsilon):
         cells = _cells(inside, low, high, width)
         ends = np.unique(np.concatenate([[0, _whole(span / width)], cells, cells + 1]))
         if len(ends) <= MOST_BINS + 1:
@@ -73,7 +74,7 @@ def estimate_prior(values: Floats, low: float, high: float, epsilon: float, delt
     edges = np.append(ends[:-1] * width / span, 1)
     weights = np.diff(cells.searchsorted(ends)) + np.diff(edges)
     source = f"{count:,} {'clustered ' * (count >= _FEWEST_SMOOTHED)}past values"
-    return BinnedPrior(weights, source, edges, grain=float(width / span), **about)
+    return BinnedPrior(weights, source, edges, grain=width / span, **about)
 
 
 def _whole(cells: float) -> int:
