@@ -19,7 +19,7 @@ from privgym.search.leaves import Point, TooLarge, as_point, pack
 from privgym.search.noise import NoisyStrategy, WithNoise
 from privgym.search.oracles import Ask
 from privgym.search.public_strategy import Pieces, PublicStrategy, with_cache
-from privgym.search.strategy import Run, Strategy
+from privgym.search.strategy import Run, Strategy, Wrapper
 from privgym.search.units import unscaled
 from privgym.search.windows import Piece
 
@@ -38,7 +38,7 @@ class ObservedRun(NamedTuple):
     The list stops early if they are too much work."""
 
 
-class _Follower(Strategy):
+class _Follower(Wrapper):
     """Plays a strategy for as long as it fits what the adversary saw of a run.
 
     In place of an estimate it returns the number of steps that fitted, and one more if it also stopped where
@@ -46,11 +46,9 @@ class _Follower(Strategy):
     """
 
     def __init__(self, strategy: Strategy, run: Run, seen: Sequence[bool]) -> None:
-        super().__init__(strategy.name, strategy.problem)
-        self._strategy = strategy
+        super().__init__(strategy)
         self._seen = seen
         self._sent = [pack(each) for each in zip(run.axes or repeat(0), run.queries, strict=False)]
-        self.query_cost = strategy.query_cost
 
     def play(self, ask: Ask, coins: Coins) -> Point:
         fitted = 0
@@ -65,7 +63,7 @@ class _Follower(Strategy):
             return ask(query, axis)
 
         with suppress(LeftTranscript):
-            self._strategy.run(oracle, coins=coins)
+            self.inner.run(oracle, coins=coins)
             fitted += fitted == len(self._seen)  # It also stopped where the run did.
         return as_point([float(fitted)] * self.problem.dimensions)
 

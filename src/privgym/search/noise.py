@@ -24,9 +24,9 @@ import numpy as np
 
 from privgym.core.numbers import Floats
 from privgym.search.coins import Coins
-from privgym.search.leaves import Leaf, pack
+from privgym.search.leaves import Leaf, Point, pack
 from privgym.search.oracles import Ask
-from privgym.search.strategy import Strategy
+from privgym.search.strategy import Strategy, Wrapper
 from privgym.search.windows import Piece
 
 _MOST_MEMORIES = 1000  # A posterior is given up if more than these fit the transcript at once.
@@ -35,32 +35,21 @@ Evidence = tuple[tuple[float, bool, float], ...]
 """For each majority: its point, whether it says that the target is above, and its chance of being wrong."""
 
 
-class WithNoise(Strategy):
-    """A strategy together with its noise: it is run on a truthful oracle, and coins flip the responses."""
+class WithNoise(Wrapper):
+    """A strategy together with its noise: it is run on a truthful oracle, and coins flip the responses.
 
-    def __init__(self, strategy: Strategy) -> None:
-        super().__init__(strategy.name, strategy.problem, strategy.description)
-        self._strategy = strategy
-        self.query_cost = strategy.query_cost
-        self.user_code = strategy.user_code
-        # The `posterior` and `leaves` of any other strategy assume that the responses are true.
-        self._noisy = strategy if isinstance(strategy, NoisyStrategy) else None
+    Only a `NoisyStrategy` keeps its `posterior` and `leaves`. Any other's assume that the responses are true.
+    """
 
-    def play(self, ask: Ask, coins: Coins) -> float:
+    def play(self, ask: Ask, coins: Coins) -> Point:
         noise = float(self.problem.noise)
-        estimate: float = self._strategy.play(
-            lambda query, axis=0: ask(query, axis) != coins.flip(noise), coins
-        )
-        return estimate
-
-    def forget(self) -> None:
-        self._strategy.forget()
+        return self.inner.play(lambda query, axis=0: ask(query, axis) != coins.flip(noise), coins)
 
     def posterior(self, queries: tuple[float, ...]) -> list[Piece] | None:
-        return self._noisy.posterior(queries) if self._noisy else None
+        return self.inner.posterior(queries) if isinstance(self.inner, NoisyStrategy) else None
 
     def leaves(self, effort: int) -> list[Leaf] | None:
-        return self._noisy.leaves(effort) if self._noisy else None
+        return self.inner.leaves(effort) if isinstance(self.inner, NoisyStrategy) else None
 
 
 @cache

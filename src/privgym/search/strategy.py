@@ -215,3 +215,17 @@ class Strategy(ABC):
 
     def __repr__(self) -> str:
         return f"<Strategy {self.name}: {self.problem}>"
+
+
+class Wrapper(Strategy):
+    """A strategy that plays an `inner` one and changes what goes in or out. Subclasses implement `play`."""
+
+    def __init__(self, inner: Strategy, problem: Problem | None = None) -> None:
+        super().__init__(inner.name, problem or inner.problem, inner.description)
+        self.inner = inner
+        self.planned_queries = inner.planned_queries
+        self.query_cost = inner.query_cost
+        self.user_code = inner.user_code
+
+    def forget(self) -> None:
+        self.inner.forget()

@@ -3,6 +3,7 @@
 privgym's own strategies are written for [0, 1). `Rescaled` makes one of them play a problem with another
 range, by moving each query and the estimate there. What it sends is a function of what the strategy inside
 would send, so it leaks no more, and the audit can judge the one inside, with all its shortcuts.
+`auditing.floats` allows for the rounding to the range's floats.
 
 A user's function is not rescaled. It asks in the problem's own units, and is audited on just those floats.
 """
@@ -13,27 +14,17 @@ from functools import wraps
 from privgym.search.coins import Coins
 from privgym.search.oracles import Ask
 from privgym.search.problem import Problem
-from privgym.search.strategy import Strategy
+from privgym.search.strategy import Strategy, Wrapper
 
 Maker = Callable[[Problem], Strategy]
 
 
-class Rescaled(Strategy):
+class Rescaled(Wrapper):
     """A strategy for `problem.unit`, which plays `problem`. Make one with `in_units`."""
-
-    def __init__(self, inner: Strategy, problem: Problem) -> None:
-        super().__init__(inner.name, problem, inner.description)
-        self.inner = inner
-        self.planned_queries = inner.planned_queries
-        self.query_cost = inner.query_cost
-        self.user_code = inner.user_code
 
     def play(self, ask: Ask, coins: Coins) -> float:
         point = self.problem.point_at
         return point(self.inner.play(lambda query, axis=0: ask(point(query), axis), coins))
-
-    def forget(self) -> None:
-        self.inner.forget()
 
 
 def in_units(strategy: Strategy, problem: Problem) -> Strategy:
