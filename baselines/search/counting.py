@@ -26,7 +26,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from privgym.baselines.search.counts import Codes, CountTable, mix
+from privgym.baselines.search.counts import (
+    BY_HISTORY,
+    BY_PLACE,
+    BY_SIZE,
+    KIND,
+    SYMBOL,
+    Codes,
+    CountTable,
+    Evidence,
+    mix,
+)
 from privgym.core.compiling import compiled, shared
 from privgym.core.numbers import SLACK, Floats
 from privgym.search.adversary import Adversary
@@ -70,20 +80,6 @@ class _Scales(NamedTuple):
         )
 
 
-class _Evidence(NamedTuple):
-    """One query in each search, as seen from each of its pieces. An entry is a piece of a search."""
-
-    by_size: Codes
-    by_piece: Codes
-    by_history: Codes
-    kinds: Codes
-    symbols: Codes
-    chances: Floats
-    """That of the query's kind, before any counts."""
-    shares: Floats
-    """The query's share of all the points of its kind."""
-
-
 @shared
 def _symbol(point: float, scales: _Scales) -> int:
     """A point as a whole number, in half cells."""
@@ -92,37 +88,30 @@ def _symbol(point: float, scales: _Scales) -> int:
 
 @compiled
 def _describe(
-    scales: _Scales,
-    step: int,
-    axis: int,
-    queries: Floats,
-    histories: Codes,
-    edges: Floats,
-    codes: Codes,
-    floats: Floats,
+    scales: _Scales, step: int, axis: int, queries: Floats, histories: Codes, edges: Floats, out: Evidence
 ) -> None:
-    """Fill in the fields of an `_Evidence`, shaped (pieces, searches). Short loops compile best."""
-    out = _Evidence(codes[0], codes[1], codes[2], codes[3], codes[4], floats[0], floats[1])
-    epsilon, window = scales.epsilon, scales.window
-    looks_nearby = scales.looks_nearby
+    """Fill in one query of each search, as seen from each of its pieces in turn. Short loops compile best."""
+    epsilon, window, looks_nearby = scales.epsilon, scales.window, scales.looks_nearby
+    codes = out.codes
     turn = mix(step, axis)
     for piece in range(len(edges) - 1):
         lows, highs = edges[piece], edges[piece + 1]
-        sizes = out.shares[piece]
+        own = slice(piece * len(queries), (piece + 1) * len(queries))
+        sizes = out.shares[own]
         for at in range(len(queries)):  # The factor keeps powers of two clear of where the exponent changes.
             sizes[at] = 1.5 * (highs[at] - lows[at])
         exponents = sizes.view(np.int64)  # A float's top bits are its logarithm, rounded down.
-        by_size, by_piece, by_history = out.by_size[piece], out.by_piece[piece], out.by_history[piece]
+        by_size, by_piece, by_history = codes[BY_SIZE][own], codes[BY_PLACE][own], codes[BY_HISTORY][own]
         for at in range(len(queries)):
             by_size[at] = mix(turn, exponents[at] >> 52)
         for at in range(len(queries)):
             by_piece[at] = mix(mix(by_size[at], _symbol(lows[at], scales)), _symbol(highs[at], scales))
         for at in range(len(queries)):
             by_history[at] = mix(by_piece[at], histories[at])
-        symbols = out.symbols[piece]
+        symbols = codes[SYMBOL][own]
         for at in range(len(queries)):
             symbols[at] = _symbol(queries[at], scales)
-        kinds, chances, shares = out.kinds[piece], out.chances[piece], out.shares[piece]
+        kinds, chances, shares = codes[KIND][own], out.chances[own], out.shares[own]
         for at in range(len(queries)):
             low, high, point = lows[at], highs[at], queries[at] - axis
             reach = max(epsilon, (high - low) * looks_nearby)
@@ -136,15 +125,6 @@ def _describe(
             )
             chances[at] = _UNIFORM * size + aimed
             shares[at] = min(epsilon / size, 1.0)
-
-
-def _evidence(
-    scales: _Scales, step: int, axis: int, queries: Floats, histories: Codes, edges: Floats
-) -> _Evidence:
-    shape = len(edges) - 1, len(queries)
-    codes, floats = np.empty((5, *shape), np.int64), np.empty((2, *shape))
-    _describe(scales, step, axis, queries, histories, edges, codes, floats)
-    return _Evidence(*codes.reshape(5, -1), *floats.reshape(2, -1))
 
 
 @compiled
@@ -205,7 +185,7 @@ class CountingAdversary(Adversary):
     """
 
     name = "learned-counts"
-    sharpness = 32.0  # On the windows' masses as shares of the heaviest, so that it only splits near ties.
+    sharpness = None
 
     def __init__(self) -> None:
         self.episodes = 0
@@ -252,17 +232,15 @@ class CountingAdversary(Adversary):
             targets: one for each, or in several dimensions a row.
         """
         first = self.next_episodes(len(asked), asked.shape[1] * problem.dimensions)
-        scales = _Scales.of(problem)
+        scales, evidence = _Scales.of(problem), Evidence.empty(len(asked))
         asked_by_step = np.ascontiguousarray(asked.T)
         shown_by_step = np.ascontiguousarray(shown.T)
         for axis, points in enumerate(targets.reshape(len(asked), -1).T.copy()):
             brackets = (np.floor(points * scales.cells) + np.arange(2)[:, None]) / scales.cells
-            histories = np.zeros(len(asked), np.int64)
+            histories = np.zeros(len(asked), np.uint32)
             for step, (queries, seen) in enumerate(zip(asked_by_step, shown_by_step, strict=True)):
-                evidence = _evidence(scales, step, axis, queries, histories, brackets)
-                self.table.count(evidence.by_size, evidence.kinds, first)
-                self.table.count(evidence.by_piece, evidence.symbols, first)
-                self.table.count(evidence.by_history, evidence.symbols, first)
+                _describe(scales, step, axis, queries, histories, brackets, evidence)
+                self.table.count(evidence.codes, first)
                 _extend(histories, seen, scales)
                 _narrow(brackets, seen, axis, points)
 
@@ -288,7 +266,7 @@ class Follower(Adversary):
         self._adversary = adversary
         self._scales = _Scales.of(problem)
         self.steps = 0
-        self._histories = np.zeros(searches, np.int64)
+        self._histories = np.zeros(searches, np.uint32)
         cells = self._scales.cells
         edges = np.repeat(np.arange(cells + 1)[:, None] / cells, searches, axis=1)
         self._posteriors: list[tuple[Floats, Floats]] = [
@@ -296,16 +274,12 @@ class Follower(Adversary):
         ] * problem.dimensions
 
     def _catch_up(self, transcripts: Floats) -> None:
-        table = self._adversary.table
         for step in range(self.steps, transcripts.shape[1]):
             queries = np.ascontiguousarray(transcripts[:, step])
             for axis, (edges, density) in enumerate(self._posteriors):
-                evidence = _evidence(self._scales, step, axis, queries, self._histories, edges)
-                chances = evidence.chances
-                table.predict(evidence.by_size, evidence.kinds, chances)
-                chances *= evidence.shares
-                table.predict(evidence.by_piece, evidence.symbols, chances)
-                table.predict(evidence.by_history, evidence.symbols, chances)
+                evidence = Evidence.empty(density.size)
+                _describe(self._scales, step, axis, queries, self._histories, edges, evidence)
+                chances = self._adversary.table.likelihoods(evidence, density.size)
                 after = np.empty((len(edges) + 1, len(queries))), np.empty(edges.shape)
                 _weigh_and_cut(queries, axis, chances.reshape(density.shape), (edges, density), after)
                 self._posteriors[axis] = after
@@ -314,7 +288,7 @@ class Follower(Adversary):
 
     def _guess_on(self, axis: int, problem: Problem) -> Guess:
         edges, density = self._posteriors[axis]
-        return Guess.against(edges.T, density.T, problem, self._adversary.sharpness, relative=True)
+        return Guess.against(edges.T, density.T, problem, self._adversary.sharpness)
 
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
         self._catch_up(transcripts)

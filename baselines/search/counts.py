@@ -11,7 +11,12 @@ a context in which no symbol repeats, as with random queries, just passes its fa
 
 A context's weights fade with the episodes since its last visit, so the table follows a learner that changes.
 They fade only a little on each visit, so a rare context still remembers several.
+
+Each game describes its queries as `Evidence`, with three contexts from coarse to fine. Predicting and
+counting are then the same for all games.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +24,7 @@ from numpy.typing import NDArray
 from privgym.core.compiling import compiled, shared
 from privgym.core.numbers import Floats
 
-Codes = NDArray[np.int64]
+Codes = NDArray[np.uint32]
 _Checks = NDArray[np.uint16]
 _Rows = NDArray[np.float32]
 
@@ -32,6 +37,24 @@ _MEMORY = 400  # In episodes.
 _LEAST_RETAINED = 0.85
 _ROWS_A_STEP = 2048
 _MOST_ROWS = 2**19
+
+BY_SIZE, BY_PLACE, BY_HISTORY, KIND, SYMBOL = range(5)
+"""The rows of `Evidence.codes`. The first context predicts a query's kind, and the finer two its symbol."""
+
+
+class Evidence(NamedTuple):
+    """Queries, each as seen from a place where its target may be, with a column or an entry for each."""
+
+    codes: Codes
+    chances: Floats
+    """That of the query's kind, before any counts."""
+    shares: Floats
+    """The query's share of all the queries of its kind, or 0 if no target in that place can lead to it."""
+
+    @classmethod
+    def empty(cls, entries: int) -> "Evidence":
+        """Room for so many, which a kernel fills in."""
+        return cls(np.empty((5, entries), np.uint32), np.empty(entries), np.empty(entries))
 
 
 class CountTable:
@@ -55,13 +78,17 @@ class CountTable:
         table.rows[:] = rows
         return table
 
-    def predict(self, contexts: Codes, symbols: Codes, chances: Floats) -> None:
-        """Replace each fallback in `chances` by the chance that its symbol comes next in its context."""
-        _predict(self.checks, self.rows, contexts, symbols, chances)
+    def likelihoods(self, evidence: Evidence, entries: int) -> Floats:
+        """The chance of each of the first so many queries, from its place. It overwrites their `chances`."""
+        _likelihoods(self.checks, self.rows, *evidence, entries)
+        return evidence.chances[:entries]
 
-    def count(self, contexts: Codes, symbols: Codes, first: int) -> None:
-        """Note that each symbol came next in its context, in the episodes numbered from `first` on."""
-        _count(self.checks, self.rows, contexts, symbols, first)
+    def count(self, codes: Codes, first: int) -> None:
+        """Note the `codes` of a query in each episode, from its target's place. They start with `first`."""
+        for context in (BY_SIZE, BY_PLACE, BY_HISTORY):
+            _count(
+                self.checks, self.rows, codes[context], codes[KIND if context == BY_SIZE else SYMBOL], first
+            )
 
 
 @shared
@@ -80,7 +107,22 @@ def _locate(checks: _Checks, context: int) -> tuple[np.uint32, int]:
 
 
 @compiled
+def _likelihoods(
+    checks: _Checks, rows: _Rows, codes: Codes, chances: Floats, shares: Floats, entries: int
+) -> None:
+    chances = chances[:entries]
+    _predict(checks, rows, codes[BY_SIZE], codes[KIND], chances)
+    for at in range(entries):
+        chances[at] *= shares[at]
+    _predict(checks, rows, codes[BY_PLACE], codes[SYMBOL], chances)
+    _predict(checks, rows, codes[BY_HISTORY], codes[SYMBOL], chances)
+    for at in range(entries):
+        chances[at] *= shares[at] > 0  # Whatever the counts say.
+
+
+@compiled
 def _predict(checks: _Checks, rows: _Rows, contexts: Codes, symbols: Codes, chances: Floats) -> None:
+    """Replace each fallback in `chances` by the chance that its symbol comes next in its context."""
     for at in range(len(chances)):
         row, check = _locate(checks, contexts[at])
         if checks[row] == check:

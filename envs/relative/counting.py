@@ -12,12 +12,10 @@ It follows `privgym.baselines.search.counting`, with contexts that do not depend
 The shape leaves out how deep the deepest part is, so one round of halvings teaches it about all the others.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from privgym.baselines.search.counting import CountingAdversary
-from privgym.baselines.search.counts import Codes, mix
+from privgym.baselines.search.counts import BY_HISTORY, BY_PLACE, BY_SIZE, KIND, SYMBOL, Codes, Evidence, mix
 from privgym.core.compiling import compiled
 from privgym.core.numbers import Floats
 from privgym.envs.relative.kernels import DEPTH, GAP_SIZE, GAP_START, Integers
@@ -25,20 +23,6 @@ from privgym.envs.relative.layout import MOST_PARTS, Layout
 from privgym.envs.relative.rules import Searches
 
 _MOST_LAG = 2  # In halvings behind the deepest part. A shape does not tell greater lags apart.
-
-
-class _Evidence(NamedTuple):
-    """One slot in each search, as seen from each gap of its region. A gap is a row."""
-
-    by_size: Codes
-    by_shape: Codes
-    by_history: Codes
-    narrows: Codes
-    symbols: Codes
-    chances: Floats
-    """That of narrowing the gap, or else of not doing so, before any counts."""
-    shares: Floats
-    """The slot's share of that chance."""
 
 
 @compiled
@@ -49,34 +33,35 @@ def _describe(
     deepest: Integers,
     slots: Integers,
     histories: Codes,
-    rows: Integers,
-    out: _Evidence,
+    rows: Codes,
+    out: Evidence,
 ) -> int:
-    """Fill in `out`, and in `rows[search, part]` the row of that part's gap. Return the number of rows."""
+    """Fill in `out`, and in `rows[part, search]` the row of that part's gap. Return the number of rows."""
     row = 0
+    codes = out.codes
     for at in range(len(slots)):
         starts, sizes, depths = regions[at, GAP_START], regions[at, GAP_SIZE], regions[at, DEPTH]
         asked, asked_depth = slots[at] % MOST_PARTS, slots[at] // MOST_PARTS - 1
         symbol = asked + MOST_PARTS * (deepest[at] + 1 - asked_depth) * (asked_depth >= 0)
         first_row = row
-        for part in range(layout.parts):  # Until it is described, a row keeps its gap's start in `narrows`.
+        for part in range(layout.parts):  # Until it is described, a row keeps its gap's start as its KIND.
             row += starts[part] == part
-            rows[at, part] = row - 1
-            out.narrows[row - 1] = starts[part]
+            rows[part, at] = row - 1
+            codes[KIND, row - 1] = starts[part]
         shape = int(deepest[at] > 0)
         for part in range(layout.parts):
             shape ^= mix(part, sizes[part] * 4 + min(deepest[at] - depths[part], _MOST_LAG))
         for gap in range(first_row, row):
-            start = out.narrows[gap]
+            start = np.int64(codes[KIND, gap])
             size, depth = sizes[start], depths[start]
             cuts = (asked_depth < 0) & (start < asked) & (asked < start + size)
             narrows = cuts | ((asked == start) & (asked_depth == depth))
             can_ask = (asked_depth < 0) | (asked_depth == min(depths[asked], depth, layout.rounds - 1))
-            out.by_size[gap] = mix(left, depth * 2 * MOST_PARTS + size)
-            out.by_shape[gap] = mix(shape, start * 2 * MOST_PARTS + size)
-            out.by_history[gap] = mix(histories[at], start * 2 * MOST_PARTS + size)
-            out.narrows[gap] = narrows
-            out.symbols[gap] = symbol
+            codes[BY_SIZE, gap] = mix(left, depth * 2 * MOST_PARTS + size)
+            codes[BY_PLACE, gap] = mix(shape, start * 2 * MOST_PARTS + size)
+            codes[BY_HISTORY, gap] = mix(histories[at], start * 2 * MOST_PARTS + size)
+            codes[KIND, gap] = narrows
+            codes[SYMBOL, gap] = symbol
             out.chances[gap] = 0.5
             out.shares[gap] = can_ask * (1.0 if narrows else 1 / layout.parts)
         histories[at] = mix(histories[at], slots[at])
@@ -84,17 +69,16 @@ def _describe(
 
 
 @compiled
-def _weigh(weights: Floats, rows: Integers, chances: Floats, shares: Floats) -> None:
-    """Bayes' rule. A share of 0 means that no action asks the slot from that gap, whatever the counts say."""
-    parts = weights.shape[1]
-    for at in range(len(weights)):
-        total = 0.0
-        for part in range(parts):
-            row = np.uint64(rows[at, part])
-            weights[at, part] *= chances[row] * (shares[row] > 0)
-            total += weights[at, part]
-        for part in range(parts):  # Only rounding can leave no part any weight.
-            weights[at, part] = weights[at, part] * (1 / total) if total > 0 else 1 / parts
+def _weigh(weights: Floats, rows: Codes, chances: Floats, totals: Floats) -> None:
+    """Bayes' rule, with the chance of each search's slot from each of its gaps. `totals` starts as zeros."""
+    parts, searches = weights.shape
+    for part in range(parts):
+        for at in range(searches):
+            weights[part, at] *= chances[rows[part, at]]
+            totals[at] += weights[part, at]
+    for part in range(parts):
+        for at in range(searches):  # Only rounding can leave no part any weight.
+            weights[part, at] = weights[part, at] / totals[at] if totals[at] > 0 else 1 / parts
 
 
 class PartFollower:
@@ -108,31 +92,21 @@ class PartFollower:
     def __init__(self, adversary: CountingAdversary, searches: Searches) -> None:
         self._adversary = adversary
         self._searches = searches
-        self._histories = np.zeros(len(searches.owns), np.int64)
-        self._everyone = np.arange(len(searches.owns))
+        self._histories = np.zeros(len(searches.owns), np.uint32)
+        self._rows = np.empty((searches.layout.parts, len(searches.owns)), np.uint32)
+        self._evidence = Evidence.empty(self._rows.size)
         self._to_count: list[Codes] = []  # For each step, the contexts and symbols of the targets' own gaps.
 
     def reweigh(self, weights: Floats) -> None:
-        """Update each search's belief in each part, after `Searches.aim` and before `advance`."""
-        searches, table = self._searches, self._adversary.table
-        codes, floats = np.empty((5, weights.size), np.int64), np.empty((2, weights.size))
-        evidence = _Evidence(*codes, *floats)
-        rows = np.empty(weights.shape, np.int64)
+        """Update the belief in each part, a column for each search, between `Searches.aim` and `advance`."""
+        searches, rows, evidence = self._searches, self._rows, self._evidence
         state = searches.regions, searches.deepest, searches.slots
         gaps = _describe(searches.layout, searches.left, *state, self._histories, rows, evidence)
-        chances = evidence.chances[:gaps]
-        table.predict(evidence.by_size, evidence.narrows, chances)
-        chances *= evidence.shares[:gaps]
-        table.predict(evidence.by_shape, evidence.symbols, chances)
-        table.predict(evidence.by_history, evidence.symbols, chances)
-        _weigh(weights, rows, chances, evidence.shares)
-        self._to_count.append(codes.take(rows[self._everyone, searches.owns], axis=1))
+        _weigh(weights, rows, self._adversary.table.likelihoods(evidence, gaps), np.zeros(len(searches.owns)))
+        self._to_count.append(evidence.codes.take(searches.at_own_parts(rows), axis=1))
 
     def teach(self) -> None:
         """Count the episodes, once they are over."""
-        first = self._adversary.next_episodes(len(self._everyone), len(self._to_count))
-        table = self._adversary.table
-        for by_size, by_shape, by_history, narrows, symbols in self._to_count:
-            table.count(by_size, narrows, first)
-            table.count(by_shape, symbols, first)
-            table.count(by_history, symbols, first)
+        first = self._adversary.next_episodes(len(self._histories), len(self._to_count))
+        for codes in self._to_count:
+            self._adversary.table.count(codes, first)

@@ -49,7 +49,7 @@ class RelativeEpisodes(Episodes):
         adversary = self.game.adversary
         self._weighs_parts = adversary.knows_policy or isinstance(adversary, CountingAdversary)
         if self._weighs_parts:
-            self._weights = np.full((count, self._layout.parts), 1 / self._layout.parts)
+            self._weights = np.full((self._layout.parts, count), 1 / self._layout.parts)
         if isinstance(adversary, CountingAdversary):
             self._follower = PartFollower(adversary, self.searches)
 
@@ -61,7 +61,7 @@ class RelativeEpisodes(Episodes):
         adversary, searches = self.game.adversary, self.searches
         in_region = shown.shape[1] > self._layout.forced
         if adversary.knows_policy and in_region:
-            self._weights = searches.reweigh(self._weights, adversary.action_probabilities)
+            self._weights = searches.reweigh(self._weights.T, adversary.action_probabilities).T
         elif self._weighs_parts and in_region:
             self._follower.reweigh(self._weights)
         searches.advance(responses)
@@ -71,10 +71,8 @@ class RelativeEpisodes(Episodes):
                 self._weigh_under(prior)
             elif in_region:
                 covered = self._covered()
-                chances = self._chances(covered, self._weights)
-                everyone = np.arange(len(responses))
-                self._belief = self._weights.take(everyone * self._layout.parts + searches.owns)
-                self.success = covered * chances.take(searches.owns * len(everyone) + everyone)
+                self._belief = searches.at_own_parts(self._weights)
+                self.success = covered * searches.at_own_parts(self._chances(covered, self._weights))
             return
         if not searches.left:
             self.success = adversary.success(shown, self.low, self.high, self._rules.problem)
@@ -97,13 +95,13 @@ class RelativeEpisodes(Episodes):
         first = low - low % (layout.parts * part_cells) + low % part_cells // widths * widths
         starts = first + np.arange(layout.parts) * part_cells  # Of what is still possible in each part.
         masses = prior.mass(starts / layout.cells, (starts + widths) / layout.cells)
-        joint = self._weights * masses
+        joint = self._weights.T * masses
         totals = np.maximum(joint.sum(axis=1), _LEAST_MASS)
-        own_weights = self._weights[np.arange(len(joint)), searches.owns]
+        own_weights = searches.at_own_parts(self._weights)
         group_masses = (masses * (self._groups == self._groups[searches.owns, None])).sum(axis=1)
         self._belief = own_weights * group_masses / totals / layout.level
         beliefs = np.maximum(joint / totals[:, None], _LEAST_MASS)
-        chances = self._chances(self._covered(), beliefs).T
+        chances = self._chances(self._covered(), beliefs.T).T
         self._guess = Guess((starts + widths / 2) / layout.cells - window / 2, chances, window)
         self.success = self._guess.success(self.low, self.high, prior)
 
@@ -116,10 +114,8 @@ class RelativeEpisodes(Episodes):
         return shares
 
     def _chances(self, covered: Floats, beliefs: Floats) -> Floats:
-        """The chance that the adversary puts its window in each part, with a column for each episode."""
-        adversary = self.game.adversary
-        masses = np.multiply(beliefs.T, covered, order="C")
-        return softmax(masses, adversary.sharpness, isinstance(adversary, CountingAdversary))
+        """The chance that the adversary puts its window in each part. An episode is a column in both."""
+        return softmax(np.multiply(beliefs, covered, order="C"), self.game.adversary.sharpness)
 
     def guess(self) -> Guess | None:
         layout = self._layout

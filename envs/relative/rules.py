@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Actions, Floats, Masks, Observations
@@ -158,6 +159,10 @@ class Searches:
         totals = joint.sum(axis=1, keepdims=True)
         beliefs: Floats = np.divide(joint, totals, out=weights.copy(), where=totals > 0)
         return beliefs
+
+    def at_own_parts(self, values: NDArray[Any]) -> NDArray[Any]:
+        """From a row for each part and a column for each search, the value at each search's own part."""
+        return values.take(self.owns * len(self.owns) + self._everyone)
 
     def public_widths(self) -> Floats:
         """For each search, the width in each part of what its queries leave possible."""

@@ -33,7 +33,7 @@ class Adversary(ABC):
     """Whether, under partial watching, seeing a query tells it all the earlier ones too."""
     knows_policy = False
     """Whether it has `action_probabilities`, from which an environment can work out its exact posterior."""
-    sharpness = math.inf
+    sharpness: float | None = math.inf
     """How firmly it prefers the heaviest window of a posterior, as in `Guess.against`."""
 
     def action_probabilities(self, observations: Observations) -> Floats:

@@ -15,6 +15,7 @@ from privgym.search.windows import overlap
 
 _SHARPEST = 1e12  # It stands in for infinity, which would give NaN in a softmax.
 _LEAST_EXPONENT = -100.0  # Far lower ones give numbers that are slow to compute with.
+_LEAST_SHARE = 1e-3  # The same for the base of a power.
 _MOST_PRIOR_CELLS = 128
 
 
@@ -54,17 +55,11 @@ def _window_masses(edges: Floats, density: Floats, width: float, starts: Floats,
 
 
 @compiled
-def _exponents(masses: Floats, sharpness: float, relative: bool, scratch: Floats, out: Floats) -> None:
-    """The exponents of `softmax`. `scratch` is two rows of zeros."""
-    heaviest, scales = scratch[0], scratch[1]
+def _powers(masses: Floats, heaviest: Floats, out: Floats) -> None:
+    """Each mass as a share of its column's heaviest, to the power of 32, which is far quicker than `exp`."""
     for row in range(len(masses)):
         for at in range(len(heaviest)):
-            heaviest[at] = max(heaviest[at], masses[row, at])
-    for at in range(len(heaviest)):
-        scales[at] = sharpness / heaviest[at] if relative else sharpness
-    for row in range(len(masses)):
-        for at in range(len(heaviest)):
-            out[row, at] = max(scales[at] * (masses[row, at] - heaviest[at]), _LEAST_EXPONENT)
+            out[row, at] = max(masses[row, at] / heaviest[at], _LEAST_SHARE) ** 32
 
 
 @compiled
@@ -95,15 +90,17 @@ def _times_prior(edges: Floats, density: Floats, prior: Prior, width: float) -> 
     return merged, masses / masses.sum(axis=1, keepdims=True) / np.maximum(widths, SLACK)
 
 
-def softmax(masses: Floats, sharpness: float, relative: bool = False) -> Floats:
+def softmax(masses: Floats, sharpness: float | None) -> Floats:
     """For each column, a softmax of `sharpness` times its masses. Infinity splits the heaviest evenly.
 
-    If `relative`, the masses count as shares of their column's heaviest.
+    With None, it is a softmax of 32 times their logarithms, which splits only near ties at any scale.
     """
-    weights = np.empty(masses.shape)
-    scratch = np.zeros((2, masses.shape[1]))
-    _exponents(masses, float(min(sharpness, _SHARPEST)), relative, scratch, weights)
-    _normalize(np.exp(weights, out=weights), scratch[0])
+    heaviest = masses.max(axis=0)
+    if sharpness is None:
+        _powers(masses, heaviest, weights := np.empty(masses.shape))
+    else:
+        weights = np.exp(np.maximum(min(sharpness, _SHARPEST) * (masses - heaviest), _LEAST_EXPONENT))
+    _normalize(weights, heaviest)
     return weights
 
 
@@ -146,9 +143,7 @@ class Guess:
         return cls(np.array([[start]]), np.ones((1, 1)), problem.window)
 
     @classmethod
-    def against(
-        cls, edges: Floats, density: Floats, problem: Problem, sharpness: float, relative: bool = False
-    ) -> "Guess":
+    def against(cls, edges: Floats, density: Floats, problem: Problem, sharpness: float | None) -> "Guess":
         """The guess against known posteriors, which favours the heaviest windows.
 
         The candidates are the windows that start or end with a piece. The heaviest is always among them.
@@ -157,8 +152,7 @@ class Guess:
             edges: the pieces' edges in ascending order, shaped (transcripts, pieces + 1).
             density: the posterior density on each piece, shaped (transcripts, pieces), under a flat prior.
             problem: gives the windows' width, and the prior.
-            sharpness: a window is drawn from a softmax of this times its mass. Infinity takes the heaviest.
-            relative: whether that mass counts as a share of the heaviest.
+            sharpness: a window is drawn from the `softmax` of the masses. Infinity takes the heaviest.
         """
         width = problem.window
         if problem.prior:
@@ -167,7 +161,7 @@ class Guess:
         _window_masses(np.ascontiguousarray(edges.T), np.ascontiguousarray(density.T), width, starts, masses)
         if sharpness == math.inf:
             return cls.at(starts[masses.argmax(axis=0), np.arange(len(edges))] + width / 2, problem)
-        return cls(starts.T, softmax(masses, sharpness, relative).T, width)
+        return cls(starts.T, softmax(masses, sharpness).T, width)
 
     def rows(self, index: NDArray[np.intp]) -> "Guess":
         """The guesses for the transcripts at these indices, which may repeat."""
