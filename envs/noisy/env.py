@@ -7,15 +7,14 @@ import gymnasium as gym
 
 from privgym.baselines.search.adversaries import DEFAULT, STRONGEST, Prior
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import Number
 from privgym.envs.audited import Policy
 from privgym.envs.noisy.episodes import NoisyEpisodes, NoisyRules
 from privgym.envs.noisy.public_view import MOVES, OBSERVATION_SIZE, PublicNoisyEpisodes
 from privgym.envs.noisy.strategy import NoisyAgent
-from privgym.envs.search.env import SearchEnv, default_queries
+from privgym.envs.search.arguments import SearchArguments, takes
+from privgym.envs.search.env import SearchEnv
 from privgym.envs.search.episodes import Episodes
 from privgym.envs.single import MaskedEnv
-from privgym.search.problem import Problem
 
 _PENALTIES = {"own": 1.0, "public": 0.25}
 
@@ -99,22 +98,12 @@ class NoisySearch(SearchEnv, MaskedEnv[Episodes]):
     observes_bracket = False
     moves = MOVES
 
-    def __init__(
-        self,
-        epsilon: Number = "1/64",
-        delta: Number = "1/16",
-        level: int = 4,
-        noise: Number = 0.1,
-        accuracy: Number | None = None,
-        queries: int | None = None,
-        view: str = "own",
-        adversary: object = DEFAULT,
-        penalty: float | None = None,
-        shaped: bool = True,
-        watched: Number = 1,
-        render_mode: str | None = None,
-    ) -> None:
-        problem = Problem(epsilon, delta, level, noise, watched, accuracy=accuracy)
+    @takes(
+        "epsilon delta level noise accuracy queries view adversary penalty shaped watched render_mode",
+        noise=0.1,
+    )
+    def __init__(self, given: SearchArguments, view: str = "own") -> None:
+        problem, adversary = given.problem, given.adversary
         if view not in _PENALTIES:
             raise PrivgymError(f"unknown view {view!r}: choose own or public")
         if problem.watched < 1 or (view == "public" and adversary not in (DEFAULT, STRONGEST)):
@@ -123,11 +112,10 @@ class NoisySearch(SearchEnv, MaskedEnv[Episodes]):
         adversary = adversary if view == "own" else Prior()  # The public view never asks it.
         self.actions_are_queries = view == "own"
         observation_size = 2 * math.ceil(1 / problem.epsilon) + 1 if view == "own" else OBSERVATION_SIZE
-        rules = NoisyRules(problem, default_queries(problem, queries), observation_size)
+        rules = NoisyRules(problem, given.length, observation_size)
         self.action_space = gym.spaces.Discrete(rules.cells if view == "own" else len(MOVES))
-        super().__init__(
-            rules, adversary, _PENALTIES[view] if penalty is None else penalty, shaped, render_mode
-        )
+        penalty = _PENALTIES[view] if given.penalty is None else given.penalty
+        super().__init__(rules, adversary, penalty, given.shaped, given.render_mode)
 
     def batch(self, count: int) -> Episodes:
         return (NoisyEpisodes if self.view == "own" else PublicNoisyEpisodes)(self.game, count)

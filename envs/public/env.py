@@ -1,23 +1,22 @@
 """Private search on public state, as a Gymnasium environment."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import Number
 from privgym.envs.audited import AuditedEnv, Policy
 from privgym.envs.public.episodes import PublicEpisodes, setting_for
 from privgym.envs.public.rules import MOVES, OBSERVATION_SIZE
 from privgym.envs.public.strategy import PublicAgent
-from privgym.envs.search.env import default_queries
+from privgym.envs.search.arguments import SearchArguments, takes
 from privgym.envs.search.episodes import read_penalty
 from privgym.envs.search.rendering import Scene
 from privgym.envs.single import ReplayedEnv
 from privgym.search.guesses import Guess
-from privgym.search.problem import Problem
 from privgym.search.windows import Piece, best_guess
 
 
@@ -108,32 +107,21 @@ class PublicSearch(AuditedEnv[PublicEpisodes], ReplayedEnv[PublicEpisodes]):
     name = "public"
     moves = MOVES
 
-    def __init__(
-        self,
-        epsilon: Number = "1/64",
-        delta: Number = "1/16",
-        level: int = 4,
-        queries: int | None = None,
-        penalty: float = 2.0,
-        watched: Number = 1,
-        problems: Sequence[Mapping[str, Any]] | None = None,
-        render_mode: str | None = None,
-    ) -> None:
-        base: dict[str, Any] = {"epsilon": epsilon, "delta": delta, "level": level, "queries": queries}
-        chosen = [base] if problems is None else problems
-        if not chosen or not all(isinstance(each, Mapping) and each.keys() <= base.keys() for each in chosen):
-            raise PrivgymError(f"problems must be a list of dictionaries with keys among {', '.join(base)}")
-        rows = [base | dict(each) for each in chosen]
-        self.problems = [Problem(row["epsilon"], row["delta"], row["level"], watched=watched) for row in rows]
-        self.budgets = [
-            default_queries(each, row["queries"]) for each, row in zip(self.problems, rows, strict=True)
-        ]
+    @takes("epsilon delta level queries penalty watched problems render_mode", penalty=2.0)
+    def __init__(self, given: SearchArguments, problems: Sequence[Mapping[str, Any]] | None = None) -> None:
+        keys = ("epsilon", "delta", "level", "queries")
+        chosen = [{}] if problems is None else problems
+        if not chosen or not all(isinstance(each, Mapping) and each.keys() <= set(keys) for each in chosen):
+            raise PrivgymError(f"problems must be a list of dictionaries with keys among {', '.join(keys)}")
+        rows = [replace(given, **each) for each in chosen]
+        self.problems = [row.problem for row in rows]
+        self.budgets = [row.length for row in rows]
         self._settings = np.array(list(map(setting_for, self.problems, self.budgets)))
         self.problem = self.problems[0]
         self.queries = self.budgets[0]
-        self.penalty = read_penalty(penalty)
+        self.penalty = read_penalty(given.penalty)
         self.action_space = gym.spaces.Discrete(len(MOVES))
-        super().__init__(OBSERVATION_SIZE, render_mode)
+        super().__init__(OBSERVATION_SIZE, given.render_mode)
 
     def batch(self, count: int) -> PublicEpisodes:
         return PublicEpisodes(self._settings, self.penalty, count)

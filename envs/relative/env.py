@@ -6,18 +6,16 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from privgym.baselines.search.adversaries import DEFAULT
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import Number
 from privgym.envs.audited import Policy
 from privgym.envs.relative.episodes import RelativeEpisodes
 from privgym.envs.relative.kernels import GAP_SIZE
 from privgym.envs.relative.layout import Layout
 from privgym.envs.relative.rules import RelativeRules
 from privgym.envs.relative.strategy import RelativeAgent, SampledRelativeAgent
-from privgym.envs.search.env import SearchEnv, default_queries
+from privgym.envs.search.arguments import SearchArguments, takes
+from privgym.envs.search.env import SearchEnv
 from privgym.search.adversary import ActionModel
-from privgym.search.problem import DEFAULT_DELTA, DEFAULT_EPSILON, Problem
 
 
 class RelativeSearch(SearchEnv):
@@ -81,27 +79,15 @@ class RelativeSearch(SearchEnv):
     rules: RelativeRules
     episode: RelativeEpisodes
 
-    def __init__(
-        self,
-        epsilon: Number = DEFAULT_EPSILON,
-        delta: Number = DEFAULT_DELTA,
-        level: int = 4,
-        queries: int | None = None,
-        parts: int | None = None,
-        adversary: object = DEFAULT,
-        penalty: float = 3.0,
-        shaped: bool = True,
-        render_mode: str | None = None,
-        low: Number = 0,
-        high: Number = 1,
-        prior: object = None,
-    ) -> None:
-        problem = Problem(epsilon, delta, level, low=low, high=high, prior=prior).unit
-        layout = Layout.of(problem, parts)
-        if problem.prior and queries is None:
-            queries = int(layout.replication_queries())
-        rules = RelativeRules(problem, default_queries(problem, queries), layout)
-        super().__init__(rules, adversary, penalty, shaped, render_mode)
+    @takes(
+        "epsilon delta level queries parts adversary penalty shaped render_mode low high prior", penalty=3.0
+    )
+    def __init__(self, given: SearchArguments, parts: int | None = None) -> None:
+        layout = Layout.of(given.problem, parts)
+        replicates = given.problem.prior and given.queries is None
+        queries = int(layout.replication_queries()) if replicates else given.length
+        rules = RelativeRules(given.problem, queries, layout)
+        super().__init__(rules, given.adversary, given.penalty, given.shaped, given.render_mode)
         self.action_space = gym.spaces.Discrete(layout.parts)
 
     def batch(self, count: int) -> RelativeEpisodes:

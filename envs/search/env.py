@@ -8,11 +8,10 @@ import numpy as np
 
 from privgym.baselines.search.adversaries import DEFAULT, STRONGEST, load_adversary
 from privgym.baselines.search.counting import CountingAdversary
-from privgym.baselines.search.models import two_phase_queries
-from privgym.baselines.search.planner import planned
 from privgym.core.numbers import Number
 from privgym.envs.audited import AuditedEnv
 from privgym.envs.rendering import Rendering
+from privgym.envs.search.arguments import SearchArguments, takes
 from privgym.envs.search.boxes import BoxEpisodes, BoxRules
 from privgym.envs.search.episodes import Episodes, Game
 from privgym.envs.search.expressible import fewest_on_grid, fewest_scripted
@@ -21,7 +20,6 @@ from privgym.envs.search.rendering import Scene
 from privgym.envs.search.rules import GridRules, RealRules, Rules
 from privgym.envs.single import MaskedEnv
 from privgym.search.adversary import PastEpisode
-from privgym.search.problem import DEFAULT_DELTA, DEFAULT_EPSILON, Problem
 from privgym.search.strategy import Run
 from privgym.search.transcripts import HIDDEN
 
@@ -127,13 +125,6 @@ def scripted_in_place_of_default(env: object) -> dict[str, Any]:
     return {"adversary": STRONGEST} if has_default else {}
 
 
-def default_queries(problem: Problem, queries: int | None) -> int:
-    """The queries that were asked for, or else as many as two-phase needs, or under a prior the planner."""
-    if queries is not None:
-        return queries
-    return (planned(problem).planned_queries or 0) if problem.prior else two_phase_queries(problem)
-
-
 class DiscreteSearch(SearchEnv, MaskedEnv[Episodes]):
     """Private search on a grid of N = ⌈1/ε⌉ cells. SearchEnv has the description, rewards and end.
 
@@ -177,25 +168,10 @@ class DiscreteSearch(SearchEnv, MaskedEnv[Episodes]):
     name = "discrete"
     rules: GridRules
 
-    def __init__(
-        self,
-        epsilon: Number = DEFAULT_EPSILON,
-        delta: Number = DEFAULT_DELTA,
-        level: int = 4,
-        queries: int | None = None,
-        adversary: object = DEFAULT,
-        mask: str = "midpoints",
-        penalty: float | None = None,
-        shaped: bool = True,
-        watched: Number = 1,
-        render_mode: str | None = None,
-        low: Number = 0,
-        high: Number = 1,
-        prior: object = None,
-    ) -> None:
-        problem = Problem(epsilon, delta, level, watched=watched, low=low, high=high, prior=prior).unit
-        rules = GridRules(problem, default_queries(problem, queries), mask)
-        super().__init__(rules, adversary, penalty, shaped, render_mode)
+    @takes("epsilon delta level queries adversary mask penalty shaped watched render_mode low high prior")
+    def __init__(self, given: SearchArguments, mask: str = "midpoints") -> None:
+        rules = GridRules(given.problem, given.length, mask)
+        super().__init__(rules, given.adversary, given.penalty, given.shaped, given.render_mode)
         self.action_space = gym.spaces.Discrete(rules.cells)
 
     def fewest_known_queries(self) -> float | None:
@@ -251,22 +227,10 @@ class ContinuousSearch(SearchEnv):
     name = "continuous"
     rules: RealRules
 
-    def __init__(
-        self,
-        epsilon: Number = "1/64",
-        delta: Number = "1/16",
-        level: int = 4,
-        queries: int | None = None,
-        adversary: object = DEFAULT,
-        resolution: Number | None = "auto",
-        penalty: float | None = None,
-        shaped: bool = True,
-        watched: Number = 1,
-        render_mode: str | None = None,
-    ) -> None:
-        problem = Problem(epsilon, delta, level, watched=watched)
-        rules = RealRules(problem, default_queries(problem, queries), resolution)
-        super().__init__(rules, adversary, penalty, shaped, render_mode)
+    @takes("epsilon delta level queries adversary resolution penalty shaped watched render_mode")
+    def __init__(self, given: SearchArguments, resolution: Number | None = "auto") -> None:
+        rules = RealRules(given.problem, given.length, resolution)
+        super().__init__(rules, given.adversary, given.penalty, given.shaped, given.render_mode)
         self.action_space = gym.spaces.Box(-1, 1, (1,), np.float32)
 
     def fewest_known_queries(self) -> float | None:
@@ -312,24 +276,16 @@ class MultiSearch(SearchEnv, MaskedEnv[Episodes]):
     name = "multi"
     rules: GridRules
 
-    def __init__(
-        self,
-        epsilon: Number = "1/16",
-        delta: Number = "1/8",
-        level: int = 4,
-        dimensions: int = 2,
-        queries: int | None = None,
-        adversary: object = DEFAULT,
-        mask: str = "midpoints",
-        penalty: float | None = None,
-        shaped: bool = True,
-        watched: Number = 1,
-        render_mode: str | None = None,
-    ) -> None:
-        problem = Problem(epsilon, delta, level, watched=watched, dimensions=dimensions)
-        kind = BoxRules if problem.dimensions > 1 else GridRules
-        rules = kind(problem, default_queries(problem, queries), mask)
-        super().__init__(rules, adversary, penalty, shaped, render_mode)
+    @takes(
+        "epsilon delta level dimensions queries adversary mask penalty shaped watched render_mode",
+        epsilon="1/16",
+        delta="1/8",
+        dimensions=2,
+    )
+    def __init__(self, given: SearchArguments, mask: str = "midpoints") -> None:
+        kind = BoxRules if given.problem.dimensions > 1 else GridRules
+        rules = kind(given.problem, given.length, mask)
+        super().__init__(rules, given.adversary, given.penalty, given.shaped, given.render_mode)
         self.action_space = gym.spaces.Discrete(rules.choices)
 
     def run_arguments(self) -> dict[str, Any]:

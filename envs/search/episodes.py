@@ -33,7 +33,7 @@ from privgym.search.transcripts import HIDDEN
 _LARGE_BATCH = 16  # From so many episodes on, they teach a new adversary before it scores them.
 
 
-def read_penalty(penalty: float) -> float:
+def read_penalty(penalty: Any) -> float:
     """The penalty as a float. It raises PrivgymError unless that is finite and at least 0."""
     if not is_finite(penalty) or penalty < 0:
         raise PrivgymError(f"penalty must be a finite number, at least 0, not {penalty!r}")

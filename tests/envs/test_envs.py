@@ -1,6 +1,7 @@
 import copy
 import json
 import pickle
+import pydoc
 import subprocess
 import sys
 
@@ -264,3 +265,22 @@ def test_rules_refuse_to_observe_what_their_kernels_have_no_room_for():
         for transcripts in (np.zeros((1, 0)), np.zeros((2, 99))):
             with pytest.raises(PrivgymError, match="a bracket for each transcript"):
                 rules.observe(transcripts, *rules.start(2))
+
+
+def test_shared_arguments_show_in_help_and_go_by_position():
+    kind = privgym.envs.MultiSearch
+    assert "level: int = 4, dimensions: int = 2, queries: int | None = None" in pydoc.render_doc(kind)
+    env = kind("1/8", "1/4", 2, 3, 20, "prior", "all", 0.5)
+    assert env.problem == privgym.Problem("1/8", "1/4", 2, dimensions=3)
+    assert (env.queries, env.game.adversary.name, env.rules.mask, env.game.penalty) == (
+        20,
+        "prior",
+        "all",
+        0.5,
+    )
+    with pytest.raises(
+        TypeError, match=r"MultiSearch.__init__\(\) got an unexpected keyword argument 'parts'"
+    ):
+        kind(parts=4)
+    with pytest.raises(TypeError, match="multiple values for argument 'epsilon'"):
+        kind("1/8", epsilon="1/8")
