@@ -24,6 +24,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 import planted  # noqa: E402
 
 WITH_ADVERSARY = ("relative", "discrete", "continuous", "multi", "noisy")
+LEFT_OUT = ("guessing-bisection", "dense", "planned", "planned-with-coins")
 
 
 def successes(strategy, name, **arguments):
@@ -44,7 +45,7 @@ def fixed():
     }
     for name in WITH_ADVERSARY:
         problem = gym.make(IDS[name]).unwrapped.problem
-        sources = {each: each for each in strategies_for(problem) if each not in ("planned", "dense")}
+        sources = {each: each for each in strategies_for(problem) if each not in LEFT_OUT}
         for title, source in (sources | (planted_leaks if name == "discrete" else {})).items():
             strategy = privgym.load_strategy(source, problem)
             found = privgym.audit(strategy)

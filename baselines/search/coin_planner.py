@@ -83,7 +83,7 @@ class _CoinPlanner(Planner):
         for piece in range(1, _MOST_CELLS + 1, 2):  # The cells that are left after the halvings.
             for rounds in range(self.tooth_rounds + 3):
                 cells = piece << rounds
-                if self.window <= cells * self.cell <= 4 * self.window:
+                if cells > 1 and self.window <= cells * self.cell <= 4 * self.window:
                     queries = kept * rounds + halving_queries(((piece, kept),))
                     narrowest = Fraction(self.window * cells, self.step * (cells - piece + 1))
                     yield queries, cells, narrowest, Fraction(cells * self.cell, self.step)
@@ -106,7 +106,7 @@ def planned_with_coins(problem: Problem) -> Strategy:
 
     Returns:
         A strategy named "planned-with-coins". It is that of `planned` wherever coins are not found to save a
-            query, and so under a prior, if L is 1 or above 128, and if δ is below 2ε.
+            query, and so under a prior, and if L is 1 or above 128.
     """
     strategy = planned(problem) if problem.prior else in_units(planned_comb_with_coins(problem.unit), problem)
     strategy.name = unscaled(strategy).name = NAME
@@ -117,8 +117,6 @@ def planned_comb_with_coins(problem: Problem) -> Comb:
     """`planned_with_coins` for a target that is uniform on [0, 1)."""
     without = planned_comb(problem)
     without.name = NAME
-    if problem.delta < 2 * problem.epsilon:
-        return without
     found = best_plan(_CoinPlanner, problem.basic, without.planned_queries - 1)
     return comb if found and _floats_hold(comb := Comb(NAME, problem, *found)) else without
 

@@ -26,6 +26,7 @@ from itertools import accumulate
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from privgym.auditing.certificate import certify
 from privgym.baselines.bounds import sharper_lower
@@ -185,13 +186,17 @@ class Planner:
         """Work out the least leak, in steps, of a region of each width: by one comb, or by an open split."""
         leaks, choices = self._best_combs(queries)
         if (side_leaks := self._leaks.get(queries - 1)) is not None:
-            for width in range(2, len(leaks)):
-                # The splits run from the most even to the least, and the first of the best is taken.
-                sums = side_leaks[width // 2 : 0 : -1] + side_leaks[width - width // 2 : width]
-                best = int((sums <= sums.min() + TIE).argmax())
-                if sums[best] < leaks[width] - TIE:
-                    leaks[width] = sums[best]
-                    choices[width] = width // 2 - best
+            # Each width has a row of splits, from the most even to the least. It takes the first best one.
+            widths = np.arange(len(leaks))
+            most = len(leaks) // 2
+            padded = np.concatenate([np.full(most + 1, np.inf), side_leaks[1:], np.full(most, np.inf)])
+            runs = sliding_window_view(padded, most)  # Row w + most starts at the width w.
+            sums = runs[widths // 2 + 1, ::-1] + runs[(widths + 1) // 2 + most]
+            best = (sums <= sums.min(axis=1, keepdims=True) + TIE).argmax(axis=1)
+            least = sums[widths, best]
+            for width in np.flatnonzero(least < leaks - TIE).tolist():
+                leaks[width] = least[width]
+                choices[width] = width // 2 - int(best[width])
         self._leaks[queries] = leaks
         self._choices[queries] = choices
 

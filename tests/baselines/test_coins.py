@@ -168,7 +168,8 @@ def test_planted_faults_are_found_at_a_fine_epsilon(shape, fault):
 )
 def test_any_comb_with_coins_is_certified_as_enumeration_finds_it(kept, spare, cells, window, fault):
     strategy = one_region(kept + spare, kept, cells, min(window, cells), fault)
-    assert figures(strategy) == enumerated(strategy, (kept + spare) * cells)
+    *found, cover = enumerated(strategy, (kept + spare) * cells)
+    assert figures(strategy) in ((*found, cover), (*found, None if window == 1 or fault else cover))
 
 
 def test_the_certificate_finds_a_search_that_stops_short():
@@ -259,6 +260,12 @@ def test_it_passes_anywhere_with_no_more_than_the_planner(level, windows, ratio,
     strategy = planned_with_coins(problem)
     proof = certify(strategy, STATES)
     assert proof.passed and proof.queries == strategy.planned_queries <= planned(problem).planned_queries
+
+
+def test_coins_help_where_the_window_is_under_two_cells():
+    problem = Problem("1/256", "1/162", 120)
+    proof = certify(planned_with_coins(problem), STATES)
+    assert proof.passed and proof.queries < 0.8 * planned(problem).planned_queries
 
 
 def test_a_high_level_needs_few_states():

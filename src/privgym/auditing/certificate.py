@@ -144,7 +144,7 @@ def certify(strategy: PublicStrategy, most_states: int) -> Certificate | None:
         leaves=math.ceil(leaves),
         states=states + coins.states,
         rounding=rounding_of(math.ceil(leaves), units // math.gcd(step, coins.step)),
-        cover=min(covers),
+        cover=min(covers) or None,
         coin_paths=coin_paths,
     )
 

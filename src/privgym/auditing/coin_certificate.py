@@ -12,9 +12,9 @@ pieces are, which merges those states. It keeps their widths, and a lower bound 
     [──)      [──)      [──)        all keep their left halves: at least g and half a piece
     [)         [)       [)          some go left and some right: still at least that
 
-Suppose that at the end no piece is wider than δ, and the gaps are at least δ less the narrowest piece. A
-window that meets two pieces then holds no more than the heaviest piece does. So the positions made no
-difference, and the figures are exact. If that fails anywhere, a second attempt keeps every position.
+A window that meets two pieces spans a gap, so it covers at most δ − g of them. Suppose that at the end, even
+the densest piece has no more mass in that length than a window can find in a single piece. Then the positions
+made no difference, and the leak is exact. If that fails anywhere, a second attempt keeps every position.
 
 `search.coin_rounds` explains rounds, and docs/theory.md has the proof.
 """
@@ -47,6 +47,7 @@ class Totals(NamedTuple):
     coin_paths: int
     """At least the number of ways in which the coins can fall, for any one target."""
     cover: int
+    """The least cover, or 0 if that depends on positions that were forgotten."""
 
 
 class _PositionsMatter(Exception):
@@ -166,10 +167,12 @@ class CoinCertifier:
         if gap is None:
             window_mass, _ = Density(possible).heaviest_window(self._delta)
             return window_mass, cover_of([piece[:2] for piece in possible], self._delta)
-        widths = [width for _, width, _ in possible]
-        if max(widths) > self._delta or gap + min(widths) < self._delta:
+        _, widths, densities = zip(*possible, strict=True)
+        window_mass = max(min(width, self._delta) * density for _, width, density in possible)
+        if (self._delta - gap) * max(densities) > window_mass:
             raise _PositionsMatter
-        return max(width * density for _, width, density in possible), len(possible)
+        each_needs_one = self._delta - gap <= min(widths) and max(widths) <= self._delta
+        return window_mass, len(possible) if each_needs_one else 0
 
     def _check(self, current: Round, pieces: _Pieces) -> None:
         """Enforce what the proof rests on."""
