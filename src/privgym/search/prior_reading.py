@@ -85,7 +85,8 @@ def read_prior(source: Any, low: float, high: float, epsilon: float, delta: floa
             if (prior := source.on_range(low, high)) is source:
                 return source
         case {"tail": str(text)}:  # See `upgraded`.
-            return _from_distribution(_named_distribution(text), low, high)
+            prior = _from_distribution(_named_distribution(text), low, high)
+            return None if prior.is_uniform else prior
         case {"values": values}:
             prior = estimate_prior(_numbers(values, "past values"), low, high, epsilon, delta)
         case {"weights": _} if isinstance(source, Mapping) and source.keys() <= _BIN_FIELDS:
@@ -97,8 +98,8 @@ def read_prior(source: Any, low: float, high: float, epsilon: float, delta: floa
         case _:
             raise PrivgymError(
                 "a prior is a SciPy distribution, the result of numpy.histogram or a file of past values, "
-                f"not {source!r:.60}. Say what a sequence of numbers holds: privgym.past_values(prices) or "
-                "privgym.bin_weights([1, 4, 2, 1])"
+                f"not a bare {type(source).__name__}. Say what a sequence of numbers holds: "
+                'privgym.past_values(prices), or privgym.bin_weights([1, 4, 2, 1]), as text "weights:1,4,2,1"'
             )
     if prior.cut_off > MOST_CUT_OFF:
         raise PrivgymError(

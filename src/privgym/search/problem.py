@@ -266,7 +266,7 @@ class Problem:
         """A width or a point as text: a fraction on [0, 1), and elsewhere a decimal if that is exact."""
         if self.is_unit and value > 0:
             return short_fraction(value) if value < 1 else str(value)
-        decimal = f"{float(value):.12g}"
+        decimal = f"{float(value):.15g}"
         return decimal if Fraction(decimal) == value else str(value)
 
     @cached_property
