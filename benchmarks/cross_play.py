@@ -26,7 +26,9 @@ def main() -> None:
     for name in (*ADVERSARIES, "learned-counts", *LEARNED, "exact"):
         folder = arguments.out / f"{name}-{arguments.seed}"
         train(
-            Settings.create(privgym.Problem(), adversary=name, seed=arguments.seed), folder, arguments.steps
+            Settings.create(privgym.Problem(), "discrete", adversary=name, seed=arguments.seed),
+            folder,
+            arguments.steps,
         )
         agent = privgym.load_strategy(folder)
         attackers = [attack(agent, kind, seed=arguments.seed).adversary for kind in LEARNED.values()]

@@ -111,12 +111,12 @@ def share():
     table("training", "steps a second", "share in the environment")
     problem = privgym.Problem()
     for name, settings in {
-        "discrete, scripted": Settings.create(problem, adversary="truncated-proportional"),
+        "discrete, scripted": Settings.create(problem, "discrete", adversary="truncated-proportional"),
         "continuous, scripted": Settings.create(problem, "continuous", adversary="truncated-proportional"),
         "public": Settings.create(problem, "public"),
         "budget": Settings.create(None, "budget"),
         "relative, exact adversary": Settings.create(problem, "relative", queries=12),
-        "discrete, exact adversary": Settings.create(problem),
+        "discrete, exact adversary": Settings.create(problem, "discrete"),
     }.items():
         with tempfile.TemporaryDirectory() as folder:
             first = train(settings, folder, 1)[-1]  # It loads the kernels.

@@ -13,9 +13,12 @@ from privgym.search.adversary import Adversary
 from privgym.search.problem import Problem
 
 LEARNED: dict[str, type[LearnedAdversary]] = {
-    each.name: each for each in (SequenceAdversary, PolicyAdversary)
+    "learned": PolicyAdversary,
+    SequenceAdversary.name: SequenceAdversary,
+    PolicyAdversary.name: PolicyAdversary,
 }
-NAMES = (ExactAdversary.name, "learned", *LEARNED, DEFAULT)
+"""The networks, under their names in every command."""
+NAMES = (ExactAdversary.name, *LEARNED, DEFAULT)
 
 
 def load_learned(

@@ -22,7 +22,7 @@ _OWN_HYPERPARAMETERS = (
     *("last_learning_rate", "normalize_rewards", "policy_kwargs"),
     # The training loop reads these.
     *("cycle_steps", "entropy_bonus", "softening", "attempt_cycles", "attempt_growth", "patience"),
-    "evaluate_every",
+    *("evaluate_every", "queries_patience"),
     *("sharpness", "adversary_updates", "reward_offsets", "reward_scale"),
 )
 """privgym's own hyperparameters. Any other goes to the algorithm's class."""

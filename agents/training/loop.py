@@ -47,7 +47,7 @@ def _save_checkpoint(run: run_folder.RunFolder, learner: Learner, history: list[
     run.save(run_folder.CHECKPOINT, tensors, record | {"history": [entry.to_json() for entry in history]})
 
 
-def _next_budget(settings: Settings, env: Any, history: list[Progress]) -> dict[str, int] | None:
+def next_budget(settings: Settings, env: Any, history: list[Progress]) -> dict[str, int] | None:
     """The budget of the next rollout, as `Learner.learn` takes it, or None if the run is finished.
 
     A policy that passes, but not at a much finer ε, is trained for `patience` steps more. A run that lowers
@@ -109,7 +109,7 @@ def train(
         if history:
             report(history)
         latest = history[-1] if history else Progress(score=0)
-        budget = _next_budget(settings, learner.env, history)
+        budget = next_budget(settings, learner.env, history)
         if budget is None or latest.steps >= steps:
             return history
 
@@ -134,7 +134,7 @@ def train(
                 )
                 history.append(latest)
                 log(latest, model.logger.name_to_value)
-                budget = _next_budget(settings, learner.env, history)
+                budget = next_budget(settings, learner.env, history)
 
                 # Keep the best policy, and a checkpoint.
                 if improved := best is None or game.keeps_latest or latest.rank > best.rank:

@@ -1,13 +1,13 @@
-"""Whether a run can pass at all, worked out before it trains."""
+"""Whether a run can pass at all, and what to advise if it does not."""
 
 import math
 from contextlib import suppress
 
+from privgym.agents.games.choosing import DEFAULT_ENV
 from privgym.agents.training.settings import Settings
 from privgym.baselines.search.models import least_queries
 from privgym.core.errors import PrivgymError
-from privgym.envs import IDS, AuditedEnv
-from privgym.search.problem import Problem
+from privgym.envs import AuditedEnv
 
 
 def _fewest_known(settings: Settings) -> float | None:
@@ -15,13 +15,18 @@ def _fewest_known(settings: Settings) -> float | None:
     return env.fewest_known_queries() if isinstance(env, AuditedEnv) and env.is_batched() else None
 
 
-def _env_that_can(problem: Problem, queries: int) -> str | None:
-    """The first environment in which a known strategy passes with so many queries, if there is one."""
-    for name in IDS:
-        with suppress(PrivgymError):  # It does not serve the problem.
-            if (_fewest_known(Settings.create(problem, name, queries=queries)) or math.inf) <= queries:
-                return name
-    return None
+def known_to_pass(settings: Settings) -> str:
+    """A sentence that names the training that is known to pass on a run's problem.
+
+    That is the default one, wherever it serves. Elsewhere, and for a run that is the default one, it is
+    empty. A strategy that the actions can express is not enough: on the grid, training often misses it.
+    """
+    with suppress(PrivgymError):
+        usual = Settings.create(settings.problem, DEFAULT_ENV, seed=settings.seed)
+        queries = usual.arguments["queries"]
+        if usual != settings and (_fewest_known(usual) or math.inf) <= queries:
+            return f"Training is known to pass with --env {DEFAULT_ENV} at its defaults: {queries} queries."
+    return ""
 
 
 def why_hopeless(settings: Settings) -> str | None:
@@ -35,15 +40,12 @@ def why_hopeless(settings: Settings) -> str | None:
     if problem is None or queries is None:
         return None
     if queries < (least := least_queries(problem)):
-        return f"No strategy is accurate and private with {queries} queries: the lower bound is {least}."
-    if (known := _fewest_known(settings)) is None or known <= queries:
+        cause = f"No strategy is accurate and private with {queries} queries: the lower bound is {least}."
+    elif (_fewest_known(settings) or 0) > queries:
+        cause = (
+            f"The actions of this {settings.make_env().name} environment cannot express any known strategy "
+            f"that is accurate and private with {queries} queries, so training will probably fail."
+        )
+    else:
         return None
-    able = _env_that_can(problem, queries)
-    is_same_env = able is not None and IDS[able] == settings.env_id
-    remedies = ["its default options"] if is_same_env else [f"--env {able}"] if able else []
-    remedies += [f"--queries {known:.0f}"] if known < math.inf else []
-    return (
-        f"The actions of this {settings.make_env().name} environment cannot express any known strategy that "
-        f"is accurate and private with {queries} queries, so training will probably fail. "
-        f"One exists with {' or with '.join(remedies or ['--env relative and its default queries'])}."
-    )
+    return f"{cause} {known_to_pass(settings)}".rstrip()

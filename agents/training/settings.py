@@ -1,11 +1,12 @@
 """Everything that decides a training run."""
 
 import json
+import warnings
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from privgym.agents.adversaries.by_name import LEARNED, NAMES, fixed_adversary
-from privgym.agents.adversaries.imitation import PolicyAdversary
+from privgym.agents.games.choosing import choose_env
 from privgym.agents.games.hyperparameters import (
     Hyperparameters,
     algorithms_for,
@@ -14,12 +15,16 @@ from privgym.agents.games.hyperparameters import (
     training_table,
 )
 from privgym.agents.games.table import ACROSS_PROBLEMS, Game, game_of
+from privgym.baselines.search.models import strategies_for
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import read_whole
 from privgym.envs.audited import AuditedEnv
 from privgym.envs.registration import env_class, env_id_of, envs_taking, make_unwrapped
 from privgym.envs.single import BatchEnv
 from privgym.search.problem import Problem
+
+LEAST = "least"
+"""As `queries`, it asks for the fewest with which training passes."""
 
 _QUERIES_PATIENCE = 600_000
 _MOST_QUERIES = 128  # Where the exact adversary follows every bracket.
@@ -49,7 +54,7 @@ class Settings:
     def create(
         cls,
         problem: Problem | None,
-        env: str = "discrete",
+        env: str | None = None,
         *,
         adversary: str | None = None,
         seed: int = 0,
@@ -61,12 +66,14 @@ class Settings:
 
         Args:
             problem: the search problem. None for allocation, or to train across problems.
-            env: a registered environment.
+            env: a registered environment. By default, the one that `privgym train` would choose. If that is
+                not the relative one, a warning says why.
             adversary: a name, a saved adversary's file or "file.py:function". By default, the exact one.
             seed: of the whole run.
             algorithm: a name from the table of algorithms. By default, the environment's tuned one.
             hyperparameters: changes to that algorithm's.
             arguments: the environment's others, such as `queries` and `mask`. None stands for the default.
+                `queries="least"` starts from Replicated Bisection's, and lowers them while training passes.
 
         Returns:
             The settings, for `train`.
@@ -74,12 +81,25 @@ class Settings:
         Raises:
             PrivgymError: if a choice is unknown or out of range, or the environment does not take it.
         """
-        kind = env_class(env)
         arguments = {name: value for name, value in arguments.items() if value is not None}
+        if env is None:
+            chosen = {"seed": seed, "algorithm": algorithm, "hyperparameters": hyperparameters}
+            arguments |= {"adversary": adversary} if adversary else {}
+            choices, reason = choose_env(
+                lambda name: cls.create(problem, name, **chosen | arguments),
+                (problem or Problem()).to_json().keys(),
+                arguments.keys(),
+            )
+            if reason:
+                warnings.warn(reason, stacklevel=2)
+            return choices[0]
+        kind = env_class(env)
         for name in [*arguments, "adversary"] if adversary else arguments:
             if name not in kind.parameters():
                 raise PrivgymError(f"{name} applies only to the {envs_taking(name, 'and')} environments")
-        adversary = PolicyAdversary.name if adversary == "learned" else adversary
+        adversary = LEARNED[adversary].name if adversary in LEARNED else adversary
+        if wants_least := arguments.get("queries") == LEAST:
+            del arguments["queries"]
         game = game_of(kind)
         arguments = game.defaults(kind, problem, arguments | ({"adversary": adversary} if adversary else {}))
         adversary = arguments.pop("adversary", None)
@@ -94,9 +114,12 @@ class Settings:
                 problem.check_basic("a learned adversary")
             if adversary and adversary not in NAMES:
                 fixed_adversary(adversary, problem)  # Loaded only to fail before a folder is made.
+        if wants_least:
+            arguments["queries"] = _first_budget(env, made, problem, arguments)
         arguments = json.loads(json.dumps(arguments, default=str))  # As they will be read from run.json.
 
-        defaults = training_table(kind, game.variant(kind, arguments | {"adversary": adversary}))["tuned"]
+        table = training_table(kind, game.variant(kind, arguments | {"adversary": adversary}))
+        defaults = table["tuned"]
         algorithm = algorithm or default_algorithm(made)
         if algorithm not in algorithms_for(made):
             raise PrivgymError(
@@ -105,6 +128,9 @@ class Settings:
             )
         if algorithm != default_algorithm(made) or not defaults:
             defaults = stock_hyperparameters(kind, algorithm)
+        if wants_least:
+            patience = max(table["steps"] // 5, 2 * defaults.get("cycle_steps", 0))
+            defaults = defaults | {"queries_patience": patience}
         if unknown := set(hyperparameters or ()) - set(defaults):
             raise PrivgymError(
                 f"unknown hyperparameters {sorted(unknown)}: choose from {', '.join(defaults)}"
@@ -127,8 +153,9 @@ class Settings:
     def queries_patience(self) -> int | None:
         """The steps without a new pass that end the search for fewer queries. None if the budget is fixed."""
         is_open = "queries" not in self.arguments and not env_class(self.env_id).has_own_arguments()
-        is_lowered = is_open and self.game.lowers_queries
-        return self.hyperparameters.get("patience", _QUERIES_PATIENCE) if is_lowered else None
+        if is_open and self.game.lowers_queries:
+            return int(self.hyperparameters.get("patience", _QUERIES_PATIENCE))
+        return self.hyperparameters.get("queries_patience")
 
     @property
     def table(self) -> dict[str, Any]:
@@ -168,6 +195,25 @@ class Settings:
         rest = asdict(self)
         flat: dict[str, Any] = rest.pop("arguments") | rest.pop("hyperparameters")
         return flat | rest
+
+
+def _first_budget(name: str, env: BatchEnv[Any], problem: Problem | None, arguments: dict[str, Any]) -> int:
+    """Where a search for the least queries starts: at Replicated Bisection's, or the environment's if more.
+
+    Raises:
+        PrivgymError: if one agent cannot go on from one budget to the next.
+    """
+    if not (problem and isinstance(env, AuditedEnv) and env.is_batched()):
+        raise PrivgymError("the least queries need one search problem, and an environment with a batch")
+    replicated = strategies_for(problem)["replicated-quantiles" if problem.prior else "replicated-bisection"]
+    first = max(replicated(problem).planned_queries or 0, env.queries)
+    other = make_unwrapped(name, **arguments | {"queries": env.queries + 1})
+    if other.observation_space != env.observation_space:
+        raise PrivgymError(
+            f"the {env.name} environment's observations depend on its queries, so one agent cannot lower "
+            "them: give a number, or use the relative or the public environment"
+        )
+    return first
 
 
 def _problem_arguments(env: str, problem: Problem | None) -> dict[str, Any]:

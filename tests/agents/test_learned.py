@@ -187,7 +187,9 @@ def test_the_callback_teaches_the_adversary_and_the_plot_shows_it(kind):
 
 
 def test_the_audit_gives_no_reward(tmp_path, monkeypatch):
-    settings = Settings.create(SMALL, queries=4, adversary="learned", hyperparameters={"copies": 16})
+    settings = Settings.create(
+        SMALL, "discrete", queries=4, adversary="learned", hyperparameters={"copies": 16}
+    )
     honest = train(settings, tmp_path / "honest", 300)
     monkeypatch.setattr(
         "privgym.agents.training.evaluators.quick_audit", lambda _: privgym.audit("bisection", SMALL)

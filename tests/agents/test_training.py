@@ -76,7 +76,7 @@ def test_an_interrupted_run_ends_as_if_it_had_never_stopped(env, adversary, tmp_
 
 def test_a_stalled_run_starts_again_from_new_weights_and_still_resumes_exactly(tmp_path):
     settings = Settings.create(
-        SMALL, queries=4, hyperparameters=QUICK | {"cycle_steps": 2560, "learning_rate": 0.01}
+        SMALL, "discrete", queries=4, hyperparameters=QUICK | {"cycle_steps": 2560, "learning_rate": 0.01}
     )
     whole = train(settings, tmp_path / "whole", 5400)
     assert np.mean([each.accuracy for each in whole[37:40]]) > whole[40].accuracy + 0.1
@@ -209,7 +209,7 @@ def test_a_manifest_saved_again_by_an_editor_still_opens(stored):
 )
 def test_bad_settings_are_named(choices, cause):
     with pytest.raises(PrivgymError, match=cause):
-        Settings.create(SMALL, **choices)
+        Settings.create(SMALL, **{"env": "discrete"} | choices)
 
 
 def test_the_lean_policy_has_the_stock_policys_probabilities():

@@ -154,7 +154,7 @@ def test_each_adversary_gets_a_column(cli, monkeypatch):
     assert rows[1].endswith("prior given1 given2") and rows[3].endswith("0.250 0.250 0.000")
     assert any("given1 = guess.py:middle, given2 = guess.py:outside" in row for row in rows)
 
-    learned = ("--adversary", "learned", "--adversary", "learned-policy")
+    learned = ("--adversary", "learned-sequence", "--adversary", "learned")
     _, out, err = cli("compare", *SMALL[:6], *learned, *both, "--json")
     assert "learned1 99% interval learned2 99% interval given1 given2 fixed" in " ".join(err.split())
     attacks = json.loads(out)["rows"][0]["attacks"]

@@ -157,7 +157,7 @@ def test_bad_arguments_are_named(arguments, cause):
 @pytest.mark.parametrize("seed", range(6))
 def test_under_a_rough_prior_replication_on_the_chosen_parts_is_private(seed):
     counts = np.histogram(np.random.default_rng(seed).normal(-10, 9, 400), 120, (-40, 20))[0] + 1 / 120
-    env = gym.make(ID, epsilon=0.3, delta=2, level=3, low=-40, high=20, prior=counts.tolist())
+    env = gym.make(ID, epsilon=0.3, delta=2, level=3, low=-40, high=20, prior=privgym.bin_weights(counts))
     layout = env.unwrapped.rules.layout
     sizes = group_sizes(layout.parts, layout.level)
     smallest = np.repeat([layout.level / (layout.level + size) for size in sizes], sizes).astype(np.float32)

@@ -382,7 +382,7 @@ def test_a_public_strategy_has_the_posteriors_that_a_walk_finds(name, index):
 
 
 def test_tensorboard_gets_each_rollout_once_and_is_optional(tmp_path, monkeypatch):
-    settings = Settings.create(SMALL, hyperparameters={"copies": 8})
+    settings = Settings.create(SMALL, "discrete", hyperparameters={"copies": 8})
     train(settings, tmp_path / "run", 80)
     history = train(settings, tmp_path / "run", 160)
     logs = EventAccumulator(str(tmp_path / "run/tensorboard")).Reload()

@@ -98,12 +98,11 @@ def _read_adversaries(
         if name in ADVERSARIES:
             fixed.append(ADVERSARIES[name])
         elif name != "exact":
-            from privgym.agents import SequenceAdversary, use_one_thread
+            from privgym.agents import use_one_thread
             from privgym.agents.adversaries import by_name
 
             use_one_thread()
-            kind = SequenceAdversary if name == "learned" else by_name.LEARNED.get(name)
-            if kind:
+            if kind := by_name.LEARNED.get(name):
                 attackers.append(kind)
             else:
                 loaded = by_name.fixed_adversary(name, problem)

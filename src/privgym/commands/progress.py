@@ -12,8 +12,8 @@ from privgym import figures
 from privgym.agents import Settings, use_one_thread
 from privgym.agents.games.table import ACROSS_PROBLEMS
 from privgym.agents.training import loop, run_folder
-from privgym.agents.training.history import best_of
-from privgym.agents.training.prospects import why_hopeless
+from privgym.agents.training.history import Progress, best_of
+from privgym.agents.training.prospects import known_to_pass, why_hopeless
 from privgym.api.comparison_rows import standing_in_words
 from privgym.api.comparisons import Comparison
 from privgym.baselines.search.models import least_queries
@@ -70,8 +70,11 @@ def train_and_compare(settings: Settings, out: Path | None, steps: int, console:
     )
     console.print(f"Report: {result['report']}")
     if isinstance(comparison, Comparison):
-        console.print(_conclusion(comparison, history[-1].steps), style="bold")
+        console.print(_conclusion(comparison, settings, history[-1].steps), style="bold")
         result["passed"] = result["rows"][0]["passed"]
+        if result["passed"] and settings.queries_patience is not None:
+            result["least_queries"] = best_of(history).queries
+            console.print(_how_it_was_lowered(settings, history), style="bold")
     return result
 
 
@@ -80,7 +83,9 @@ def _train(settings: Settings, folder: Path, steps: int, console: Console) -> li
     use_one_thread()
     if (folder / run_folder.MANIFEST).exists():
         stored = run_folder.RunFolder(folder).settings.hyperparameters
-        if stored.get("algorithm") == settings.hyperparameters.get("algorithm"):
+        asked = settings.hyperparameters
+        is_same_aim = ("queries_patience" in stored) == ("queries_patience" in asked)
+        if is_same_aim and stored.get("algorithm") == asked.get("algorithm"):
             # The command has no options for the other hyperparameters, so a run resumes with its own.
             settings = replace(settings, hyperparameters=stored)
     named = settings.arguments | ({"adversary": settings.adversary} if settings.adversary else {})
@@ -119,16 +124,35 @@ def _train(settings: Settings, folder: Path, steps: int, console: Console) -> li
     return history
 
 
-def _conclusion(comparison: Comparison, steps: int) -> str:
+def _how_it_was_lowered(settings: Settings, history: list[Progress]) -> str:
+    """The least budget that passed, and why no lower one did."""
+    best = best_of(history)
+    assert best.queries and settings.problem
+    if best.queries <= least_queries(settings.problem):
+        ending = "That is the lower bound."
+    elif loop.next_budget(settings, settings.make_env(), history) is None:
+        ending = f"{best.queries - 1} did not pass in {history[-1].steps - best.steps:,} more steps."
+    else:
+        ending = "The steps ran out before the search ended: raise --steps to go on."
+    return f"The least budget that passed is {best.queries} queries, from {history[0].queries}. {ending}"
+
+
+def _conclusion(comparison: Comparison, settings: Settings, steps: int) -> str:
     """The last words of a search run: whether its agent passed, and how it compares or what to try next."""
     audit = comparison.rows[0].audit
     problem = comparison.problem
     assert audit is not None
     outcome = f"accuracy {audit.accuracy:.6g} and leak {audit.leak:.6g} with {audit.queries} queries"
     if not audit.passed:
-        advice = "Raise --steps to go on, or try another --seed or more --queries."
-        if audit.queries < (least := least_queries(problem)):
-            advice = f"Raise --queries: no strategy passes with fewer than {least}."
+        retry = f"Raise --steps to go on, or try another --seed. {known_to_pass(settings)}".rstrip()
+        advice = why_hopeless(settings) or retry
+        if scripts := [
+            (row.audit.queries, row.strategy.name)
+            for row in comparison.rows
+            if row.audit and row.audit.passed
+        ]:
+            queries, name = min(scripts)
+            advice += f" With no training, the strategy '{name}' passes with {queries} queries."
         return (
             f"No accurate and private policy was found in {steps:,} steps. The best one kept has {outcome}, "
             f"where the aim is accuracy {float(problem.accuracy):g} and a leak of at most 1/{problem.level}. "

@@ -5,20 +5,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.console import Console
 
+from privgym.agents.games.choosing import MODEL_OPTIONS, choose_env
 from privgym.agents.games.hyperparameters import ALGORITHMS
 from privgym.agents.games.table import ACROSS_PROBLEMS, game_of
 from privgym.commands import options
 from privgym.commands.options import given, refuse
 from privgym.core.errors import PrivgymError
-from privgym.envs import IDS, AuditedEnv, RelativeSearch
+from privgym.envs import IDS, AuditedEnv
 from privgym.envs.registration import env_class, load_env
 from privgym.search.problem import Problem
 
 if TYPE_CHECKING:
     from privgym.agents import Settings
-
-_MODEL_OPTIONS = ("noise", "accuracy", "watched", "dimensions")
 
 
 def train(
@@ -29,8 +29,11 @@ def train(
     *,
     problem_options: options.ProblemOptions,
     queries: Annotated[
-        int | None,
-        typer.Option(help="Queries an episode.", show_default="at most two-phase's"),
+        str | None,
+        typer.Option(
+            help="Queries an episode, or 'least' to lower them while training passes.",
+            show_default="at most two-phase's",
+        ),
     ] = None,
     adversary: Annotated[
         list[str] | None,
@@ -73,7 +76,10 @@ def train(
     with options.output(as_json) as (console, result):
         if len(set(adversary or ())) > 1:
             raise PrivgymError("training takes one --adversary: score others with `privgym compare`")
-        env_options = given(queries=queries, penalty=penalty, parts=parts, mask=mask, resolution=resolution)
+        if queries is not None and queries != "least" and not queries.isdecimal():
+            raise PrivgymError(f"--queries takes a whole number or 'least', not {queries!r}")
+        budget = int(queries) if queries and queries.isdecimal() else queries
+        env_options = given(queries=budget, penalty=penalty, parts=parts, mask=mask, resolution=resolution)
         env_options |= given(adversary=adversary[0] if adversary else None) | budget_options
         from privgym.commands.progress import train_and_compare
 
@@ -86,7 +92,7 @@ def train(
         if env:
             settings = settings_for(load_env(env))
         else:
-            settings = _choose_env(settings_for, problem_options, env_options.keys(), out)
+            settings = _choose_env(settings_for, problem_options, env_options.keys(), out, console)
         result |= train_and_compare(settings, out, steps or settings.table["steps"], console)
 
 
@@ -111,27 +117,16 @@ def _choose_env(
     problem_options: dict[str, Any],
     env_options: Set[str],
     out: Path | None,
+    console: Console,
 ) -> "Settings":
-    """The settings of a run that names no environment.
-
-    A run that exists goes on in its own. A new one gets the first environment that takes the search model and
-    the options. If that is the relative one and it refuses, as it does a level above 16, the grid is tried.
-    """
+    """The settings of a run that names no environment. A run that exists goes on in its own."""
     from privgym.agents.training.run_folder import MANIFEST, RunFolder
     from privgym.commands.progress import default_folder
 
     if out and (out / MANIFEST).exists():
         return settings_for(RunFolder(out).settings.env_id)
-    model = Problem(**{name: value for name, value in problem_options.items() if name in _MODEL_OPTIONS})
-    for_model = [name for name in IDS if model.to_json().keys() <= env_class(name).parameters()]
-    names = [name for name in for_model if env_options <= env_class(name).parameters()] or for_model
-    choices = []
-    refusals = []
-    for name in names[:2] if names[0] == RelativeSearch.name else names[:1]:
-        try:
-            choices.append(settings_for(name))
-        except PrivgymError as error:
-            refusals.append(error)
-    if not choices:
-        raise refusals[0]
+    model = Problem(**{name: value for name, value in problem_options.items() if name in MODEL_OPTIONS})
+    choices, reason = choose_env(settings_for, model.to_json().keys(), env_options)
+    if reason:
+        console.print(reason, style="bold")
     return next((each for each in choices if not out and default_folder(each).exists()), choices[0])
