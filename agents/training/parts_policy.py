@@ -13,7 +13,7 @@ from gymnasium.spaces import Discrete
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import nn
 
-from privgym.envs.relative.kernels import GROUP, PART_FEATURES, SHARED_FEATURES, SPARE
+from privgym.envs.relative.rules import GROUP, PART_FEATURES, SHARED_FEATURES, SPARE
 
 # GROUP is 1/2 for a group of L parts. The step to the next larger group is small, and must outweigh the order
 # of L places, so that side is stretched more.

@@ -26,8 +26,15 @@ import numpy as np
 from privgym.auditing.certificate import Certificate, rounding_of
 from privgym.auditing.cover import cover_of
 from privgym.core.numbers import Actions, Observations
-from privgym.envs.relative.kernels import DEPTH, GAP_SIZE, GAP_START, Integers, point_of
-from privgym.envs.relative.rules import RelativeRules, Searches
+from privgym.envs.relative.rules import (
+    DEPTH,
+    GAP_SIZE,
+    GAP_START,
+    Integers,
+    RelativeRules,
+    Searches,
+    point_of,
+)
 from privgym.search.leaves import Leaf, pack
 from privgym.search.windows import Density
 

@@ -18,9 +18,8 @@ from privgym.baselines.search.counting import CountingAdversary
 from privgym.baselines.search.counts import BY_HISTORY, BY_PLACE, BY_SIZE, KIND, SYMBOL, Codes, Evidence, mix
 from privgym.core.compiling import compiled
 from privgym.core.numbers import Floats
-from privgym.envs.relative.kernels import DEPTH, GAP_SIZE, GAP_START, Integers
 from privgym.envs.relative.layout import MOST_PARTS, Layout
-from privgym.envs.relative.rules import Searches
+from privgym.envs.relative.rules import DEPTH, GAP_SIZE, GAP_START, Integers, Searches
 
 _MOST_LAG = 2  # In halvings behind the deepest part. A shape does not tell greater lags apart.
 

@@ -9,9 +9,8 @@ import numpy as np
 from privgym.core.errors import PrivgymError
 from privgym.envs.audited import Policy
 from privgym.envs.relative.episodes import RelativeEpisodes
-from privgym.envs.relative.kernels import GAP_SIZE
 from privgym.envs.relative.layout import Layout
-from privgym.envs.relative.rules import RelativeRules
+from privgym.envs.relative.rules import GAP_SIZE, RelativeRules
 from privgym.envs.relative.strategy import RelativeAgent, SampledRelativeAgent
 from privgym.envs.search.arguments import SearchArguments, takes
 from privgym.envs.search.env import SearchEnv

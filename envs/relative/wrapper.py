@@ -7,9 +7,8 @@ import numpy as np
 
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Observations
-from privgym.envs.relative.kernels import observation_size
 from privgym.envs.relative.layout import Layout
-from privgym.envs.relative.rules import Searches
+from privgym.envs.relative.rules import Searches, observation_size
 from privgym.envs.search.env import ContinuousSearch
 
 

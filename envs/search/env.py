@@ -117,9 +117,9 @@ class SearchEnv(AuditedEnv[Episodes]):
 
 
 def scripted_in_place_of_default(env: object) -> dict[str, Any]:
-    """The argument that gives an environment the adversary of a suite or a stored run that names none.
+    """The argument that gives an environment a scripted adversary, if it has the default one.
 
-    That is a scripted one, so their results do not depend on the environments' default.
+    A suite of format 1 and a stored run mean that one where they name none.
     """
     has_default = isinstance(env, SearchEnv) and env.game.owns_adversary and "adversary" in env.parameters()
     return {"adversary": STRONGEST} if has_default else {}

@@ -74,13 +74,6 @@ def _returns(low: Floats, high: Floats, success: Floats, epsilon: float, penalty
         out[at] = -math.log2(max(high[at] - low[at], epsilon)) - penalty * success[at]
 
 
-@compiled
-def _take_off_paid(returns: Floats, paid: Floats) -> None:
-    """Turn the returns so far into rewards, and note them as paid."""
-    for at in range(len(paid)):
-        returns[at], paid[at] = returns[at] - paid[at], returns[at]
-
-
 @shared
 def hit_chance(width: Any, epsilon: float) -> Any:
     """The chance that the middle of a bracket is within ε/2 of the target: ε/width, up to 1.
@@ -193,8 +186,8 @@ class Episodes(Batch):
             self._to_replay.append(actions.copy())
         if step + 1 < length and not self.game.shaped:
             return np.zeros(len(queries))
-        rewards = self._earned() if step + 1 < length else self._finish()
-        _take_off_paid(rewards, self._paid)
+        earned = self._earned() if step + 1 < length else self._finish()
+        rewards, self._paid = earned - self._paid, earned
         return rewards
 
     def _finish(self) -> Floats:

@@ -13,7 +13,7 @@ from privgym import PrivgymError, Problem, bin_weights
 from privgym.agents import ExactAdversary, Settings
 from privgym.auditing.auditor import Auditor
 from privgym.auditing.walk import Walk
-from privgym.envs.relative.kernels import FINEST, GROUP, WIDE
+from privgym.envs.relative.rules import FINEST, GROUP, WIDE
 from privgym.envs.relative.strategy import RelativeAgent
 
 IDS = ["privgym/DiscreteSearch-v0", "privgym/RelativeSearch-v0"]

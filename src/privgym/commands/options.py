@@ -29,49 +29,37 @@ def option(help: str, default: bool | str = True) -> Any:
     return typer.Option(help=help, show_default=default)
 
 
-Epsilon = Annotated[
-    str | None, option("Width of the learner's tolerance, as 1/64, 0.015625 or 2^-6.", "1/64 of the range")
-]
-Delta = Annotated[str | None, option("Width of the adversary's window.", "1/16 of the range")]
-Level = Annotated[int | None, option("L: private means leak ≤ 1/L.", "4")]
-Range = Annotated[
-    tuple[str, str] | None,
-    typer.Option(
-        "--range",
-        help="The target's range, in the units of epsilon and delta.",
-        metavar="LOW HIGH",
-        show_default="0 1",
-    ),
-]
-Prior = Annotated[
-    str | None,
-    option(
-        "Past values in FILE or FILE:COLUMN, weights:1,4,2,1, or SciPy's, as lognorm:0.5,scale=100.",
-        "uniform",
-    ),
-]
-Noise = Annotated[str | None, option("The chance of a wrong response.", "0")]
-Accuracy = Annotated[
-    str | None, option("Under noise, the chance of being right that counts as accurate.", "0.95")
-]
-Watched = Annotated[str | None, option("The chance that the adversary sees a query.", "1")]
-Dimensions = Annotated[int | None, option("The axes of the target, at most 4.", "1")]
-
-
 class Group(dict[str, Any]):
     """Options that several commands take. A command gets those that the user set, as one dictionary."""
 
 
 _PROBLEM = Group(
-    epsilon=Epsilon,
-    delta=Delta,
-    level=Level,
-    range=Range,
-    prior=Prior,
-    noise=Noise,
-    accuracy=Accuracy,
-    watched=Watched,
-    dimensions=Dimensions,
+    epsilon=Annotated[
+        str, option("Width of the learner's tolerance, as 1/64, 0.015625 or 2^-6.", "1/64 of the range")
+    ],
+    delta=Annotated[str, option("Width of the adversary's window.", "1/16 of the range")],
+    level=Annotated[int, option("L: private means leak ≤ 1/L.", "4")],
+    range=Annotated[
+        tuple[str, str],
+        typer.Option(
+            help="The target's range, in the units of epsilon and delta.",
+            metavar="LOW HIGH",
+            show_default="0 1",
+        ),
+    ],
+    prior=Annotated[
+        str,
+        option(
+            "Past values in FILE or FILE:COLUMN, weights:1,4,2,1, or SciPy's, as lognorm:0.5,scale=100.",
+            "uniform",
+        ),
+    ],
+    noise=Annotated[str, option("The chance of a wrong response.", "0")],
+    accuracy=Annotated[
+        str, option("Under noise, the chance of being right that counts as accurate.", "0.95")
+    ],
+    watched=Annotated[str, option("The chance that the adversary sees a query.", "1")],
+    dimensions=Annotated[int, option("The axes of the target, at most 4.", "1")],
 )
 _BUDGET = Group(
     demand=Annotated[

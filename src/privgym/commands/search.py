@@ -41,15 +41,8 @@ def search(
         str | None,
         options.option("A name, a run folder or file.py:function.", "planned, with coins if that is cheaper"),
     ] = None,
-    epsilon: options.Epsilon = None,
-    delta: options.Delta = None,
-    level: options.Level = None,
-    range: options.Range = None,
-    prior: options.Prior = None,
-    noise: options.Noise = None,
-    accuracy: options.Accuracy = None,
-    watched: options.Watched = None,
-    dimensions: options.Dimensions = None,
+    *,
+    problem_options: options.ProblemOptions,
     no_check: Annotated[
         bool, typer.Option("--no-check", help="Start even if the strategy is not accurate and private.")
     ] = False,
@@ -60,8 +53,6 @@ def search(
     With no answer, it shows the query that is waiting.
     """
     with options.output(as_json) as (console, result):
-        problem_options = given(epsilon=epsilon, delta=delta, level=level, range=range, prior=prior)
-        problem_options |= given(noise=noise, accuracy=accuracy, watched=watched, dimensions=dimensions)
         if answer is None:
             refuse("no --answer", given(to=to))
         if undo:
