@@ -1,6 +1,6 @@
 """Measure each speed beside its peer in one run, on one core.
 
-python benchmarks/speed.py [environments sweep share training walk start]
+python benchmarks/speed.py [targets environments sweep share training walk start]
 """
 
 import os
@@ -20,6 +20,13 @@ from privgym.envs.registration import env_class
 
 IDS = [name for name in gym.registry if name.startswith("privgym/")]
 CARTPOLE = "CartPole-v1"
+TARGETS = {
+    "privgym/RelativeSearch-v0": 0.5,
+    "privgym/DiscreteSearch-v0": 0.5,
+    "privgym/NoisySearch-v0": 0.2,
+    "privgym/BudgetWorkload-v0": 0.1,
+}
+"""For vector forms of 1,024 copies with their default arguments, as multiples of CartPole's rate."""
 
 
 def peak_megabytes(work):
@@ -28,6 +35,12 @@ def peak_megabytes(work):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak / 1e6
+
+
+def processor_seconds(work):
+    started = time.process_time()
+    work()
+    return time.process_time() - started
 
 
 def stepper(name, copies, **arguments):
@@ -46,20 +59,29 @@ def stepper(name, copies, **arguments):
     return steps, len(actions) * (copies or 1)
 
 
-def rates(copies, repeats=7, with_scripted=False):
-    """Steps a second: the best of several turns, which the environments take in rotation."""
-    steppers = {name: stepper(name, copies) for name in (CARTPOLE, *IDS)}
-    for name in IDS if with_scripted else ():
+def rates(copies, repeats=7, with_scripted=False, ids=IDS):
+    """Steps a processor second: the best of several turns, which the environments take in rotation."""
+    steppers = {name: stepper(name, copies) for name in (CARTPOLE, *ids)}
+    for name in ids if with_scripted else ():
         if "adversary" in env_class(name).parameters():
             steppers[f"{name}, scripted"] = stepper(name, copies, adversary="truncated-proportional")
     turns = [
-        {name: count / seconds(steps) for name, (steps, count) in steppers.items()} for _ in range(repeats)
+        {name: count / processor_seconds(steps) for name, (steps, count) in steppers.items()}
+        for _ in range(repeats)
     ]
     return {name: max(turn[name] for turn in turns) for name in steppers}
 
 
 def short(name):
     return name.removeprefix("privgym/")
+
+
+def targets():
+    found = rates(1024, ids=TARGETS)
+    table("1,024 copies", "× CartPole", "target", "")
+    for name, target in TARGETS.items():
+        ratio = found[name] / found[CARTPOLE]
+        row(short(name), f"{ratio:.3f}", target, "met" if ratio >= target else "missed")
 
 
 def environments():
@@ -197,4 +219,4 @@ def start():
 
 
 if __name__ == "__main__":
-    run_parts(environments, sweep, share, training, walk, start)
+    run_parts(targets, environments, sweep, share, training, walk, start)

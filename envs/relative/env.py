@@ -58,7 +58,7 @@ class RelativeSearch(SearchEnv):
     Args:
         epsilon: the estimate must be within ε/2 of the target.
         delta: the adversary succeeds if it is within δ/2.
-        level: L, at most 16. A strategy is private if its leak is at most 1/L.
+        level: L, at most 64. A strategy is private if its leak is at most 1/L.
         queries: the episode's length. By default, as many as two-phase needs.
         parts: M, at most 64. By default two-phase's, which is L, 2L or 4L.
         adversary: as in `SearchEnv`.
