@@ -14,6 +14,7 @@ from privgym.envs.budget.episodes import (
     rough_normal_below,
 )
 from privgym.mining import purchases
+from privgym.mining.intervals import TAIL_GUARD
 from privgym.mining.purchases import FULL, FULL_VARIANCE, MOST_PURCHASES, PASS, QUANTILE, Fill, Purchase
 
 
@@ -31,7 +32,7 @@ def _reach(episode: Episode, purchase: Purchase, fill: float, fill_variance: flo
     """The mean and the deviation of how far a purchase gets past the tolerance, in a measure of its own."""
     if purchase.method == PASS:
         noise = purchase.scale / purchase.rows
-        enough = purchases.pass_tail(episode) * noise / episode.tolerance
+        enough = purchases.pass_need(episode) * noise
         return fill - enough, math.sqrt(fill_variance + 8 * noise**2)
     per_fill = purchase.rows * (purchase.weight * episode.tolerance - purchase.psi * episode.square_mean)
     filled = purchase.rows * fill
@@ -49,18 +50,19 @@ def forecast(episode: Episode, purchase: Purchase, fill: Fill) -> Forecast:
         chance = rough_normal_below(purchases.margin_score(episode, purchase.size)[0])
         growth = 2.5 * max(1 / purchase.size, 1.0)
         rows = purchase.rows * (1.0 if purchase.method == PASS else 1.5 * growth**2)
-        return Forecast(chance, 0.7 * later_chance, 1.4 * growth * purchase.charge, rows)
+        return Forecast(chance, 0.7 * later_chance, 1.2 * growth * purchase.charge, rows)
 
     mean, deviation = _reach(episode, purchase, FULL, FULL_VARIANCE)
     sparse_mean, sparse_deviation = _reach(episode, purchase, fill.mean, fill.variance)
     fails_full = fill.full * rough_normal_below(-mean / deviation)
     fails_sparse = (1 - fill.full) * rough_normal_below(-sparse_mean / sparse_deviation)
     if_sparse = fails_sparse / max(fails_full + fails_sparse, 1e-12)  # Its chance, given a failure.
-    sparse_fill = max(fill.mean - math.sqrt(fill.variance) / 2, 0.01)
+    spread = math.sqrt(fill.variance) / 2
+    sparse_fill = max(fill.mean - spread, spread)
     growth = 1.1 * purchases.assumed_fill(episode) * ((1 - if_sparse) / FULL + if_sparse / sparse_fill)
     chance = 1 - fails_full - fails_sparse
     if purchase.method == PASS:
-        growth *= episode.later_tail / purchases.pass_tail(episode) / purchase.size
+        growth *= (episode.later_tail + TAIL_GUARD) / purchases.pass_tail(episode) / purchase.size
         return Forecast(chance, later_chance, growth * purchase.charge, float(purchase.rows))
     lacking = (1 - if_sparse) * max(-mean, deviation) + if_sparse * max(-sparse_mean, sparse_deviation)
     square = episode.square_mean * (1.0 if episode.slack else 0.65)  # A first sample moves the centre.
@@ -77,7 +79,7 @@ def can_go_on(episode: Episode, purchase: Purchase, expected: Forecast) -> bool:
 @compiled
 def expected_growth(fill: Fill) -> float:
     """What a later question on a column should cost, as a multiple of an offer of size 1."""
-    return fill.full + (1 - fill.full) * max(1.15 / fill.mean - 0.15, 1.0)
+    return fill.full + (1 - fill.full) * max(1.15 / max(fill.mean, 0.01) - 0.15, 1.0)
 
 
 @compiled

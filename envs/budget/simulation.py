@@ -14,7 +14,7 @@ from privgym.envs.budget.episodes import (
     question_draw,
 )
 from privgym.envs.budget.workloads import Workload
-from privgym.mining.purchases import MEAN, PASS, QUANTILE, SHARE, Purchase, Release, begin
+from privgym.mining.purchases import MEAN, PASS, QUANTILE, SHARE, Purchase, Release, begin, expect_filter
 from privgym.mining.quantile_windows import usual_margin
 from privgym.mining.questions import MOST_QUESTIONS
 
@@ -51,7 +51,12 @@ def ask(episode: Episode, workload: Workload, question: int) -> None:
         asked = workload.asked[question]
         episode.value = asked[workloads.VALUE]
         episode.column = int(asked[workloads.COLUMN])
-        begin(episode, int(asked[workloads.KIND]), asked[workloads.TOLERANCE], asked[workloads.LEVEL])
+        tolerance = asked[workloads.TOLERANCE]
+        if asked[workloads.IS_COUNT]:
+            tolerance = min(tolerance / episode.table_rows, 0.4999)
+        begin(episode, int(asked[workloads.KIND]), tolerance, asked[workloads.LEVEL])
+        if asked[workloads.IS_FILTERED]:
+            expect_filter(episode)
         return
     log_value = 1.5 * episode_draw(episode, _SPREAD_DRAW) * _normal_draw(episode, _VALUE_DRAWS)
     if episode.is_shifting:

@@ -42,10 +42,11 @@ from privgym.envs.budget.simulation import (
     log_uniform,
     simulated_release,
 )
-from privgym.envs.budget.workloads import Workload
+from privgym.envs.budget.workloads import COLUMN, IS_FILTERED, Workload
 from privgym.mining import purchases
 from privgym.mining.intervals import UNIT
 from privgym.mining.purchases import (
+    FILTERED_FILL,
     INQUIRY_FIELDS,
     METHODS,
     MOST_PURCHASES,
@@ -100,6 +101,7 @@ EPISODE = record_type(
         ("first_compute", np.int64),
         ("latest_low", np.float64),  # The interval after the latest purchase, though its question has passed.
         ("latest_high", np.float64),
+        ("latest_estimate", np.float64),
         ("priced_question", np.int64),  # The price table holds the questions after this one.
         ("next_pricing", np.int64),  # The question at which it is filled anew.
         ("priced_privacy", np.int64),  # The budgets when it was filled.
@@ -201,6 +203,9 @@ def _restart(state: _State, workload: Workload, index: NDArray[np.intp], scenari
         episode.earned = episode.answered = episode.next_pricing = 0
         for column in range(workload.columns):
             _set_fill(state, at, column, UNKNOWN_FILL)
+        for question in range(len(workload.asked)):
+            if workload.asked[question, IS_FILTERED]:
+                _set_fill(state, at, int(workload.asked[question, COLUMN]), FILTERED_FILL)
         _draw_budgets(episode, workload)
         state.tables[at].guess = 0.6 * episode.mean_value * episode.questions
         ask(episode, workload, 0)
@@ -233,6 +238,7 @@ def _advance(
                 _set_fill(state, at, episode.column, fill)
             episode.latest_low = episode.low
             episode.latest_high = episode.high
+            episode.latest_estimate = episode.estimate
             rewards[at], stays_open = pay(
                 episode, purchase.charge, purchase.rows, purchases.is_answered(episode)
             )

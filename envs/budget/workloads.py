@@ -24,8 +24,8 @@ from privgym.mining.quantile_windows import usual_margin
 from privgym.mining.questions import MOST_QUESTIONS, Question, QuestionSource, columns_for, read_questions
 from privgym.mining.statistics import Mean, Quantile, Share
 
-VALUE, TOLERANCE, KIND, LEVEL, COLUMN = range(5)
-"""The entries of a question that is asked. All are public."""
+VALUE, TOLERANCE, KIND, LEVEL, COLUMN, IS_FILTERED, IS_COUNT = range(7)
+"""The entries of a question that is asked. All are public. A count's tolerance is in rows."""
 
 FILL, MEAN_VALUE, VARIANCE, THIRD_MOMENT, FOURTH_MOMENT, PASS_MARGIN, SAMPLE_MARGIN = range(7)
 """The entries of a source. The moments are central, and a quantile's margins are over its `usual_margin`."""
@@ -94,7 +94,9 @@ class Workload(NamedTuple):
                 each.scaled_tolerance,
                 each.kind,
                 getattr(each.statistic, "level", 0.5),
-                names.setdefault(str(each.column).casefold(), len(names)),
+                names.setdefault(str(each.selection._replace(equals=None)).casefold(), len(names)),
+                bool(each.selection.where) and not each.selection.is_count,
+                each.selection.is_count,
             )
             for each in asked
         ]
@@ -106,7 +108,7 @@ class Workload(NamedTuple):
             shifting=read_demand(demand),
             risk=risk,
             tails=np.array([two_laplace_tail(share * risk) for share in (FIRST_RISK, LATER_RISK)]),
-            asked=np.array(table, np.float64).reshape(-1, 5),
+            asked=np.array(table, np.float64).reshape(-1, 7),
             columns=len(names) or (_GENERATED_COLUMNS if sources is None else sources.shape[1]),
             has_table=sources is not None,
             sources=_generated_sources() if sources is None else sources,
@@ -155,7 +157,7 @@ def _margins(cells: Floats, statistic: Quantile, tolerance: float) -> list[float
         return max(max(moved.margins([cells], tolerance)) / GRID / len(cells), 0.0)
 
     exact = best(statistic.level)
-    in_samples = float(np.mean([best(statistic.level + shift * exact) for shift in (-0.17, 0, 0.17)]))
+    in_samples = float(np.mean([best(statistic.level + shift * exact) for shift in (-0.11, 0, 0.11)]))
     return [each / usual_margin(statistic.level, tolerance) for each in (exact, in_samples)]
 
 

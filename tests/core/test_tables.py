@@ -192,9 +192,13 @@ def test_narrow_tables_with_notes_and_titles(read, content):
         ("SECRET;30\nb;40\n", {"header": False, "column": "1", "equals": "b"}, ["--separator"]),
         ("Age\nid;age\n1;a\n", {"equals": "a"}, ["line 1", "title", "--skip-rows 1"]),
         ("Age,,\n\nid,age,y\n1,a,b\n", {"equals": "a"}, ["line 1", "title", "--skip-rows 2"]),
-        ("id,topic\n1,age\n2,SECRET\n", {"equals": "a"}, ["line 2", "start in line 1", "spelling"]),
-        ("id,topic,x\n1,a,\n2,age,b\n3,a,c\n", {"equals": "a"}, ["line 3", "start in line 1"]),
-        ("id,x\n1,5\n2,6\n3,2020\n4,7\n", {"column": "2020"}, ["line 4", "start in line 1"]),
+        ("id,topic\n1,age\n2,SECRET\n", {"equals": "a"}, ["no column", "--skip-rows", "spelling"]),
+        ("id,topic,x\n1,a,\n2,age,b\n3,a,c\n", {"equals": "a"}, ["no column", "--skip-rows"]),
+        ("id,x\n1,5\n2,6\n3,2020\n4,7\n", {"column": "2020"}, ["no column", "--skip-rows"]),
+        ("id;age\n1;1.234\n2;12\n3;-12.500\n", {}, ["--decimal-comma --thousands", "--decimal-point"]),
+        ('id;age\n1;" 1.234"\n', {"equals": "1234"}, ["thousands mark"]),
+        ("id;age\n1;1.234.567\n", {}, ["line 2", "--thousands"]),
+        ("id;age\n1;12.34\n", {"decimal_comma": True, "thousands": True}, ["line 2", "no number"]),
         (b"id,age\n1,a\n2,SECRET\xe9\n", {"equals": "a"}, ["line 3", "--encoding"]),
         (CLEAN.encode("utf-16"), {}, ["--encoding"]),
         ("id,age\n1,SECRET\n".encode("utf-16")[:-1], {"encoding": "utf-16"}, ["line 2", "--encoding"]),
@@ -236,6 +240,14 @@ def test_lines_are_counted_across_chunks(read, monkeypatch):
         (["1E5", "100000"], "1E5", {}, [1, 0]),
         (["2020_01", "202001"], "202001", {}, [0, 1]),
         (["9007199254740993", "9007199254740992"], "9007199254740993", {}, [1, 0]),
+        (["007", "7", "7.0", "07"], "007", {}, [1, 0, 0, 0]),
+        (["-01", "-1"], "-01", {}, [1, 0]),
+        (["0.50", "0"], "0.5", {}, [1, 0]),
+        (["250.10", "250.1"], "250.10", {}, [1, 1]),
+        (["250.10", "250.1"], "'250.10'", {}, [1, 0]),
+        (["7", "007", "7.0"], '"7"', {}, [1, 0, 0]),
+        (["099", "99", "1"], "1", {"empty": ["099"]}, [NAN, 0, 1]),
+        (["1.234", "1.235"], "'1.234'", {}, [1, 0]),
         (["x", "never"], "x", {}, [1, 0]),
         (["NA", "EU", ""], "NA", {"default_empty": False}, [1, 0, NAN]),
         (["NaN", "1", "x"], "1", {"default_empty": False}, [NAN, 1, 0]),
@@ -248,6 +260,25 @@ def test_equals_matches_what_a_reader_would(read, cells, equals, options, matche
     separator = options.get("separator", ";")
     content = f"id{separator}x\n" + "".join(f"1{separator}{cell}\n" for cell in cells)
     np.testing.assert_equal(read(content, "x", equals, **options), matches)
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "numbers"),
+    [
+        (["1.234", "1.234.567,5", "12"], {"decimal_comma": True, "thousands": True}, [1234, 1234567.5, 12]),
+        (["1,234", "1,234,567.5", "NA"], {"thousands": True}, [1234, 1234567.5, NAN]),
+        (["1.234", "12.500"], {"decimal_comma": False}, [1.234, 12.5]),
+        (["1.234", "12.5"], {}, [1.234, 12.5]),
+        (["1.234", "0.500"], {}, [1.234, 0.5]),
+    ],
+)
+def test_an_option_or_one_plain_decimal_settles_what_a_point_means(read, cells, options, numbers):
+    np.testing.assert_equal(read("id;age\n" + "".join(f"1;{cell}\n" for cell in cells), **options), numbers)
+
+
+def test_asking_for_a_cell_as_a_column_does_not_tell_that_it_is_there(read):
+    rows = "name,city\nAnn,Leeds\nBob,York\nCy,Hull\n{},Bath\n"
+    assert refusal(read, rows.format("Di"), "Di") == refusal(read, rows.format("Ed"), "Di")
 
 
 def test_a_value_may_be_the_columns_name(read):

@@ -131,7 +131,7 @@ def test_the_shipped_agent_keeps_up_with_re_solving():
 
 
 def test_ten_thousand_questions_spend_the_budget_to_the_end():
-    large = market(questions=10_000, table_rows=1e7, privacy=0.2)
+    large = market(questions=10_000, table_rows=1e7, privacy=0.3)
     episodes = started(large, scenarios("test", 4, 1))
     while not episodes.over[0]:
         episodes.step(re_solving(episodes))
@@ -155,7 +155,7 @@ def test_rendering_shows_each_purchase():
     env.step(0)
     env.step(6)
     dropped, answered = env.render().splitlines()[2:]
-    assert dropped.endswith("dropped") and "answered: 1000 at 0.2" in answered and "earned 7" in env.render()
+    assert dropped.endswith("dropped") and "answered: 1000 at 0.3" in answered and "earned 7" in env.render()
 
 
 @pytest.mark.parametrize(

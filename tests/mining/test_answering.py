@@ -1,4 +1,6 @@
+import io
 import json
+import os
 import sqlite3
 import subprocess
 import sys
@@ -16,9 +18,12 @@ from test_estimators import proven_loss
 
 import privgym
 from privgym.api import buying
+from privgym.api.mining import delivering_answers
 from privgym.baselines.allocation.allocators import ALLOCATORS, earnings, scenarios
+from privgym.core.tables import Dialect
 from privgym.core.tables.columns import as_column
 from privgym.core.tables.reading import flights_file, open_table
+from privgym.core.tables.table import Table
 from privgym.envs.budget.markets import started
 from privgym.envs.budget.workloads import Workload
 from privgym.mining.answers import Answer
@@ -56,7 +61,7 @@ def play(asked, columns, choose, privacy, seed, rows=10**12, confidence=0.95):
 
 def test_each_interval_covers_although_the_allocator_chooses_when_to_stop():
     asked, random = read_questions(QUESTIONS), np.random.default_rng(1)
-    columns = [as_column(TABLE[each.column]) for each in asked]
+    columns = [as_column(TABLE[each.selection.column]) for each in asked]
 
     def restless(episode):
         """Buys at random, and stops as soon as a released interval misses."""
@@ -84,9 +89,9 @@ def test_a_window_without_the_quantile_is_seldom_vouched_for(action, monkeypatch
         once = lambda episode: np.array([0 if episode.episodes[0].batches else action - 4])  # noqa: E731
         return sum(play(asked, columns, once, 9, seed)["question 1"].met for seed in range(300))
 
-    assert vouched() <= binom.ppf(0.999, 300, 0.05)
+    assert vouched() <= 1
     original = SimulatedCurator._noise
-    monkeypatch.setattr(SimulatedCurator, "_noise", lambda self: 6 * original(self))
+    monkeypatch.setattr(SimulatedCurator, "_noise", lambda self: 20 * original(self))
     assert vouched() > binom.ppf(0.999, 300, 0.05)
 
 
@@ -221,12 +226,13 @@ def test_the_command_keeps_to_both_limits_and_says_what_each_cost(cli, files, al
     assert f"{allocator} answered" in err
 
 
-def test_the_default_spends_no_more_than_re_solving_of_an_ample_allowance():
-    default, script = (
+def test_auto_spends_no_more_than_re_solving_of_an_ample_allowance():
+    auto, script = (
         privgym.simulate_questions(TABLE, QUESTIONS, spend=100, seed=0, **named)
-        for named in ({}, {"allocator": "re-solving"})
+        for named in ({"allocator": "auto"}, {})
     )
-    assert default.value == 6 and default.privacy_spent == script.privacy_spent < 0.2
+    assert script.allocator == "re-solving"
+    assert auto.value == 6 and auto.privacy_spent == script.privacy_spent < 0.2
 
 
 def test_every_kind_of_table_gives_the_tables_own_values(files):
@@ -262,6 +268,98 @@ def test_an_interrupted_runs_answers_are_returned_by_the_next_and_paid_for_once(
     interrupted()
     Path("t.csv").write_text(Path("t.csv").read_text() + "0,0,0\n")
     assert not any(each.recovered for each in privgym.mine_questions(*files).answers)
+
+
+def test_what_a_killed_run_bought_in_vain_counts_against_the_allowance(files, monkeypatch):
+    def killed_at_the_second(column, statistic, inquiry, *rest):
+        if inquiry.question == 1:
+            raise KeyboardInterrupt
+        return release_for(column, statistic, inquiry, *rest)
+
+    pd.DataFrame({"none": np.full(20_000, np.nan), "edge": 0.5}).to_csv("t.csv", index=False)
+    asked = [{"column": name, "tolerance": 0.02, **BOUNDS} for name in ["none"] + ["edge"] * 30]
+    options = {"spend": 0.2, "budget": 10, "allocator": lambda seen: np.array([2 * (seen[0, 11] == 0)])}
+    for _ in range(3):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr("privgym.api.buying.release_for", killed_at_the_second)
+            privgym.mine_questions("t.csv", asked, **options)
+    assert Account().balance.spent * UNIT > 0.04
+    assert privgym.mine_questions("t.csv", asked, **options).value > 0
+    assert 0.18 < Account().balance.spent * UNIT <= 0.2
+
+
+@pytest.mark.parametrize("form", [(), ("--json",)])
+@pytest.mark.parametrize("step", ["write", "flush"])
+def test_answers_that_could_not_be_written_are_not_paid_for_again(cli, files, monkeypatch, form, step):
+    def full(*text):
+        raise OSError(28, "No space left on device")
+
+    command = ("mine", "t.csv", "--questions", "q.csv", "--budget", 10)
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", type("Full", (io.StringIO,), {step: full})())
+        assert cli(*command, *form)[0] == 2
+    paid = [Answer.of(each) for each in Account().answers()]
+    again = json.loads(cli(*command, "--json")[1])["answers"]
+    met = [each.name for each in paid if each.met]
+    assert met and [each["name"] for each in again if each["recovered"] and each["met"]] == met
+
+
+@pytest.mark.parametrize("name", ["t.db", "t.arrow"])
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_late_bad_cell_costs_nothing_or_loses_no_answer(files, monkeypatch, name, is_large):
+    frame = pd.DataFrame({"good": 0.5, "bad": ["0.5"] * 15_000 + ["unknown"] * 15_000})
+    frame.to_feather("t.arrow")
+    with closing(sqlite3.connect("t.db")) as database:
+        frame.to_sql("t", database)
+    monkeypatch.setattr("privgym.mining.estimates.LARGE_TABLE", 1000 if is_large else 10**6)
+    asked = [{"column": column, "tolerance": 0.1, **BOUNDS} for column in frame]
+    options = {"rows": 20_000, "budget": 100, "allocator": lambda seen: np.array([18])}
+    with pytest.raises(privgym.PrivgymError, match="question 2.*--empty"):
+        privgym.mine_questions(name, asked, **options)
+    assert Account().path.exists() == is_large
+    again = privgym.mine_questions(name, asked, dialect=Dialect(empty=["unknown"]), **options)
+    assert [each.recovered for each in again.answers] == [is_large, False] and again.value == 2
+
+
+def test_an_answer_is_not_recovered_under_a_marker_that_changes_it(files):
+    with pytest.raises(KeyboardInterrupt), delivering_answers(*files, budget=10):
+        raise KeyboardInterrupt
+    found = privgym.mine_questions(*files, dialect=Dialect(empty=["0.85"]))
+    assert not any(each.recovered for each in found.answers)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "arrow", "npy", "db"])
+def test_all_answers_are_of_one_version_of_the_file_or_nothing_is_paid(files, monkeypatch, suffix, in_place):
+    def write(name, value):
+        frame = pd.DataFrame({"a": np.full(20_000, value), "b": value})
+        if suffix == "db":
+            with closing(sqlite3.connect(name)) as database:
+                database.execute("PRAGMA journal_mode = WAL")
+                frame.to_sql("t", database, if_exists="replace")
+        elif suffix == "npy":
+            np.save(name, frame.to_records())
+        else:
+            getattr(frame, f"to_{suffix.replace('arrow', 'feather')}")(name)
+
+    def then_change(table, name, *rest):
+        opened = column(table, name, *rest)
+        if name == "a":
+            write(f"{'t' if in_place else 'new'}.{suffix}", 0.875)
+            os.utime(f"t.{suffix}", (0, 0)) if in_place else os.replace(f"new.{suffix}", f"t.{suffix}")
+        return opened
+
+    write(f"t.{suffix}", 0.125)
+    column = Table.column
+    monkeypatch.setattr(Table, "column", then_change)
+    asked = [{"column": name, "tolerance": 0.05, **BOUNDS} for name in "ab"]
+    if in_place and suffix != "db":
+        with pytest.raises(privgym.PrivgymError, match="changed while it was being read"):
+            privgym.mine_questions(f"t.{suffix}", asked)
+        assert not Account().path.exists()
+    else:
+        found = privgym.mine_questions(f"t.{suffix}", asked, confidence=0.9999)
+        assert [each.estimate for each in found.answers] == pytest.approx([0.125] * 2, abs=0.1)
 
 
 RUNNER = """

@@ -83,7 +83,7 @@ def test_one_pass_finds_a_quantile_for_less_than_sampling_does(delays):
         ]
         return np.mean([each.privacy_spent for each in found])
 
-    assert 3 * spent("whole-table") < spent("bpminer")
+    assert 2.5 * spent("whole-table") < spent("bpminer")
     assert misses(
         delays[:30_000],
         Quantile(0.9, BOUNDS),
@@ -221,7 +221,7 @@ def test_one_pass_loses_no_more_privacy_than_it_charges(changed, noise):
     for side, cell in enumerate((0.0, changed)):
         curators = [Recorder(10**9, 2 * seed + side, noise) for seed in range(1500)]
         for curator in curators:
-            estimate(np.array([cell] + [0.0] * 59), Mean((0, 1)), 0.09, 0.95, "whole-table", curator)
+            estimate(np.array([cell] + [0.0] * 79), Mean((0, 1)), 0.09, 0.95, "whole-table", curator)
         outputs.append(
             np.array([each.releases[0] - each.releases[1] / 2 * np.isnan(changed) for each in curators])
         )

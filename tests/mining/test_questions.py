@@ -52,7 +52,7 @@ def test_a_file_as_people_save_it_reads_the_same(case, tmp_path):
 
 def test_columns_that_no_question_needs_may_be_left_out(tmp_path):
     (only,) = read(b"tolerance,above,statistic,column\n0.1,3,share,x\n", tmp_path)
-    assert (only.name, only.column, only.value) == ("question 1", "x", 1)
+    assert (only.name, only.selection.column, only.value) == ("question 1", "x", 1)
 
 
 @pytest.mark.parametrize(
@@ -98,6 +98,9 @@ def test_a_bad_line_is_named_before_anything_is_charged(cli, line, cause):
         (CLEAN.replace("value", "value,confidence").encode(), "cannot be set for each"),
         (b"column;low;high;tolerance\nx;0;1,000;5\n", "line 2 .*thousands or a decimal"),
         (b"column;low;high;tolerance\nx;0;1.000;0,5\n", "line 2 .*thousands or a decimal"),
+        (b"column;low;high;tolerance\nx;0;1.000;5\n", "line 2 .*thousands or a decimal"),
+        (b"column;low;high;tolerance;where\nx;0;9;1;pay>1.000\n", "line 2 .*thousands or a decimal"),
+        (CLEAN.replace("value", "value,filter").encode(), "line 1 .*'filter' is none of"),
         (b"column,low,high,tolerance\n" + b"x,0,1,0.1\n" * 10_001, "line 10002 .*at most 10,000"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

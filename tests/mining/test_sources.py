@@ -1,7 +1,10 @@
 import json
+import os
+import shutil
 import sqlite3
+import tempfile
 import tracemalloc
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -176,10 +179,9 @@ def test_names_stay_text_in_sql(cli):
         "CREATE TABLE t (id, age); CREATE VIEW v AS SELECT * FROM t",
     ],
 )
-@pytest.mark.parametrize("table", ["t", "v"])
-def test_each_cell_of_a_database_is_read_by_itself(schema, table):
+def test_each_cell_of_a_database_is_read_by_itself(schema):
     cells = [1, 2.5, " 3 ", None, "NA", b"4", "true", 12345678901234567]
-    with open_table(database(enumerate(cells), schema), Dialect(), table) as file:
+    with open_table(database(enumerate(cells), schema)) as file:
         np.testing.assert_equal(file.column("age")[:7], [1, 2.5, 3, np.nan, np.nan, 4, 1])
         assert np.flatnonzero(file.column("age", "12345678901234567")[:] == 1).tolist() == [7]
 
@@ -220,3 +222,111 @@ def test_npy_files_of_each_shape():
         np.save("t.npy", array)
         with pytest.raises(PrivgymError, match=cause):
             privgym.mine("t.npy", **MEAN)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        "CREATE VIEW v AS SELECT * FROM t WHERE age > 30",
+        "CREATE VIEW v AS SELECT age / (SELECT max(age) FROM t) AS age FROM t",
+        "CREATE VIEW v AS SELECT json_extract('x', age) AS age FROM t",
+        "CREATE VIRTUAL TABLE v USING fts5(age, content=t)",
+    ],
+)
+def test_a_view_is_refused_whatever_its_rows(schema):
+    messages = set()
+    for rows in (0, 5000):
+        Path("t.sqlite").unlink(missing_ok=True)
+        name = database([(1, 40)] * rows, f"CREATE TABLE t (id, age); {schema}")
+        with pytest.raises(PrivgymError, match="view.*--where") as error:
+            privgym.mine(name, "age", table_name="V", **MEAN)
+        messages.add(str(error.value))
+    assert len(messages) == 1 and not Account().path.exists()
+
+
+def backwards(first, second):
+    return (first < second) - (first > second)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        "CREATE TABLE t (id, age); CREATE TABLE u (doc); CREATE INDEX i ON u (json_extract(doc, '$.a'))",
+        "CREATE TABLE t (id, age); CREATE TABLE u (doc, a AS (doc ->> 'a'), b AS (own(doc)) STORED)",
+        "CREATE TABLE t (id, raw, age AS (json_extract(json_array(raw), '$[0]')))",
+        "CREATE TABLE t (id, age, other AS (own(age))); CREATE INDEX i ON t (own(id))",
+        "CREATE TABLE t (id COLLATE backwards UNIQUE, age COLLATE backwards); CREATE INDEX i ON t (age)",
+        "CREATE TABLE t (id PRIMARY KEY, age); CREATE INDEX i ON t (age DESC)",
+        "CREATE TABLE t (id COLLATE backwards PRIMARY KEY, age) WITHOUT ROWID; CREATE INDEX i ON t (age)",
+    ],
+)
+def test_a_database_reads_with_its_columns_aligned_whatever_its_indexes_and_formulas(schema):
+    with closing(sqlite3.connect("t.db")) as opened, opened:
+        opened.create_collation("backwards", backwards)
+        opened.create_function("own", 1, str, deterministic=True)
+        opened.executescript(schema)
+        opened.executemany("INSERT INTO t VALUES (?, ?)", [(str(row), row % 7) for row in range(900)])
+    with open_table("t.db", table_name="t") as table:
+        ids, ages = (table.column(name)[:] for name in ("id", "age"))
+    assert sorted(ids) == list(range(900)) and (ids % 7 == ages).all()
+
+
+def test_a_formula_that_fails_is_no_damage_and_quotes_no_cell():
+    name = database([(1, "SECRET")], "CREATE TABLE t (id, path)")
+    database([], "ALTER TABLE t ADD COLUMN age AS (json_extract('1', path))")
+    with pytest.raises(PrivgymError, match="formula of a generated column") as error:
+        privgym.mine(name, "age", **MEAN)
+    assert "SECRET" not in str(error.value)
+
+
+@contextmanager
+def as_a_reader_of(files, mode, folder_mode=0o555):
+    """A read-only folder with copies of the files. Root may do anything, so it becomes another user."""
+    with tempfile.TemporaryDirectory() as folder:
+        for file in files:
+            os.chmod(shutil.copy(file, folder), mode)
+        os.chmod(folder, folder_mode)
+        user = os.geteuid()
+        os.seteuid(user or 65534)
+        try:
+            yield Path(folder)
+        finally:
+            os.seteuid(user)
+
+
+@pytest.mark.parametrize("beside", [[], ["t.db-wal"], ["t.db-wal", "t.db-shm"]])
+def test_a_database_in_wal_mode_reads_whole_in_a_read_only_folder(beside):
+    with closing(sqlite3.connect("t.db")) as opened:
+        opened.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (age); INSERT INTO t VALUES (1), (2)")
+        if not beside:
+            opened.execute("PRAGMA wal_checkpoint")
+        with as_a_reader_of(["t.db", *beside], 0o444) as folder, open_table(folder / "t.db") as table:
+            assert table.column("age")[:].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("modes", [(0o000, 0o555), (0o444, 0o000)])
+@pytest.mark.parametrize("name", ["t.npy", "t.sqlite", "t.arrow", "t.parquet", "t.csv.gz"])
+def test_a_file_that_may_not_be_read_is_not_called_damaged(name, modes):
+    with (
+        as_a_reader_of([write(name, AGES[:9])], *modes) as folder,
+        pytest.raises(PrivgymError, match="[Pp]ermission denied"),
+        open_table(folder / name),
+    ):
+        pass
+
+
+@pytest.mark.parametrize("compression", [None, "zstd"])
+@pytest.mark.parametrize("new_writer", [pa.ipc.new_file, pa.ipc.new_stream])
+def test_an_arrow_stream_and_a_categorical_column_as_polars_writes_it(new_writer, compression):
+    words = pa.array(["a city with a very long name", "Oslo"], pa.string_view())
+    cities = pa.DictionaryArray.from_arrays(pa.array([1, 0, None], pa.uint32()), words)
+    batch = pa.record_batch({"id": [1, 2, 3], "city": cities})
+    with new_writer("t.arrow", batch.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as file:
+        file.write(batch)
+        file.write(batch)
+    for whole_rows in (0, 9):
+        with open_table("t.arrow") as table:
+            for equals, matches in (("oslo", [1, 0, np.nan]), ("Rome", [0, 0, np.nan])):
+                column = table.column("city", equals, whole_rows)
+                np.testing.assert_equal(column[:], matches * 2)
+                np.testing.assert_equal(column[np.array([3, 1, 5])], matches)

@@ -26,13 +26,14 @@ from privgym.mining.answers import Answer
 from privgym.mining.intervals import UNIT
 from privgym.mining.mechanisms import Curator
 from privgym.mining.purchases import METHODS, OFFER_COUNT, Release
-from privgym.mining.questions import Question, naming
+from privgym.mining.question_fields import naming
+from privgym.mining.questions import Question
 from privgym.mining.releases import release_for
 
 if TYPE_CHECKING:
     from privgym.baselines.allocation.allocators import Allocator
 
-DEFAULT_ALLOCATOR = "auto"
+DEFAULT_ALLOCATOR = "re-solving"
 
 
 def find_allocator(source: Any) -> tuple["Allocator", str]:
@@ -89,7 +90,8 @@ def buy_answers(
     if not asked or curator.left <= 0 or most_rows <= 0:
         return {}
     table_rows = min(column.least_rows for column in columns)
-    if most_rows >= table_rows:  # A pass may be bought, and needs the exact number.
+    # A pass needs the exact number, and so does a count.
+    if most_rows >= table_rows or any(each.selection.is_count for each in asked):
         table_rows = len(columns[0])
     episode = Workloads(
         Workload.of(asked, table_rows=table_rows, privacy=1, rows=most_rows, confidence=confidence), 1
@@ -105,14 +107,16 @@ def buy_answers(
             continue
         question = asked[now.question]
         purchase = episode.purchase(action[0] - 1)
+        column = columns[now.question]
         with naming(question.place):
-            release = release_for(columns[now.question], question.statistic, now, purchase, curator)
+            release = release_for(column, question.statistic, now, purchase, curator)
         answered_before = now.answered
         episode.advance(action, np.array([release]))
         so_far = answers.get(question.name, Answer(question.name, question.value))
         if now.latest_high - now.latest_low < 1:
-            low, high = (question.statistic.unscaled(end) for end in (now.latest_low, now.latest_high))
-            so_far = replace(so_far, estimate=(low + high) / 2, low=low, high=high)
+            scaled = (now.latest_estimate, now.latest_low, now.latest_high)
+            estimate, low, high = map(question.statistic.on_table(column).unscaled, scaled)
+            so_far = replace(so_far, estimate=estimate, low=low, high=high)
         answer = replace(
             so_far,
             met=bool(now.answered > answered_before),

@@ -1,24 +1,29 @@
 """Private answers from a real table, to one question or to many, paid for from a ledger."""
 
 import os
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
 from privgym.api.buying import DEFAULT_ALLOCATOR, buy_answers, find_allocator
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import read_whole
+from privgym.core.tables.columns import as_column
 from privgym.core.tables.dialect import Dialect
 from privgym.envs.budget.workloads import MOST_ROWS
 from privgym.mining import estimates
 from privgym.mining.answers import Answers, RunRecord, summary
 from privgym.mining.estimates import Estimate, check_confidence
+from privgym.mining.filters import Selection, Where, counted, read_where
 from privgym.mining.intervals import UNIT, read_privacy
 from privgym.mining.ledger import DEFAULT_ACCOUNT, Account
 from privgym.mining.mechanisms import LedgerCurator, SimulatedCurator
 from privgym.mining.options import read_statistic
 from privgym.mining.questions import QuestionSource, columns_for, read_questions
+from privgym.mining.statistics import Count
+
+_MOST_HELD_ROWS = 50_000_000  # A longer table's columns are not all read into memory before the first charge.
 
 
 def mine(
@@ -27,6 +32,7 @@ def mine(
     statistic: str | Callable[[Any], float] = "mean",
     *,
     tolerance: float,
+    where: Where = None,
     bounds: Sequence[float] | None = None,
     above: float | None = None,
     equals: float | str | None = None,
@@ -41,17 +47,23 @@ def mine(
     dialect: Dialect | None = None,
     table_name: str | None = None,
 ) -> Estimate:
-    """A differentially private interval from a column of a file, or from an array.
+    """A differentially private interval from a column of a table, or from an array.
 
     Args:
-        table: the path of a CSV, Parquet, SQLite, Arrow or .npy file. Or a list, a NumPy array or a pandas
-            column, with NaN or None for an empty cell.
-        column: the name of a file's column, or its number from 1 if the file has no header.
-        statistic: "mean", "share", "median", "quantile", or a function from a block of rows to a number.
-        tolerance: the interval's half-width.
-        bounds: values are clipped to these. Choose them without looking at the data. A share takes none.
+        table: the path of a CSV, Parquet, SQLite, Arrow or .npy file, a pandas DataFrame, or a dictionary of
+            columns. Or a list, a NumPy array or a pandas column, with NaN or None for an empty cell.
+        column: the name of a table's column, or its number from 1 if a file has no header. A count needs
+            none, and with one, it leaves out the rows whose cell is empty.
+        statistic: "mean", "share", "median", "quantile", "count", or a function from a block of rows to a
+            number.
+        tolerance: the interval's half-width. For a count, it is in rows.
+        where: a filter on a table's rows, such as `{"sex": "F", "age": ">30"}` or `"sex=F and age>30"`. How
+            many rows match stays private.
+        bounds: values are clipped to these. Choose them without looking at the data. A share and a count
+            take none.
         above: a share is of the cells above this number.
-        equals: a share is of the cells that equal this number or truth value, or in a file, this text.
+        equals: a share is of the cells that equal this number or truth value, or in a table, this text.
+            A value with a leading zero, or in quotation marks, is text.
         quantile: which quantile, such as 0.9.
         block_rows: the rows in each block that a function gets, 10 by default.
         confidence: the chance that the interval holds the table's own value.
@@ -72,29 +84,50 @@ def mine(
             unless a bad cell turns up during sampling, and then the message says how much.
         StorageError: if the ledger is damaged or cannot be written.
     """
-    from_file = isinstance(table, str | os.PathLike)
-    if not from_file and (column, dialect, table_name) != (None, None, None):
-        raise PrivgymError("a file needs the name of a column, and an array takes no column or dialect")
-    wanted, equals_text = read_statistic(statistic, bounds, above, equals, quantile, block_rows, from_file)
+    conditions = read_where(where)
+    is_file = isinstance(table, str | os.PathLike)
+    has_names = hasattr(table, "items") and getattr(table, "ndim", 2) == 2
+    is_table = is_file or (has_names and (column is not None or bool(conditions) or not callable(statistic)))
+    if not is_table and (conditions or (column, dialect, table_name) != (None, None, None)):
+        raise PrivgymError(
+            "an array takes no column or dialect, and no filter: those need a file or a DataFrame"
+        )
+    wanted, equals_text = read_statistic(statistic, bounds, above, equals, quantile, block_rows, is_table)
+    selection = Selection(
+        None if column is None else str(column), equals_text, conditions, isinstance(wanted, Count)
+    )
     estimates.check_request(wanted, tolerance, confidence, estimator)
     ledger_account = Account(ledger, account, budget)
-    source = ascii(f"{column or 'the column'} in {os.path.abspath(table)}")[1:-1] if from_file else "an array"
-    purpose = f"{getattr(statistic, '__name__', statistic)} of {source}"
+    unnamed = "the rows" if selection.is_count else "the column"
+    source = f"{column or unnamed}{selection.filter_in_words} in {_source(table)}" if is_table else "an array"
+    purpose = ascii(f"{getattr(statistic, '__name__', statistic)} of {source}")[1:-1]
     curator = LedgerCurator(ledger_account.allowance(spend), ledger_account, purpose)
     with ExitStack() as stack:
-        values = table
-        if from_file:
+        if is_table:
             from privgym.core.tables.reading import open_table
 
-            file = stack.enter_context(open_table(table, dialect, table_name))
-            values = file.column(None if column is None else str(column), equals_text)
+            values = selection.open(stack.enter_context(open_table(table, dialect, table_name)))
+        else:
+            values = counted([as_column(table)]) if selection.is_count else table
         try:
             found = estimates.estimate(values, wanted, tolerance, confidence, estimator, curator)
         except PrivgymError as error:
             if not curator.spent:
                 raise
             raise type(error)(f"{error}. This call had spent {curator.spent * UNIT:.3g} by then") from None
-    return replace(found, privacy_left=round(ledger_account.balance.left * UNIT, 9))
+    filled = " with a filled cell" * (selection.is_count and (column is not None or not is_table))
+    covers = (
+        found.covers
+        + filled
+        + "," * (bool(conditions) and not selection.is_count)
+        + selection.filter_in_words
+    )
+    return replace(found, covers=covers, privacy_left=round(ledger_account.balance.left * UNIT, 9))
+
+
+def _source(table: Any) -> str:
+    """What the ledger calls a table."""
+    return os.path.abspath(table) if isinstance(table, str | os.PathLike) else "a table in memory"
 
 
 def mine_questions(
@@ -114,15 +147,13 @@ def mine_questions(
     """Answer as much value as one allowance buys, with differential privacy.
 
     If an earlier run on the same unchanged file was interrupted, the answers that it met are returned again,
-    and what they cost counts against the allowance and the rows.
+    and all that it spent counts against the allowance and the rows.
 
     Args:
         table: a file that `privgym.mine` takes, a pandas DataFrame, or a dictionary of columns.
         questions: a questions file, or a list with a dictionary of its fields for each question.
-        allocator: "auto", a script's name, "pretrained", a run folder, or a Stable-Baselines3 model or a
-            function of
-            a
-            batch of observations, for `BudgetWorkload-v0`.
+        allocator: a script's name, "pretrained", "auto", a run folder, or a Stable-Baselines3 model or a
+            function of a batch of observations, for `BudgetWorkload-v0`.
         rows: the most rows that may go into releases, once for each use. By default there is no limit.
         confidence: the chance that each interval holds the table's own value.
         budget: sets a new account's budget, or lowers an old one's.
@@ -137,10 +168,29 @@ def mine_questions(
 
     Raises:
         PrivgymError: for bad input, a spent budget, or if the allocator buys nothing. Nothing is charged,
-            unless
-            the message says that there are answers in the ledger.
+            unless the message says that there are answers in the ledger.
         StorageError: if the ledger is damaged or cannot be written.
     """
+    options = (allocator, rows, confidence, budget, spend, ledger, account, dialect, table_name)
+    with delivering_answers(table, questions, *options) as found:
+        return found
+
+
+@contextmanager
+def delivering_answers(
+    table: Any,
+    questions: QuestionSource,
+    allocator: Any = DEFAULT_ALLOCATOR,
+    rows: int | None = None,
+    confidence: float = 0.95,
+    budget: float | None = None,
+    spend: float | None = None,
+    ledger: str | os.PathLike[str] | None = None,
+    account: str = DEFAULT_ACCOUNT,
+    dialect: Dialect | None = None,
+    table_name: str | None = None,
+) -> Iterator[Answers]:
+    """`mine_questions`, for a body that writes the answers out. If it fails, the next run recovers them."""
     from privgym.core.tables.reading import open_table
 
     asked = read_questions(questions)
@@ -148,18 +198,16 @@ def mine_questions(
     books = Account(ledger, account, budget)
     choose, name = find_allocator(allocator)
     with open_table(table, dialect, table_name) as opened:
-        source = os.path.abspath(table) if isinstance(table, str | os.PathLike) else "a table in memory"
-        record = RunRecord(books, asked, source, [opened.stamp(), confidence])
-        recovered = record.recover()
-        already = sum(round(each.privacy_spent / UNIT) for each in recovered.values())
-        allowance = books.allowance(spend, already)
-        most_rows -= sum(each.rows_read for each in recovered.values())
-        waiting = [question for question in asked if question.name not in recovered]
+        record = RunRecord(books, asked, opened, _source(table), confidence)
+        allowance = books.allowance(spend, sum(round(each.privacy_spent / UNIT) for each in record.earlier))
+        most_rows -= sum(each.rows_read for each in record.earlier)
+        recovered = {each.name: each for each in sorted(record.earlier, key=lambda each: each.met)}
+        waiting = [each for each in asked if not (each.name in recovered and recovered[each.name].met)]
+        # Unless only samples of a large table may be bought, every cell is checked before the first charge.
+        columns = columns_for(waiting, opened, min(max(most_rows, estimates.LARGE_TABLE), _MOST_HELD_ROWS))
         curator = LedgerCurator(allowance, books, "")
         try:
-            bought = buy_answers(
-                waiting, columns_for(waiting, opened), choose, curator, most_rows, confidence, record.pay
-            )
+            bought = buy_answers(waiting, columns, choose, curator, most_rows, confidence, record.pay)
         except PrivgymError as error:
             if not record.has_paid:
                 raise
@@ -170,9 +218,9 @@ def mine_questions(
             f"{'' if rows is None else f' and {rows:,} rows'}. Widen the tolerances, narrow the bounds, or "
             "raise --spend or --rows. Nothing was charged"
         )
+    found = summary(asked, recovered | bought, confidence, name)
+    yield replace(found, privacy_left=round(books.balance.left * UNIT, 9))
     record.mark_delivered()
-    found = summary(asked, bought | recovered, confidence, name)
-    return replace(found, privacy_left=round(books.balance.left * UNIT, 9))
 
 
 def simulate_questions(

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -44,13 +45,18 @@ def mine(
     table_name: Annotated[
         str | None, typer.Option("--table", help="Which table of a SQLite file, if it has several.")
     ] = None,
-    statistic: Annotated[str | None, option("mean, share, median or quantile.", "mean")] = None,
+    statistic: Annotated[str | None, option("mean, share, median, quantile or count.", "mean")] = None,
+    where: Annotated[
+        list[str] | None, option("Only the rows that match, as in sex=F or 'age>30'. Repeat it for several.")
+    ] = None,
     bounds: Annotated[
         tuple[float, float] | None,
         typer.Option(metavar="LOW HIGH", help="Values are clipped to these. Never take them from the data."),
     ] = None,
     above: Annotated[float | None, typer.Option(help="Share: of the cells above this number.")] = None,
-    equals: Annotated[str | None, typer.Option(help="Share: of the cells with this number or text.")] = None,
+    equals: Annotated[
+        str | None, option("Share: of the cells with this number or text. 007 and \"'2.50'\" are text.")
+    ] = None,
     quantile: Annotated[float | None, typer.Option(help="Quantile: which one, such as 0.9.")] = None,
     confidence: Annotated[float, typer.Option(help="The chance that the interval holds the value.")] = 0.95,
     estimator: Annotated[str | None, option("auto, bpminer, whole-table or gupt.", "auto")] = None,
@@ -59,7 +65,7 @@ def mine(
     ] = None,
     allocator: Annotated[
         str | None,
-        option("Questions: auto, a script's name, pretrained, or a run folder.", DEFAULT_ALLOCATOR),
+        option("Questions: a script's name, pretrained, auto, or a run folder.", DEFAULT_ALLOCATOR),
     ] = None,
     rows: Annotated[int | None, option("Questions: the most rows that releases may use.", "no limit")] = None,
     budget: Annotated[
@@ -76,7 +82,18 @@ def mine(
         list[str] | None, option("A further marker of an empty cell. Repeat it for several.")
     ] = None,
     default_empty: Annotated[bool, option(f"Whether {', '.join(EMPTY)} mark an empty cell.")] = True,
-    decimal_comma: Annotated[bool, typer.Option("--decimal-comma", help="Numbers are written 1,5.")] = False,
+    decimal_comma: Annotated[
+        bool | None,
+        typer.Option(
+            "--decimal-comma/--decimal-point", help="Numbers are written 1,5, or 1.5.", show_default="a point"
+        ),
+    ] = None,
+    thousands: Annotated[
+        bool,
+        typer.Option(
+            "--thousands", help="Numbers have thousands marks: 1,234, or with decimal commas 1.234."
+        ),
+    ] = False,
     header: Annotated[bool, option("Whether a line of a CSV file names the columns.")] = True,
     skip_rows: Annotated[int, option("The lines to pass over before looking for the header.")] = 0,
     separator: Annotated[str | None, option("The separator, such as ';' or '\\t'.", "the header's")] = None,
@@ -91,11 +108,13 @@ def mine(
     as_json: options.Json = False,
 ) -> None:
     """Estimate one statistic, or answer a file of questions, with differential privacy from a ledger."""
-    with options.output(as_json) as (console, result):
+    # Answers count as delivered when `delivery` ends, which is after all the output is written.
+    with ExitStack() as delivery, options.output(as_json) as (console, result):
         dialect = Dialect(
             empty=empty or (),
             default_empty=default_empty,
             decimal_comma=decimal_comma,
+            thousands=thousands,
             header=header,
             skip_rows=skip_rows,
             separator=separator,
@@ -105,14 +124,15 @@ def mine(
             encoding=encoding,
         )
         one = given(column=column, statistic=statistic, tolerance=tolerance, bounds=bounds, above=above)
-        one |= given(equals=equals, quantile=quantile, estimator=estimator)
+        one |= given(equals=equals, quantile=quantile, estimator=estimator, where=where or None)
         many = given(allocator=allocator, rows=rows)
         shared = given(confidence=confidence, budget=budget, spend=spend, ledger=ledger, account=account)
         shared |= given(dialect=dialect, table_name=table_name)
         is_new = not Account(ledger, account).balance.spent
         if questions is not None:
             refuse("--questions, whose file says that", one)
-            answers = mining.mine_questions(table, questions, **many, **shared)
+            answers = delivery.enter_context(mining.delivering_answers(table, questions, **many, **shared))
+            delivery.callback(lambda: sys.stdout.flush())
             result |= answers.to_json()
             console.print(_answers_table(answers.answers), soft_wrap=False)
             console.print(_totals(answers))
@@ -147,7 +167,7 @@ def _answers_table(answers: Sequence[Answer]) -> "Table":
         table.add_column(heading, justify="right", no_wrap=True, min_width=len(heading))
     for each in answers:
         name = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in each.name)
-        cells = [name, f"{each.value:g}", "earlier" if each.recovered else "yes" if each.met else "no"]
+        cells = [name, f"{each.value:g}", "no" if not each.met else "earlier" if each.recovered else "yes"]
         if each.estimate is None or each.low is None or each.high is None:
             cells += [""] * 3
         else:

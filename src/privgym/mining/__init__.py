@@ -3,8 +3,9 @@
 A call goes down through these modules:
 
     options              reads what is asked for
+    filters              chooses the rows, by emptying the cells of the others
     estimates            checks the request, and chooses an estimator
-    statistics           reduces a mean, share, quantile or function to means of values in [0, 1]
+    statistics           reduces a mean, share, count, quantile or function to means of values in [0, 1]
     quantile_windows     finds a quantile in one pass
     interval_estimators  narrows a confidence interval on one such mean, by the formulas in `intervals`
     mechanisms           charges the `ledger`, draws rows and adds noise

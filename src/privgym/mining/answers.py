@@ -6,12 +6,18 @@ a run that is interrupted loses nothing that it paid for.
 
 import json
 import os
+import re
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from privgym.core.files import digest
+from privgym.core.tables.dialect import Dialect
 from privgym.mining.ledger import Account, StoredAnswer
 from privgym.mining.questions import Question
+
+if TYPE_CHECKING:
+    from privgym.core.tables.table import Table
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,7 @@ class Answer:
     name: str
     value: float
     estimate: float | None = None
-    """The interval's middle."""
+    """The noisy value, clipped to the bounds."""
     low: float | None = None
     high: float | None = None
     met: bool = False
@@ -80,32 +86,32 @@ class RunRecord:
     Args:
         account: where they go.
         asked: its questions.
-        source: what the ledger calls the table.
-        setting: whatever else must be the same for an earlier run's answer to stand.
+        table: the table that they are asked of.
+        source: what the ledger calls that table.
+        confidence: that of each interval.
+
+    Attributes:
+        earlier: what interrupted runs bought for the same questions on the same table, met or not.
+        has_paid: whether this run has been charged.
     """
 
-    def __init__(self, account: Account, asked: list[Question], source: str, setting: list[Any]) -> None:
+    def __init__(
+        self, account: Account, asked: list[Question], table: "Table", source: str, confidence: float
+    ) -> None:
         self._account = account
-        self._asked = asked
         self._source = source
         self._run = os.urandom(16).hex()
-        self._keys = {each.name: digest([*setting, each.meaning]) for each in asked}
-        self._entries: list[StoredAnswer] = []
-        self.has_paid = False
-
-    def recover(self) -> dict[str, Answer]:
-        """By name, the answers that interrupted runs met."""
-        lost = {
-            each.question: each
-            for each in self._account.answers(only_undelivered=True)
-            if Answer.of(each).met
+        stamps = cache(lambda words_matter: table.stamp(_deciding_options(table.dialect, words_matter)))
+        self._keys = {
+            each.name: digest([stamps(each.selection.counts_words), confidence, each.meaning])
+            for each in asked
         }
-        recovered = {}
-        for question in self._asked:
-            if stored := lost.get(self._keys[question.name]):
-                self._entries.append(stored)
-                recovered[question.name] = replace(Answer.of(stored), value=question.value, recovered=True)
-        return recovered
+        values = {self._keys[each.name]: each.value for each in asked}
+        self._entries = [each for each in account.answers(only_undelivered=True) if each.question in values]
+        self.earlier = [
+            replace(Answer.of(each), value=values[each.question], recovered=True) for each in self._entries
+        ]
+        self.has_paid = False
 
     def pay(self, question: Question, units: int, answer: Answer) -> bool:
         """Store a charge with the answer so far, if the budget allows it."""
@@ -117,5 +123,18 @@ class RunRecord:
         return True
 
     def mark_delivered(self) -> None:
-        """Record that this run's answers, and those that it recovered, reach their owner."""
+        """Record that this run's answers, and those that it recovered, have reached their owner."""
         self._account.mark_delivered(self._entries)
+
+
+def _deciding_options(dialect: Dialect, words_matter: bool) -> Dialect:
+    """The options without those that only make a refused cell readable, and so leave any answer standing.
+
+    Those are --decimal-point, and among numbers, a word for an empty cell.
+    """
+
+    def may_be_number(marker: str) -> bool:
+        return bool(re.fullmatch(r"[-+.,e]*\d[-+.,\de]*|[-+]?inf(inity)?|true|false", marker.strip().lower()))
+
+    empty = [marker for marker in dialect.empty if words_matter or may_be_number(marker)]
+    return replace(dialect, empty=empty or (), decimal_comma=bool(dialect.decimal_comma))

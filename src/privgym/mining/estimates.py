@@ -18,7 +18,7 @@ from privgym.mining.interval_estimators import (
 )
 from privgym.mining.intervals import UNIT, sampling_charge, threshold
 from privgym.mining.mechanisms import Curator
-from privgym.mining.statistics import Quantile, Request, Statistic
+from privgym.mining.statistics import Count, Quantile, Request, Statistic
 
 Estimators = Mapping[str, type[IntervalEstimator]]
 
@@ -36,9 +36,10 @@ _FINEST_TOLERANCE = 1e-7  # As a share of the range. Values are summed on a grid
 
 @dataclass(frozen=True)
 class Estimate:
-    """A confidence interval from `low` to `high`, its middle, and what it cost."""
+    """A confidence interval from `low` to `high`, the noisy value that it lies around, and what it cost."""
 
-    estimate: float
+    estimate: float | None
+    """The noisy value, clipped to the bounds. It is None if nothing was learned beyond those."""
     low: float
     high: float
     privacy_spent: float
@@ -59,20 +60,21 @@ class Estimate:
         return asdict(self)
 
     def __str__(self) -> str:
-        middle, low, high = rounded(self.estimate, self.low, self.high)
+        estimate, low, high = rounded(self.estimate, self.low, self.high)
         left = "" if self.privacy_left is None else f", {self.privacy_left:.6g} left"
         return (
-            f"{middle}, between {low} and {high} with {100 * self.confidence:g}% confidence: {self.covers}\n"
+            f"{estimate or 'No estimate'}, between {low} and {high} with {100 * self.confidence:g}% "
+            f"confidence: {self.covers}\n"
             f"Privacy: {self.privacy_spent:.3g} spent{left}. Rows read: {self.rows_read:,} ({self.estimator})"
         )
 
 
-def rounded(middle: float, low: float, high: float) -> tuple[str, ...]:
-    """An interval's middle and ends as text, to about three digits of its width. The ends go outwards."""
+def rounded(estimate: float | None, low: float, high: float) -> tuple[str, ...]:
+    """An estimate and its interval's ends as text, to three digits of its width. The ends go outwards."""
     places = max(2 - math.floor(math.log10(high - low or 1)), 0)
     low = math.floor(low * 10**places) / 10**places
     high = math.ceil(high * 10**places) / 10**places
-    return tuple(f"{each:.{places}f}" for each in (middle, low, high))
+    return tuple("" if each is None else f"{each:.{places}f}" for each in (estimate, low, high))
 
 
 def check_request(
@@ -100,6 +102,10 @@ def check_confidence(confidence: float) -> None:
 
 def check_tolerance(statistic: Statistic, tolerance: float) -> None:
     """Raise PrivgymError if a tolerance is out of range for the statistic's bounds."""
+    if isinstance(statistic, Count) and statistic.rows is None:
+        if not (is_finite(tolerance) and tolerance > 0):
+            raise PrivgymError(f"a count's tolerance must be a number of rows above 0, not {tolerance!r}")
+        return
     width = statistic.high - statistic.low
     if not (is_finite(tolerance) and _FINEST_TOLERANCE <= tolerance / width < 0.5):
         raise PrivgymError(
@@ -135,8 +141,9 @@ def estimate(
         PrivgymError: for bad input, or a tolerance that is plainly out of reach. Nothing is charged.
         StorageError: if the curator has a ledger, and it is damaged or cannot be written.
     """
-    check_request(statistic, tolerance, confidence, estimator, known)
     table = _read_table(table, statistic)
+    statistic = statistic.on_table(table)
+    check_request(statistic, tolerance, confidence, estimator, known)
     width = statistic.high - statistic.low
     request = Request(table, known[estimator], curator, tolerance / width * (1 - 1e-9), 1 - confidence)
     if estimator in ("auto", "bpminer"):
@@ -152,16 +159,14 @@ def estimate(
             f"{least:.3g}, and this call may spend {curator.left * UNIT:.3g}. Widen the tolerance, narrow "
             "the bounds, or raise --spend within what the budget has left. Nothing was charged"
         )
-    scaled_low, scaled_high = statistic.interval(request)
-    low = statistic.unscaled(scaled_low)
-    high = statistic.unscaled(scaled_high)
+    found = statistic.interval(request)
     return Estimate(
-        estimate=(low + high) / 2,
-        low=low,
-        high=high,
+        estimate=statistic.unscaled(found.estimate) if found.width < 1 else None,
+        low=statistic.unscaled(found.low),
+        high=statistic.unscaled(found.high),
         privacy_spent=round(curator.spent * UNIT, 9),
         rows_read=curator.rows_read,
-        met=bool(scaled_high - scaled_low <= 2 * tolerance / width),
+        met=bool(found.width <= 2 * tolerance / width),
         confidence=confidence,
         covers=statistic.covers(request),
         estimator=estimator,

@@ -13,7 +13,7 @@ below 1, which is fixed before it is drawn. With sums over the batches so far, t
 
 With μ the true mean, the product over batches of exp(λ(S₁ − kμ) − ψS₂ − toll) is a nonnegative
 supermartingale. By Ville's inequality, the interval then holds μ after every batch at once, except with the
-chance `risk`. So one may stop as soon as it is narrow enough. docs/bpminer.md has the proof.
+chance `risk`. So one may stop as soon as it is narrow enough. docs/mining-proofs.md has the proof.
 
 The half-width is within a tolerance once the batches' gains, mass × tolerance − slack, add up to the
 threshold. Batches are planned by that measure. Logarithms are natural.
@@ -80,6 +80,32 @@ def two_laplace_tail(risk: float) -> float:
     for _ in range(40):
         size = math.log((1 + size / 2) / risk)
     return size
+
+
+COUNT_GUARD = 4.0
+TAIL_GUARD = 1.35
+"""What a guarded pass takes off its count of filled cells, and adds to its error, in scales of its noise.
+
+A pass meets its tolerance if its noisy count is large enough. Where that is close, the passes that meet it
+are those whose count came out too high, and they would miss more often than their risk. With these guards
+they do not, wherever at least one pass in 50 meets it. docs/mining-proofs.md has the calculation.
+"""
+
+
+@shared
+def confine(low: float, high: float, tolerance: float) -> tuple[float, float]:
+    """Bring an interval inside [0, 1]: by clipping if it is within the tolerance, and else by moving it.
+
+    Clipping a wider one would let noise that pushed it past a bound pass for precision, and those are the
+    intervals that miss.
+    """
+    width = high - low
+    if width <= 2 * tolerance:
+        return min(max(low, 0.0), 1.0), min(max(high, 0.0), 1.0)
+    if not width < 1:
+        return 0.0, 1.0
+    low = min(max(low, 0.0), 1 - width)
+    return low, low + width
 
 
 class Terms(NamedTuple):

@@ -131,7 +131,7 @@ class Account:
     def allowance(self, spend: float | None, recovered: int = 0) -> int:
         """The most units that a call may spend, by default a quarter of the budget.
 
-        That is less any units that an interrupted run spent on answers which this call has `recovered`.
+        That is less any units that an interrupted run spent, whose answers this call has `recovered`.
 
         Raises:
             PrivgymError: if `spend` is out of range, or there is nothing left and nothing recovered.

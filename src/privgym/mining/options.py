@@ -2,68 +2,56 @@
 
 from typing import Any
 
-import numpy as np
-
 from privgym.core.errors import PrivgymError
-from privgym.core.tables.dialect import Dialect
-from privgym.mining.statistics import BLOCK_ROWS, BlockFunction, Mean, Quantile, Share, Statistic
+from privgym.core.tables.dialect import Dialect, as_written
+from privgym.mining.statistics import BLOCK_ROWS, BlockFunction, Count, Mean, Quantile, Share, Statistic
+
+_OPTIONS = {  # Those that each statistic takes.
+    "mean": ("bounds",),
+    "share": ("above", "equals"),
+    "median": ("bounds",),
+    "quantile": ("bounds", "quantile"),
+    "count": ("where", "column"),
+}
 
 
 def read_statistic(
-    name: Any, bounds: Any, above: Any, equals: Any, quantile: Any, block_rows: int | None, from_file: bool
+    name: Any, bounds: Any, above: Any, equals: Any, quantile: Any, block_rows: int | None, from_table: bool
 ) -> tuple[Statistic, str | None]:
-    """The statistic that `mine`'s options ask for, and any text that a file's reader compares cells with.
+    """The statistic that `mine`'s options ask for, and any text that a table's reader compares cells with.
+
+    The reader then gives 1 for a match and else 0. An array has no reader, so `from_table` is False for one.
 
     Raises:
         PrivgymError: if an option is invalid, or the statistic does not take it.
     """
-    equals_text = _as_written(equals) if from_file and equals is not None else None
-    if isinstance(equals, str) and not from_file:
-        equals = Dialect().number(equals)
-        if equals is None:
-            raise PrivgymError(
-                "for an array, equals must be a number, True or False: compare text beforehand"
-            )
-    return _make_statistic(name, bounds, above, equals, quantile, block_rows, equals_text), equals_text
-
-
-def _as_written(equals: float | str) -> str:
-    """`equals` as text for the file's reader. A float gets no exponent, or it would be compared as text."""
-    if isinstance(equals, float | np.floating):
-        return np.format_float_positional(equals, trim="-")
-    return str(equals)
-
-
-def _make_statistic(
-    name: Any,
-    bounds: Any,
-    above: Any,
-    equals: Any,
-    quantile: Any,
-    block_rows: int | None,
-    equals_text: str | None,
-) -> Statistic:
-    """The statistic that `mine`'s options ask for. Options that it does not take are refused.
-
-    With `equals_text`, the file's reader has already compared each cell, and gives 1 for a match and else 0.
-    """
     kind = "function" if callable(name) else str(name).lower()
-    takes = {"share": ("above", "equals"), "quantile": ("bounds", "quantile")}.get(kind, ("bounds",))
-    if kind not in ("mean", "share", "median", "quantile") and not callable(name):
+    if kind not in _OPTIONS and not callable(name):
         raise PrivgymError(
-            f"unknown statistic {name!r}: choose from mean, share, median and quantile, or give a function"
+            f"unknown statistic {name!r}: choose from {', '.join(_OPTIONS)}, or give a function"
         )
+    takes = _OPTIONS.get(kind, ("bounds",))
     for option, value in {"bounds": bounds, "above": above, "equals": equals, "quantile": quantile}.items():
         if value is not None and option not in takes:
             raise PrivgymError(f"the statistic {kind} takes no --{option}, but --{' or --'.join(takes)}")
     if block_rows is not None and not callable(name):
         raise PrivgymError(f"the statistic {kind} takes no block_rows: only a function gets blocks of rows")
+    if kind == "count":
+        return Count(), None
     if kind == "share":
-        return Share(above, equals) if equals_text is None else Share(above, 1, f"equal {equals_text!r}")
+        return _share(above, equals, from_table)
     if bounds is None:
         raise PrivgymError(
             f"the statistic {kind} needs --bounds LOW HIGH, chosen without looking at the data"
         )
     if callable(name):
-        return BlockFunction(name, bounds, BLOCK_ROWS if block_rows is None else block_rows)
-    return Mean(bounds) if kind == "mean" else Quantile(0.5 if kind == "median" else quantile, bounds)
+        return BlockFunction(name, bounds, BLOCK_ROWS if block_rows is None else block_rows), None
+    return Mean(bounds) if kind == "mean" else Quantile(0.5 if kind == "median" else quantile, bounds), None
+
+
+def _share(above: Any, equals: Any, from_table: bool) -> tuple[Share, str | None]:
+    if from_table and equals is not None:
+        return Share(above, 1, f"equal {as_written(equals)!r}"), as_written(equals)
+    if isinstance(equals, str) and isinstance(equals := Dialect().sought(equals), str):
+        raise PrivgymError("for an array, equals must be a number, True or False: compare text beforehand")
+    return Share(above, equals), None

@@ -19,8 +19,8 @@ Quantile. A purchase picks one of the `quantile_windows`, and releases its margi
 the question.
 
 A question gets at most three purchases, and so at most three intervals. The first takes nine tenths of the
-risk, and each other a twentieth. So all hold at once, whoever chooses the purchases. docs/questions.md has
-the proofs.
+risk, and each other a twentieth. So all hold at once, whoever chooses the purchases. docs/mining-proofs.md
+has the proofs.
 """
 
 import math
@@ -31,8 +31,11 @@ import numpy as np
 from privgym.core.compiling import shared
 from privgym.mining.interval_estimators import MOST_ROWS
 from privgym.mining.intervals import (
+    COUNT_GUARD,
     SUM_SHARE,
+    TAIL_GUARD,
     Belief,
+    confine,
     learn,
     noise_toll,
     sampling_charge,
@@ -42,7 +45,14 @@ from privgym.mining.intervals import (
     to_units,
 )
 from privgym.mining.mechanisms import GRID
-from privgym.mining.quantile_windows import MARGIN_PER_PRIVACY, doubt, noise_scales, usual_margin, window_ends
+from privgym.mining.quantile_windows import (
+    MARGIN_PER_PRIVACY,
+    RISK_SHARE,
+    doubt,
+    noise_scales,
+    usual_margin,
+    window_ends,
+)
 
 MEAN, SHARE, QUANTILE = range(3)
 """The kinds of question."""
@@ -82,6 +92,10 @@ class Fill(NamedTuple):
 
 
 UNKNOWN_FILL = Fill(0.85, 0.6, 0.25**2)
+FILTERED_FILL = Fill(0.02, 0.35, 0.25**2)
+"""The beliefs before any release, without a filter and with one."""
+
+LEAST_FILL = 1e-9
 
 INQUIRY_FIELDS: list[tuple[Any, ...]] = [
     ("table_rows", np.int64),  # This and the next three are the same for all questions.
@@ -94,6 +108,7 @@ INQUIRY_FIELDS: list[tuple[Any, ...]] = [
     ("batches", np.int64),  # The purchases so far.
     ("low", np.float64),  # The narrowest interval so far.
     ("high", np.float64),
+    ("estimate", np.float64),  # The noisy value that it lies around.
     ("weighted_sum", np.float64),  # The samples' interval is 1/2 + (this ± slack)/mass.
     ("mass", np.float64),
     ("slack", np.float64),  # It is 0 until there is a sample.
@@ -155,6 +170,7 @@ def begin(inquiry: Inquiry, kind: int, tolerance: float, level: float) -> None:
     inquiry.batches = 0
     inquiry.low = 0.0
     inquiry.high = 1.0
+    inquiry.estimate = 0.5
     inquiry.weighted_sum = inquiry.mass = inquiry.slack = 0.0
     inquiry.centre = 0.5
     inquiry.square_mean = 0.25 if kind == SHARE else 0.1
@@ -162,6 +178,13 @@ def begin(inquiry: Inquiry, kind: int, tolerance: float, level: float) -> None:
     inquiry.fill_full, inquiry.fill_mean, inquiry.fill_variance = UNKNOWN_FILL
     inquiry.margin_mean = math.log(usual_margin(level, tolerance)) if kind == QUANTILE else 0.0
     inquiry.margin_variance = 0.9**2
+
+
+@shared
+def expect_filter(inquiry: Inquiry) -> None:
+    """Allow for a filter on a question that has just begun. It may leave a quantile very few cells."""
+    inquiry.margin_mean += math.log(FILTERED_FILL.mean)
+    inquiry.margin_variance = 1.6**2
 
 
 @shared
@@ -178,7 +201,13 @@ def _next_risk(inquiry: Inquiry) -> float:
 @shared
 def pass_tail(inquiry: Inquiry) -> float:
     """The bound on a next pass's noise, in multiples of its scale."""
-    return float(inquiry.later_tail if inquiry.batches else inquiry.first_tail)
+    return float((inquiry.later_tail if inquiry.batches else inquiry.first_tail) + TAIL_GUARD)
+
+
+@shared
+def pass_need(inquiry: Inquiry) -> float:
+    """The count of filled cells with which a next pass answers, in multiples of its noise's scale."""
+    return float(pass_tail(inquiry) / max(inquiry.tolerance - 2 / GRID, 1e-12) + COUNT_GUARD)
 
 
 @shared
@@ -190,8 +219,11 @@ def need(inquiry: Inquiry) -> float:
 @shared
 def assumed_fill(inquiry: Inquiry) -> float:
     """The share of filled cells for which an offer of size 1 is enough."""
-    fill = 0.97 if inquiry.fill_full > 0.5 else inquiry.fill_mean - math.sqrt(inquiry.fill_variance)
-    return float(max(fill * (1 - 1.3 * inquiry.tolerance), 0.01))
+    doubt = math.sqrt(inquiry.fill_variance)
+    fill = (
+        0.97 if inquiry.fill_full > 0.5 else max(inquiry.fill_mean - doubt, inquiry.fill_mean / 2, doubt / 2)
+    )
+    return float(fill * (1 - 1.3 * inquiry.tolerance))
 
 
 @shared
@@ -227,8 +259,8 @@ def _for_quantile(inquiry: Inquiry, method: int, size: float) -> Purchase:
     share = _SAMPLING_SHARES[method]
     wanted_rows = float(inquiry.table_rows)
     if method != PASS:
-        wanted_rows = max(math.log(4 / _next_risk(inquiry)) / 2 / (share * margin) ** 2, 100.0)
-    for_noise = MARGIN_PER_PRIVACY * (1.4 if inquiry.batches else 1.0)
+        wanted_rows = max(math.log(4 / (RISK_SHARE * _next_risk(inquiry))) / 2 / (share * margin) ** 2, 100.0)
+    for_noise = MARGIN_PER_PRIVACY * (1.2 if inquiry.batches else 1.0)
     privacy = for_noise / ((1 - share) * margin * wanted_rows)
     rows, charge = _priced(inquiry, method, wanted_rows, privacy)
     scale, choice_scale = noise_scales(privacy)
@@ -243,8 +275,7 @@ def purchase_for(inquiry: Inquiry, method: int, size: float) -> Purchase:
     if method != PASS:
         square = inquiry.square_mean + math.sqrt(inquiry.square_variance) / 2
         return sample_for(inquiry, method, size, need(inquiry), square)
-    reach = inquiry.tolerance * assumed_fill(inquiry) - 1 / GRID
-    privacy = size * pass_tail(inquiry) / (max(reach, 1e-12) * inquiry.table_rows)
+    privacy = size * pass_need(inquiry) / (assumed_fill(inquiry) * inquiry.table_rows)
     rows, charge = _priced(inquiry, PASS, 0.0, privacy)
     return Purchase(PASS, size, rows, charge, 1 / privacy, 0.0, 0.0, 0.0, 0.0)
 
@@ -276,24 +307,25 @@ def learn_fill(belief: Fill, purchase: Purchase, filled: float) -> Fill:
     )
     full = 1 / (1 + math.exp(-min(max(log_odds, -12.0), 12.0)))
     step = belief.variance / if_not
-    mean = min(max(belief.mean + step * (share - belief.mean), 0.01), 1.0)
-    return Fill(full, mean, max((1 - step) * belief.variance, 1e-8))
+    mean = min(max(belief.mean + step * (share - belief.mean), LEAST_FILL), 1.0)
+    return Fill(full, mean, max((1 - step) * belief.variance, LEAST_FILL**2))
 
 
 @shared
-def _narrow(inquiry: Inquiry, low: float, high: float) -> None:
-    low = min(max(low, 0.0), 1.0)
-    high = min(max(high, 0.0), 1.0)
+def _narrow(inquiry: Inquiry, low: float, high: float, estimate: float) -> None:
+    low, high = confine(low, high, inquiry.tolerance)
     if high - low < inquiry.high - inquiry.low:
         inquiry.low = low
         inquiry.high = high
+        inquiry.estimate = min(max(estimate, low), high)
 
 
 @shared
-def _settle_ratio(inquiry: Inquiry, total: float, error: float, mass: float) -> None:
-    """Take in the interval 1/2 + (total ± error)/mass."""
-    if mass > 2 * error:  # Otherwise it is as wide as the bounds, and there may be no filled cell at all.
-        _narrow(inquiry, 0.5 + (total - error) / mass, 0.5 + (total + error) / mass)
+def _settle_ratio(inquiry: Inquiry, total: float, error: float, mass: float, guard: float) -> None:
+    """Take in the estimate 1/2 + total/mass, and the interval 1/2 + (total ± error)/(mass − guard)."""
+    least = mass - guard
+    if least > 2 * error:  # Otherwise it is as wide as the bounds, and there may be no filled cell at all.
+        _narrow(inquiry, 0.5 + (total - error) / least, 0.5 + (total + error) / least, 0.5 + total / mass)
 
 
 @shared
@@ -304,7 +336,7 @@ def _settle_sample(inquiry: Inquiry, purchase: Purchase, release: Release) -> No
     inquiry.mass += purchase.weight * release.filled
     inquiry.slack += slack(purchase.psi, purchase.toll, release.squares)
     inquiry.slack += purchase.weight * purchase.rows / GRID  # For the rounding of the cells.
-    _settle_ratio(inquiry, inquiry.weighted_sum, inquiry.slack, inquiry.mass)
+    _settle_ratio(inquiry, inquiry.weighted_sum, inquiry.slack, inquiry.mass, 0.0)
 
     # The rest only plans the next sample.
     filled = max(release.filled, 1.0)
@@ -326,7 +358,7 @@ def _settle_sample(inquiry: Inquiry, purchase: Purchase, release: Release) -> No
 def _settle_quantile(inquiry: Inquiry, purchase: Purchase, release: Release) -> None:
     if release.margin > doubt(_next_risk(inquiry), purchase.scale, purchase.rows, purchase.method != PASS):
         low, high = window_ends(release.window, inquiry.tolerance)
-        _narrow(inquiry, low, high)
+        _narrow(inquiry, low, high, (low + high) / 2)
         return
     # The margin was too small for this size, which cuts off the belief's upper tail.
     score, variance = margin_score(inquiry, purchase.size)
@@ -344,7 +376,7 @@ def settle(inquiry: Inquiry, purchase: Purchase, release: Release) -> None:
     else:
         if purchase.method == PASS:
             error = pass_tail(inquiry) * purchase.scale + purchase.rows / GRID
-            _settle_ratio(inquiry, release.total, error, release.filled)
+            _settle_ratio(inquiry, release.total, error, release.filled, COUNT_GUARD * purchase.scale)
         else:
             _settle_sample(inquiry, purchase, release)
         belief = Fill(inquiry.fill_full, inquiry.fill_mean, inquiry.fill_variance)

@@ -3,7 +3,10 @@
 With n filled cells and the quantile p, a window's margin is the lesser of pn minus the cells up to its start,
 and the cells up to its end minus pn. So it is positive only if the window holds the quantile, and one row
 changes it by at most 1. Noise picks a window with a large margin, and that margin is then released afresh.
-If it is beyond doubt, the window is the interval. docs/bpminer.md has the proof.
+If it is beyond doubt, the window is the interval. docs/mining-proofs.md has the proof.
+
+Where no window has much margin, as in a column that is mostly empty, nearly every one that passes is wrong,
+and may be far off. So a wrong one is allowed only a small share of the risk.
 """
 
 import math
@@ -18,10 +21,13 @@ from privgym.mining.mechanisms import GRID, Curator
 FINEST_TOLERANCE = 1e-4
 """As a share of the range. Each window takes a draw of noise, so there must not be too many."""
 
-MARGIN_PER_PRIVACY = 14.0
+RISK_SHARE = 1 / 500
+"""The share of its risk with which a wrong window may pass."""
+
+MARGIN_PER_PRIVACY = 24.0
 """The margin, in rows, that usually suffices at a privacy of 1."""
 
-CHOICE_SHARE = 0.6
+CHOICE_SHARE = 0.4
 """The share of the privacy that picks the window. The rest releases its margin."""
 
 _WINDOW_BINS = 4
@@ -53,7 +59,8 @@ def noise_scales(privacy: float) -> tuple[float, float]:
 
 @shared
 def doubt(risk: float, scale: float, rows: int, is_sample: bool) -> float:
-    """The released margin that a window without the quantile passes with a chance of at most `risk`."""
+    """The released margin that a window without the quantile passes only with its share of `risk`."""
+    risk *= RISK_SHARE
     rounding = rows / GRID
     if is_sample:
         return math.sqrt(rows * math.log(4 / risk) / 2) + scale * math.log(1 / risk) + rounding

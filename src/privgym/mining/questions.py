@@ -1,37 +1,32 @@
-"""A list of questions, read from a CSV file as people save it, or from dictionaries."""
+"""A list of questions, each checked and turned into a statistic of some cells."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import is_finite
-from privgym.core.tables.arrays import as_objects
 from privgym.core.tables.columns import Column
-from privgym.core.tables.dialect import Dialect
-from privgym.mining import estimates, quantile_windows
+from privgym.mining import estimates, filters, quantile_windows, question_fields
+from privgym.mining.filters import Selection, read_where
 from privgym.mining.options import read_statistic
 from privgym.mining.purchases import MEAN, QUANTILE, SHARE
-from privgym.mining.statistics import Mean, Quantile, Share
+from privgym.mining.question_fields import NUMBER_FIELDS, naming
+from privgym.mining.statistics import Count, Mean, Quantile, Share
 
 if TYPE_CHECKING:
     from privgym.core.tables.table import Table
 
-FIELDS = ("name", "column", "statistic", "low", "high", "above", "equals", "quantile", "tolerance", "value")
 MOST_QUESTIONS = 10_000
 
 QuestionSource = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
-"""A questions file's path, or a dictionary of FIELDS for each question."""
+"""A questions file's path, or a dictionary of fields for each question."""
 
-_NUMBERS = ("low", "high", "above", "quantile", "tolerance", "value")
-_CALL_OPTIONS = ("confidence", "estimator", "privacy", "spend", "budget", "rows")
-_MOST_BYTES = 2**24
-_GROUPED = r"[-+]?[1-9]\d{0,2}%s\d{3}"  # It may be a decimal, or have a thousands separator.
-_DECIMAL_COMMA = r"[-+]?\d*,\d+(e[-+]?\d+)?"
+# Ledgers hold a fingerprint of these, in this order.
+_MEANING = ("name", "column", "statistic", "low", "high", "above", "equals", "quantile", "tolerance")
 
 
 @dataclass(frozen=True)
@@ -41,10 +36,8 @@ class Question:
     name: str
     place: str
     """Where it was asked, such as "line 3 of questions.csv"."""
-    column: str | None
+    selection: Selection
     statistic: Mean | Quantile
-    equals: str | None
-    """What the table's reader compares each cell with, if anything."""
     tolerance: float
     value: float
     meaning: str
@@ -59,7 +52,7 @@ class Question:
 
     @property
     def scaled_tolerance(self) -> float:
-        """The tolerance as a share of the range, less a little for rounding."""
+        """The tolerance as a share of the range, less a little for rounding. That of a count is in rows."""
         return self.tolerance / (self.statistic.high - self.statistic.low) * (1 - 1e-9)
 
 
@@ -70,7 +63,10 @@ def read_questions(source: QuestionSource) -> list[Question]:
         PrivgymError: naming the first bad line, or if there are no questions or too many.
     """
     is_file = isinstance(source, str | os.PathLike)
-    rows = _file_rows(Path(source).expanduser()) if isinstance(source, str | os.PathLike) else _rows(source)
+    if isinstance(source, str | os.PathLike):
+        rows = question_fields.from_file(Path(source).expanduser())
+    else:
+        rows = question_fields.from_dictionaries(source)
     questions: dict[str, Question] = {}
     for place, fields in rows:
         if len(questions) == MOST_QUESTIONS:
@@ -85,37 +81,27 @@ def read_questions(source: QuestionSource) -> list[Question]:
     return list(questions.values())
 
 
-@contextmanager
-def naming(place: str) -> Iterator[None]:
-    """Put a question's place before any PrivgymError from the body."""
-    try:
-        yield
-    except PrivgymError as error:
-        raise type(error)(f"{place}: {error}") from None
-
-
-def columns_for(questions: list[Question], table: "Table") -> list[Column]:
-    """Open the column of each question.
+def columns_for(questions: list[Question], table: "Table", whole_rows: float = 0) -> list[Column]:
+    """Open the cells of each question. A table of up to `whole_rows` is read and checked at once.
 
     Raises:
         PrivgymError: naming the first question whose column is missing or unreadable, or has no rows.
     """
-    for first in questions[:1]:
-        with naming(first.place):
-            table.load([each.column for each in questions if each.column], first.equals)
-    opened: dict[tuple[str | None, str | None], Column] = {}
+    columns: list[Column] = []
     for question in questions:
-        if (key := (question.column, question.equals)) not in opened:
-            with naming(question.place):
-                opened[key] = table.column(*key)
-                if not opened[key].least_rows:
-                    raise PrivgymError("the table has no rows")
-    return [opened[question.column, question.equals] for question in questions]
+        with naming(question.place):
+            if not columns:
+                filters.load(table, [each.selection for each in questions])
+            columns.append(question.selection.open(table, whole_rows))
+            if not columns[-1].least_rows:
+                raise PrivgymError("the table has no rows")
+            estimates.check_tolerance(question.statistic.on_table(columns[-1]), question.tolerance)
+    return columns
 
 
 def _question(place: str, fields: dict[str, Any], number: int) -> Question:
-    """A question from those of its FIELDS that are filled."""
-    for name in _NUMBERS:
+    """A question from those of its fields that are filled."""
+    for name in NUMBER_FIELDS:
         if name in fields and not is_finite(fields[name]):
             raise PrivgymError(f"{name} must be a finite number, not {fields[name]!r}")
     if "tolerance" not in fields:
@@ -135,7 +121,7 @@ def _question(place: str, fields: dict[str, Any], number: int) -> Question:
             equals,
             quantile,
             block_rows=None,
-            from_file=True,
+            from_table=True,
         )
     except PrivgymError as error:  # Its message names the options of the command line.
         message = re.sub("--bounds( LOW HIGH)?", "low and high", str(error)).replace(
@@ -150,96 +136,7 @@ def _question(place: str, fields: dict[str, Any], number: int) -> Question:
         raise PrivgymError(f"a quantile's tolerance must be at least {finest:.3g} here: narrow its bounds")
     column = str(fields["column"]) if "column" in fields else None
     name = str(fields.get("name", f"question {number}"))
-    meaning = repr([name, *(fields.get(field) for field in FIELDS if field != "value")])
-    return Question(name, place, column, statistic, equals, tolerance, float(value), meaning)
-
-
-def _rows(given: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    for number, fields in enumerate(given if isinstance(given, Iterable) else [given], 1):
-        place = f"question {number}"
-        if not isinstance(fields, Mapping):
-            raise PrivgymError(f"{place}: give a file's path, or a list with a dictionary for each question")
-        with naming(place):
-            names = _field_names(list(fields))
-        pairs = zip(names, as_objects(list(fields.values())), strict=True)
-        yield place, {name: cell for name, cell in pairs if cell not in (None, "")}
-
-
-def _field_names(cells: list[Any]) -> list[str]:
-    names = [str(cell).strip().lower() for cell in cells]
-    may_be_notes = {"statistic", "value"} <= set(names)  # Or a misspelt one of these would take its default.
-    for name in filter(None, names):
-        if name in _CALL_OPTIONS:
-            raise PrivgymError(f"{name!r} cannot be set for each question")
-        if name not in FIELDS and not may_be_notes:
-            raise PrivgymError(
-                f"{name!r} is none of {', '.join(FIELDS)}. Other columns are passed over only beside both "
-                "statistic and value"
-            )
-        if names.count(name) > 1:
-            raise PrivgymError(f"{name!r} is there twice")
-    return names
-
-
-def _file_cells(path: Path) -> tuple[str, list[tuple[str, list[str]]]]:
-    """A file's separator, and the place and the cells of each row from its header on."""
-    from privgym.core.tables.csv_header import Lines
-    from privgym.core.tables.text_files import public_encoding, read_chunks
-
-    if not path.is_file():
-        raise PrivgymError(f"the questions file {path} is not a file")
-    if path.stat().st_size > _MOST_BYTES:
-        raise PrivgymError(f"{path} is too large for a file of at most {MOST_QUESTIONS:,} questions")
-    dialect = Dialect(encoding=public_encoding(path))
-    with path.open("rb") as file, naming(str(path)):
-        separator, rows = Lines("".join(read_chunks(file, dialect)), dialect).public_rows("tolerance", FIELDS)
-    if not rows:
-        raise PrivgymError(
-            f"{path} has no header: a line that names tolerance, and any of {', '.join(FIELDS)}. If it is a "
-            "workbook, save it as CSV"
-        )
-    for line, cells in rows:
-        if not cells or any("\n" in cell and cell.count(separator) > 2 for cell in cells):
-            raise PrivgymError(f"line {line} of {path}: a quotation mark is not closed, or is out of place")
-    return separator, [(f"line {line} of {path}", [cell.strip() for cell in cells]) for line, cells in rows]
-
-
-def _file_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    separator, rows = _file_cells(path)
-    (place, header), *rows = rows
-    with naming(place):
-        names = _field_names(header)
-    has_commas = separator != "," and any(
-        name in _NUMBERS and re.fullmatch(_DECIMAL_COMMA, cell, re.IGNORECASE)
-        for _, cells in rows
-        for name, cell in zip(names, cells, strict=False)
-    )
-    for place, cells in rows:
-        if any(cells):
-            with naming(place):
-                fields = _fields(names, cells, has_commas)
-            yield place, fields
-
-
-def _fields(names: list[str], cells: list[str], has_commas: bool) -> dict[str, Any]:
-    """A line's filled cells by name, with numbers read. `has_commas` means decimal commas."""
-    if any(cell for position, cell in enumerate(cells) if position >= len(names) or not names[position]):
-        raise PrivgymError("it has a cell under no heading. Quote any cell that has the separator in it")
-    fields: dict[str, Any] = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
-    if "value" in names and "value" not in fields and "tolerance" in fields:
-        raise PrivgymError("it has no value")
-    for name in _NUMBERS:
-        if name in fields:
-            fields[name] = _number(name, fields[name], has_commas)
-    if has_commas and re.fullmatch(_DECIMAL_COMMA, fields.get("equals", "")):
-        fields["equals"] = fields["equals"].replace(",", ".")
-    return fields
-
-
-def _number(name: str, text: str, has_commas: bool) -> float:
-    if has_commas and re.fullmatch(_GROUPED % "[.,]", text):
-        raise PrivgymError(f"{name} is {text!r}, which may be thousands or a decimal: add or remove a digit")
-    plain = text.replace("\u2212", "-").replace(",", "." if has_commas else ",")
-    if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", plain, re.IGNORECASE | re.ASCII):
-        raise PrivgymError(f"{name} must be a plain number, not {text!r}")
-    return float(plain)
+    where = read_where(fields.get("where"))
+    meaning = repr([name, *map(fields.get, _MEANING), *map(str, where)])
+    selection = Selection(column, equals, where, isinstance(statistic, Count))
+    return Question(name, place, selection, statistic, tolerance, float(value), meaning)

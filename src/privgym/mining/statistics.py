@@ -19,9 +19,11 @@ range, or ends the search:
 
 One pass first tries `quantile_windows`, which costs far less, and searches only if that fails.
 
+Count. It is the share of the rows that count, times the number of rows, which is public.
+
 Function. A user's function gives each block a value, and the interval is on the mean of those values.
 
-The risk is split among the intervals that a result rests on. docs/bpminer.md has the details.
+The risk is split among the intervals that a result rests on. docs/mining-proofs.md has the details.
 """
 
 import math
@@ -30,7 +32,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -39,15 +41,25 @@ from privgym.core.numbers import Floats, Masks, is_finite, read_whole
 from privgym.core.tables.columns import Column
 from privgym.mining import quantile_windows
 from privgym.mining.interval_estimators import IntervalEstimator, OnePass, Reading, affordable
-from privgym.mining.intervals import to_units, two_laplace_tail
+from privgym.mining.intervals import COUNT_GUARD, TAIL_GUARD, confine, to_units, two_laplace_tail
 from privgym.mining.mechanisms import GRID, Curator
-
-Interval = tuple[float, float]
 
 BLOCK_ROWS = 10
 """The rows of a function's block, unless the user says otherwise."""
 
 _ZEROS = np.zeros(2**18)  # np.fmax is three times as fast with an array as with a number.
+
+
+class Interval(NamedTuple):
+    """A confidence interval and the noisy value that it lies around, with the bounds scaled to [0, 1]."""
+
+    low: float = 0.0
+    high: float = 1.0
+    estimate: float = 0.5
+
+    @property
+    def width(self) -> float:
+        return self.high - self.low
 
 
 @dataclass(frozen=True)
@@ -67,6 +79,17 @@ class Request:
     ) -> IntervalEstimator:
         """A new interval on the mean of a value in [0, 1] for each cell. Narrowing it is what costs."""
         return self.estimator(Reading(self.table, values_of), self.curator, risk, centre)
+
+    def interval(self, low: float, high: float, estimate: float | None = None) -> Interval:
+        """An interval that is confined to the bounds, with its estimate, by default its middle."""
+        low, high = confine(low, high, self.tolerance)
+        return Interval(low, high, (low + high) / 2 if estimate is None else min(max(estimate, low), high))
+
+    def narrowed(self, estimator: IntervalEstimator) -> Interval:
+        """The interval of one estimator, once it is within the tolerance or the allowance has run out."""
+        estimator.narrow(self.tolerance)
+        middle, half_width = estimator.estimate, estimator.half_width
+        return self.interval(middle - half_width, middle + half_width, middle)
 
 
 class Statistic(ABC):
@@ -103,6 +126,10 @@ class Statistic(ABC):
     def unscaled(self, share: float) -> float:
         """The number that lies this share of the way from the low bound to the high one."""
         return self.high if share >= 1 else self.low + (self.high - self.low) * float(share)
+
+    def on_table(self, table: Column) -> Self:
+        """The statistic with the bounds that it has on a table. Only those of a count depend on it."""
+        return self
 
     def check(self, request: Request) -> None:  # noqa: B027
         """Raise PrivgymError for a fault that does not depend on the cells. It runs before any charge."""
@@ -159,7 +186,7 @@ class Mean(Statistic):
         return int(np.fmax(steps, _ZEROS[: len(steps)], out=steps).sum()), empty
 
     def least_privacy(self, request: Request, sensitivity: float) -> float:
-        return two_laplace_tail(0.9 * request.risk) * sensitivity / request.tolerance
+        return (two_laplace_tail(0.9 * request.risk) + TAIL_GUARD) * sensitivity / request.tolerance
 
     def interval(self, request: Request) -> Interval:
         if issubclass(request.estimator, OnePass) and request.estimator.is_laplace:
@@ -183,10 +210,13 @@ class Mean(Statistic):
 
         while True:  # Narrow whichever of F and m adds more to the width.
             shares = [min(max(end, 1e-300), 1.0) for end in (filled.low, filled.high)]
-            means = (column.low, column.high)
-            low, high = _span([centre + (mean - centre) / share for mean in means for share in shares])
-            if not (reached and high - low > 2 * request.tolerance):
-                return low, high
+            means = (column.estimate - column.half_width, column.estimate + column.half_width)
+            ends = [centre + (mean - centre) / share for mean in means for share in shares]
+            if not (reached and max(ends) - min(ends) > 2 * request.tolerance):
+                filled_share = min(max(filled.estimate, shares[0]), shares[1])
+                return request.interval(
+                    min(ends), max(ends), centre + (column.estimate - centre) / filled_share
+                )
             from_filled = abs(column.estimate - centre) * filled.half_width / max(filled.estimate, 1e-300)
             estimator = filled if from_filled > column.half_width / 2 or not filled.low else column
             reached = estimator.narrow(0.8 * min(estimator.half_width, 1.0))
@@ -198,18 +228,23 @@ class Mean(Statistic):
         the sum and half the count by at most 1 in all, so the count gets twice the noise. For the true mean
         θ, the sum minus (θ − 1/2) times the count is noise alone, and a bound on that noise bounds θ.
 
-        The first pass assumes that most cells are filled. If they are not, further passes spend more.
+        Without a filter, the first pass assumes that most cells are filled. If they are not, further passes
+        spend more. A pass is guarded (see `intervals.COUNT_GUARD`) if the allowance may not pay for another.
         """
         curator = request.curator
         rows = len(request.table)
         total, count = self.totals(request.table.chunks())
         risk = 0.9 * request.risk  # The later passes share the last tenth.
         assumed_filled = max(0.97 - 1.3 * request.tolerance, 0.5)
-        low, high = 0.0, 1.0
-        while high - low > 2 * request.tolerance:
-            tail = two_laplace_tail(risk) * sensitivity
-            privacy = min(tail / (request.tolerance * assumed_filled), affordable(curator.left))
-            too_noisy = privacy * min(1.2 * assumed_filled, 1.0) * (high - low) < 2 * tail
+        if request.table.is_filtered:
+            assumed_filled *= _least_filled(request, count, sensitivity)
+        best = Interval()
+        while best.width > 2 * request.tolerance:
+            tail, guard = two_laplace_tail(risk) * sensitivity, 0.0
+            if 5 * tail / (request.tolerance * assumed_filled) > affordable(curator.left):
+                tail, guard = tail + TAIL_GUARD * sensitivity, COUNT_GUARD * sensitivity
+            privacy = min((tail / request.tolerance + guard) / assumed_filled, affordable(curator.left))
+            too_noisy = privacy * min(1.2 * assumed_filled, 1.0) * best.width < 2 * tail
             if too_noisy or not curator.charge(to_units(privacy), rows):
                 break
             scale = sensitivity * rows / privacy
@@ -218,21 +253,35 @@ class Mean(Statistic):
             filled_margin = 6 * scale / rows
             if filled > filled_margin:  # Or else there may be no filled cell, and no mean.
                 error = tail / privacy + 1 / GRID
-                new_low, new_high = _span([0.5 + (centred + side * error) / filled for side in (-1, 1)])
-                if new_high - new_low < high - low:
-                    low, high = new_low, new_high
+                low, high = (0.5 + (centred + side * error) / (filled - guard / privacy) for side in (-1, 1))
+                best = min(
+                    best, request.interval(low, high, 0.5 + centred / filled), key=lambda each: each.width
+                )
             assumed_filled = min(max(filled - filled_margin, filled / 2, assumed_filled / 10), assumed_filled)
             risk = min(risk, request.risk / 10) / 2
-        return low, high
+        return best
+
+
+def _least_filled(request: Request, count: int, sensitivity: float) -> float:
+    """About the least share of the cells that a filter leaves, from ever finer releases of their `count`.
+
+    It only sizes the passes, so it takes no risk. It spends at most a third of the allowance.
+    """
+    curator = request.curator
+    rows = len(request.table)
+    most = curator.left // 4
+    noise = max(min(2 * request.tolerance, 1 / 32), sensitivity / max(affordable(most), 1e-300))
+    filled = 1.0
+    while to_units(sensitivity / noise) <= most and curator.charge(to_units(sensitivity / noise), rows):
+        filled = min(max(curator.release(count, noise * rows) / rows - 2 * noise, noise / 2), 1.0)
+        if filled > 6 * noise:
+            break
+        noise /= 4
+    return filled
 
 
 def _is_filled(cells: Floats) -> Floats:
     return (~np.isnan(cells)).astype(np.float64)
-
-
-def _span(points: list[float]) -> Interval:
-    """The interval from the least point to the greatest, clipped to [0, 1]."""
-    return min(max(min(points), 0.0), 1.0), min(max(max(points), 0.0), 1.0)
 
 
 class Share(Mean):
@@ -270,6 +319,30 @@ class Share(Mean):
 
     def _sum_and_empty(self, cells: Floats) -> tuple[int, int]:
         return int(np.count_nonzero(self._hits(cells))) * GRID, int(np.count_nonzero(np.isnan(cells)))
+
+
+class Count(Share):
+    """The number of rows that read as 1, in a column of ones and zeros with no empty cell.
+
+    Its bounds are 0 and the table's rows, so until `on_table` has set those, they stand for nothing.
+    """
+
+    def __init__(self, rows: int | None = None) -> None:
+        super().__init__(equals=1)
+        self.rows = rows
+        self.high = float(rows or 1)
+
+    def on_table(self, table: Column) -> Self:
+        return type(self)(len(table))
+
+    def covers(self, request: Request) -> str:
+        return "the number of rows"
+
+    def least_privacy(self, request: Request, sensitivity: float) -> float:
+        return math.log(2 / request.risk) * sensitivity / request.tolerance
+
+    def interval(self, request: Request) -> Interval:
+        return request.narrowed(request.mean_of(self.scaled, request.risk))
 
 
 class Quantile(Statistic):
@@ -314,15 +387,25 @@ class Quantile(Statistic):
     def interval(self, request: Request) -> Interval:
         if not self._tries_windows(request):
             return self._by_search(request, request.risk)
-        return self._by_windows(request, 0.8 * request.risk) or self._by_search(request, 0.2 * request.risk)
+        filled = 1.0
+        if request.table.is_filtered:
+            rows = len(request.table)
+            filled = _least_filled(request, Reading(request.table, _is_filled).total, 1 / rows)
+            if filled * rows * affordable(request.curator.left) < quantile_windows.MARGIN_PER_PRIVACY:
+                return Interval()  # So that a misspelt value does not spend the whole allowance.
+        by_windows = self._by_windows(request, 0.8 * request.risk, filled)
+        return by_windows or self._by_search(request, 0.2 * request.risk)
 
-    def _by_windows(self, request: Request, risk: float) -> Interval | None:
-        """Try with ever more privacy, from two thirds of the allowance. The cells are read only once."""
+    def _by_windows(self, request: Request, risk: float, filled: float) -> Interval | None:
+        """Try with ever more privacy, from two thirds of the allowance. The cells are read only once.
+
+        The first try is sized for a share of the cells that is `filled`.
+        """
         curator = request.curator
         rows = len(request.table)
         margins = self.margins(request.table.chunks(), request.tolerance)
         privacy = quantile_windows.MARGIN_PER_PRIVACY / (
-            quantile_windows.usual_margin(self.level, request.tolerance) * rows
+            quantile_windows.usual_margin(self.level, request.tolerance) * filled * rows
         )
         kept = curator.left // 3  # For the search, which gives some interval whatever the cells.
         privacy = min(privacy, affordable(curator.left - kept))
@@ -331,7 +414,7 @@ class Quantile(Statistic):
             scale, choice_scale = quantile_windows.noise_scales(privacy)
             window, margin = quantile_windows.release_window(margins, scale, choice_scale, curator)
             if margin > quantile_windows.doubt(risk, scale, rows, is_sample=False):
-                return _span(list(quantile_windows.window_ends(window, request.tolerance)))
+                return request.interval(*quantile_windows.window_ends(window, request.tolerance))
             privacy *= 2.5
         return None
 
@@ -354,12 +437,12 @@ class Quantile(Statistic):
                     elif estimator.estimate + estimator.half_width < self.level:
                         low = point
                     if not reached:
-                        return low, high
+                        return request.interval(low, high)
                     if (low, high) != before:
                         break
                 else:
                     target *= 0.6
-        return low, high
+        return request.interval(low, high)
 
     def _at_most(self, point: float) -> Callable[[Floats], Floats]:
         """The function that gives 1 for a cell at or below `point`, 0 for one above, and p for an empty one.
@@ -433,11 +516,8 @@ class BlockFunction(Statistic):
         return math.log(1 / request.risk) * sensitivity * rows / request.tolerance
 
     def interval(self, request: Request) -> Interval:
-        estimator = request.estimator(
-            Reading(request.table, self._values, self.block_rows), request.curator, request.risk
-        )
-        estimator.narrow(request.tolerance)
-        return _span([estimator.low, estimator.high])
+        reading = Reading(request.table, self._values, self.block_rows)
+        return request.narrowed(request.estimator(reading, request.curator, request.risk))
 
     def _values(self, blocks: Any) -> Floats:
         """Each block's value, scaled to [0, 1]. No error or warning gets out, as it would reveal the data."""

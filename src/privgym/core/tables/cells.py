@@ -1,7 +1,7 @@
 """Turning a table's cells into numbers. A cell's number depends on that cell and the options alone."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +10,16 @@ from numpy.typing import NDArray
 
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats
-from privgym.core.tables.dialect import TRUTH_VALUES, Dialect
+from privgym.core.tables.dialect import NUMBER, TRUTH_VALUES, Dialect
 
-Cells = pa.Array | NDArray[Any] | list[Any]
+Cells: TypeAlias = pa.Array | NDArray[Any] | list[Any]
 """Cells as they are stored. A list may mix whole numbers, floats, text, bytes and None."""
 
-_NUMBER = r"^[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)$"
+_NUMBER = f"^(?:{NUMBER}|[-+]?(?:inf|infinity|nan))$"
 _NUMBER_IN_ANY_STYLE = r"^[-+]?[0-9][0-9., ]*$"
 _NO_NUMBER = (
-    "text that is no number. Decimal commas need --decimal-comma, and a word for an empty cell needs "
-    "--empty. Remove units and thousands separators. For a share of text, use --equals"
+    "text that is no number. Decimal commas need --decimal-comma, thousands marks --thousands, and a word "
+    "for an empty cell --empty. Remove any units. For a share of text, use --equals"
 )
 _NO_TEXT = "bytes that are no text in this encoding. Name the file's own with --encoding, such as cp1252"
 
@@ -74,7 +74,12 @@ def from_objects(cells: list[Any]) -> Cells:
 
 def decoded(cells: pa.Array) -> pa.Array:
     """The cells themselves, if a categorical column stores indices of them."""
-    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    if not pa.types.is_dictionary(cells.type):
+        return cells
+    distinct = cells.dictionary
+    if pa.types.is_string_view(distinct.type):  # Polars writes these, and Arrow cannot take from them.
+        distinct = distinct.cast(pa.large_string())
+    return distinct.take(cells.indices)
 
 
 def _as_text(cells: pa.Array) -> pa.Array:
@@ -102,20 +107,23 @@ class CellReader:
 
     def __init__(self, dialect: Dialect, equals: str | None = None) -> None:
         self.equals = equals
-        self._decimal_comma = dialect.decimal_comma
-        self._markers = pa.array(fold(*dialect.markers))
-        self._codes = [code for code in map(dialect.number, dialect.markers) if code is not None]
-        self._wanted_number = None if equals is None else dialect.number(equals)
-        self._wanted_text = None
-        if equals is not None:
-            (text,) = fold(equals)
-            if text in self._markers.to_pylist() or self._wanted_number in self._codes:
-                raise PrivgymError(
-                    f"{equals!r} marks an empty cell. To count a marker as a value, leave it out of --empty, "
-                    "and turn the usual ones off with --no-default-empty"
-                )
-            if self._wanted_number is None:
-                self._wanted_text = text
+        self._dialect = dialect
+        markers = list(map(dialect.sought, dialect.markers))
+        self._markers = pa.array(fold(*dialect.markers, *(each for each in markers if isinstance(each, str))))
+        self._codes = [each for each in markers if isinstance(each, float)]
+        wanted = None if equals is None else dialect.sought(equals)
+        self._wanted_number = wanted if isinstance(wanted, float) else None
+        self._wanted_text = fold(wanted)[0] if isinstance(wanted, str) else None
+        if self._wanted_text in self._markers.to_pylist() or self._wanted_number in self._codes:
+            raise PrivgymError(
+                f"{equals!r} marks an empty cell. To count a marker as a value, leave it out of --empty, "
+                "and turn the usual ones off with --no-default-empty"
+            )
+
+    @property
+    def reads_numbers(self) -> bool:
+        """Whether it reads the cells as numbers, rather than comparing them as text."""
+        return self._wanted_text is None
 
     def read(self, cells: Cells) -> Floats:
         """The numbers of cells of any plain type. Single precision is kept, or a 0.1 would be above 0.1.
@@ -129,7 +137,7 @@ class CellReader:
             cells = pa.array(cells.astype(cells.dtype.newbyteorder("="), copy=False))
         cells = decoded(cells)
         kind = cells.type
-        if self._wanted_text is None:
+        if self.reads_numbers:
             if pa.types.is_floating(kind):
                 return self._from_numbers(_to_numpy(cells))
             if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
@@ -138,7 +146,7 @@ class CellReader:
                 return self._from_numbers(_to_numpy(cells.cast(pa.string()).cast(pa.float64())))
         text = _as_text(cells)
         # A cast that fails is slow, so a few cells are tried first.
-        is_plain = self._wanted_text is None and self._plain_numbers(text[:100]) is not None
+        is_plain = self.reads_numbers and self._plain_numbers(text[:100]) is not None
         if is_plain and (numbers := self._plain_numbers(text)) is not None:
             return self._from_numbers(numbers)
         return self._from_any_text(text)
@@ -163,8 +171,13 @@ class CellReader:
         return np.where(np.isnan(numbers), np.nan, numbers == self._wanted_number)
 
     def _with_decimal_point(self, text: pa.Array) -> pa.Array:
-        """Beside decimal commas, a point would be a thousands separator, so it is made unreadable."""
-        if not self._decimal_comma:
+        """Numbers as Arrow reads them. A point that is left beside decimal commas is made unreadable."""
+        if self._dialect.thousands:
+            mark, pattern = self._dialect.grouped
+            text = pc.if_else(
+                pc.match_substring_regex(text, pattern), pc.replace_substring(text, mark, ""), text
+            )
+        if not self._dialect.decimal_comma:
             return text
         return pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
 
@@ -184,7 +197,7 @@ class CellReader:
         distinct = folded(encoded.dictionary)
         positions = _to_numpy(encoded.indices)
         empty = _to_numpy(pc.is_in(distinct, self._markers))
-        if self._wanted_text is None or self._codes:
+        if self.reads_numbers or self._codes:
             numbers, is_number = self._numbers(distinct)
             values = self._from_numbers(numbers)
             empty = empty | np.isin(numbers, self._codes)

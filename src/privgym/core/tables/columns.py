@@ -29,6 +29,9 @@ class Column:
             were read already, so that sampling would save no work.
     """
 
+    is_filtered = False
+    """Whether a filter empties some of its cells. That is public, though which cells is not."""
+
     def __init__(self, least_rows: int, read: Callable[[Rows], Floats], draw_cost: float = math.inf) -> None:
         self.least_rows = least_rows
         self._read = read

@@ -16,9 +16,11 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from privgym.core.errors import PrivgymError
-from privgym.core.tables.cells import fold
+from privgym.core.tables.cells import CellReader, fold
+from privgym.core.tables.columns import Column
 from privgym.core.tables.csv_header import Layout, Lines
 from privgym.core.tables.csv_rows import Block, RowFinder, has_match
+from privgym.core.tables.dialect import DOUBTFUL
 from privgym.core.tables.table import TableFile
 from privgym.core.tables.text_files import COMPRESSIONS, read_chunks
 
@@ -31,6 +33,7 @@ class CsvTable(TableFile):
 
     format_name = "CSV"
     _layout: Layout
+    _compression: str | None = None
 
     def connect(self) -> None:
         super().connect()
@@ -46,7 +49,9 @@ class CsvTable(TableFile):
             if not self.names and names != []:
                 top = next(self._chunks(int(self.dialect.skip_rows), _TOP), "")
                 suffix = (Path(self.path.stem) if self._compression else self.path).suffix.lower()
-                self._layout = Lines(top, self.dialect, suffix).find_layout(names and names[0], equals)
+                self._layout = Lines(top, self.dialect, suffix).find_layout(
+                    names[0] if names else None, equals
+                )
                 self.names = self._layout.names
             wanted = set(self.names if names is None else fold(*names))
             positions = [at for at, name in enumerate(self.names) if name in wanted and at not in self._cells]
@@ -56,12 +61,24 @@ class CsvTable(TableFile):
     def _parts(self, position: int) -> list[pa.Array]:
         return self._cells[position]
 
+    def _scan(self, position: int, reader: CellReader) -> Column:
+        column = super()._scan(position, reader)
+        may_be_european = self._layout.syntax.separator == ";" and self.dialect.decimal_comma is None
+        if may_be_european and reader.reads_numbers and _has_only_doubtful_points(self._cells[position]):
+            raise PrivgymError(
+                f"it has semicolons, and each point in the column {self.names[position]!r} could be a "
+                "thousands mark. If 1.234 is over a thousand, use --decimal-comma --thousands. If it is a "
+                "little over one, use --decimal-point"
+            )
+        return column
+
     def _place(self, row: int) -> str:
         return f"line {next(islice(chain.from_iterable(self._row_lines), row, None))}"
 
     def _cause(self, error: Exception) -> str:
         """Damage to a compressed file can pass for any other fault, so that is looked for first."""
         try:
+            self._check_unchanged()
             deque(self._chunks() if self._compression else (), maxlen=0)
         except OSError:
             return (
@@ -158,3 +175,14 @@ class CsvTable(TableFile):
                 model = "the header" if self.dialect.header else "the first row"
                 return f"{model} has {expected} fields, but line {line} has {found}. {advice}"
         return f"the rows from line {block.lines[0]} on are not well formed. {advice}"
+
+
+def _has_only_doubtful_points(parts: list[pa.Array]) -> bool:
+    """Whether some cells have a point, and all of those are like 1.234."""
+    found = False
+    for cells in parts:
+        with_points = cells.filter(pc.match_substring(cells, "."))
+        if pc.any(pc.invert(pc.match_substring_regex(with_points, f"^[ \t]*{DOUBTFUL}[ \t]*$"))).as_py():
+            return False
+        found = found or len(with_points) > 0
+    return found

@@ -110,14 +110,15 @@ class Lines:
             return self.layout(first, max(self.syntaxes, key=lambda each: len(self.cells(first, each))), None)
         (wanted,) = fold(column)
         for start, syntax in self.headers(wanted):
-            self.check_is_no_row(start, syntax, equals is None and self._dialect.number(wanted) is None)
+            if self.may_be_row(start, syntax, equals is None and self._dialect.number(wanted) is None):
+                break  # To say more would tell that the name is a cell, and in which line.
             self.check_is_no_title(start, syntax, wanted)
             return self.layout(start, syntax, equals)
         raise PrivgymError(  # If there is no header, the names are cells. So they are not listed.
             f"it has no column {column!r}: check its spelling. Otherwise use --no-header with a number for "
             "--column if no line names the columns, --separator unless that is a comma, semicolon, tab or "
             "pipe, --encoding unless that is UTF-8, --quote or --escape if the names are quoted in another "
-            f"way, or --skip-rows for a title of over {_MOST_TITLE_LINES} lines"
+            f"way, or --skip-rows for a title that looks like a table, or has over {_MOST_TITLE_LINES} lines"
         )
 
     def number(self, index: int) -> int:
@@ -184,7 +185,9 @@ class Lines:
         if not re.fullmatch("[1-9][0-9]{0,8}", column):
             raise PrivgymError(f"with --no-header, --column is a number from 1, not {column!r}")
         line, first_row = self._first_row(0, syntax)
-        others = {other.separator for other in self.syntaxes[1:]} - set("," * self._dialect.decimal_comma)
+        others = {other.separator for other in self.syntaxes[1:]} - set(
+            "," if self._dialect.decimal_comma else ""
+        )
         may_be_unsplit = len(first_row) == 1 and not others.isdisjoint(first_row[0])
         if may_be_unsplit or len(first_row) < int(column):
             raise PrivgymError(
@@ -194,8 +197,8 @@ class Lines:
         names = [str(position + 1) for position in range(len(first_row))]
         return Layout(syntax, names, len(names), self.number(0) - 1, line, len(names))
 
-    def check_is_no_row(self, start: int, syntax: Syntax, is_word_above_numbers: bool) -> None:
-        """Refuse a header that may be a row of a table that starts higher up, and has no such column.
+    def may_be_row(self, start: int, syntax: Syntax, is_word_above_numbers: bool) -> bool:
+        """Whether a header may be a row of a table that starts higher up, and has no such column.
 
         A title is usually narrower than the header, or is prose, with a space after each comma. Lines that
         are neither are let pass on other evidence: a blank line above the header, a header with no
@@ -203,7 +206,7 @@ class Lines:
         """
         is_set_off = start > 0 and not self._lines[start - 1].strip()
         if is_set_off and is_word_above_numbers:
-            return
+            return False
         header = self.cells(start, syntax)
         has_only_words = all(self._dialect.number(name) is None for name in header)
         allowed = _MOST_WIDE_TITLE_LINES if is_set_off else is_word_above_numbers + has_only_words
@@ -215,12 +218,7 @@ class Lines:
             and _extent(cells) >= _extent(header)
             and (spaced in self._lines[start] or self._lines[index].count(spaced) < max(len(cells) - 1, 1))
         ]
-        if len(as_wide) > allowed:
-            raise PrivgymError(
-                f"the column's name is first found in line {self.number(start)}, but the table seems to "
-                f"start in line {self.number(as_wide[0])}. Check the name's spelling. If the lines above are "
-                f"a title, use --skip-rows {self.number(start) - 1}, and if there is no header, --no-header"
-            )
+        return len(as_wide) > allowed
 
     def check_is_no_title(self, start: int, syntax: Syntax, wanted: str) -> None:
         """Refuse a header that may be a title, because a line soon after it has the name too.

@@ -14,7 +14,7 @@ import pyarrow as pa
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats
 from privgym.core.tables.arrays import as_objects
-from privgym.core.tables.cells import CellReader, Cells, from_objects
+from privgym.core.tables.cells import CellReader, Cells, decoded, from_objects
 from privgym.core.tables.columns import Column, as_column
 from privgym.core.tables.csv_files import CsvTable
 from privgym.core.tables.dialect import Dialect
@@ -27,7 +27,7 @@ _SQLITE_SUFFIXES = (".sqlite", ".sqlite3", ".db", ".db3")
 _TYPED_FILES: dict[str, type[ArrowTable | NpyTable | ParquetTable]] = {
     ".npy": NpyTable,
     **dict.fromkeys((".parquet", ".pq"), ParquetTable),
-    **dict.fromkeys((".arrow", ".feather", ".ipc"), ArrowTable),
+    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), ArrowTable),
 }
 
 
@@ -46,11 +46,14 @@ class MemoryTable(Table):
             raise PrivgymError("its columns differ in length")
 
     def _parts(self, position: int) -> list[Cells]:
-        return [from_objects(as_objects(self._columns[position]))]
+        cells = self._columns[position]
+        if str(getattr(cells, "dtype", "object")) == "object":
+            return [from_objects(as_objects(cells))]
+        return list(map(decoded, pa.table({"cells": cells})["cells"].chunks))
 
-    def _open(self, position: int, reader: CellReader) -> Column:
+    def _scan(self, position: int, reader: CellReader) -> Column:
         if reader.equals is not None:
-            return self._scan(position, reader)
+            return super()._scan(position, reader)
         column = as_column(self._columns[position])
         if column.first(0).ndim != 1:
             raise PrivgymError("the column must hold one number for each row")
@@ -86,8 +89,11 @@ def open_table(table: Any, dialect: Dialect | None = None, table_name: str | Non
 def _file(path: Path, dialect: Dialect, table_name: str | None) -> Table:
     path = path.expanduser()
     suffix = path.suffix.lower()
-    if not path.is_file() or not path.stat().st_size:
-        raise PrivgymError(f"the table {path} is {'empty' if path.is_file() else 'not a file'}")
+    try:
+        if not path.is_file() or not path.stat().st_size:
+            raise PrivgymError(f"the table {path} is {'empty' if path.is_file() else 'not a file'}")
+    except OSError as error:  # Its folder may be closed to this user.
+        raise PrivgymError(f"cannot read {path}: {error.strerror}") from None
     if suffix in _UNREAD_SUFFIXES:
         raise PrivgymError(f"{path} is an archive or a workbook: unpack it, or save it as CSV or Parquet")
     if table_name is not None or suffix in _SQLITE_SUFFIXES:

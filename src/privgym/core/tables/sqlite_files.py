@@ -35,6 +35,15 @@ _PROBES = 1500  # Ids are probed in rounds of this size, until as many rows are 
 _MOST_ROUNDS = 50  # If that takes more rounds, the ids are too sparse to sample.
 _MOST_RANGES = 128
 _FETCH_ROWS = 2**16
+_CAUSES = {  # By a part of the name of SQLite's error. Its own message may quote a cell.
+    "BUSY": "another program has locked it",
+    "CANTOPEN": "permission denied, for it or for its -wal or -shm file",
+    "READONLY": "a write to it was left unfinished. Open it once with the right to write, or mine a copy",
+    "CORRUPT": "it is damaged, or needs a later SQLite",
+    "NOTADB": "it is damaged, encrypted, or no SQLite database",
+    "IOERR": "its disk gave an error",
+    "ERROR": "the formula of a generated column fails, or needs a function that this SQLite lacks",
+}
 
 
 def _quoted(name: str) -> str:
@@ -78,9 +87,13 @@ class _RowIds:
                 heapq.heappush(widest_first, half)
         return [(first, last) for _, first, last in widest_first]
 
+    @cached_property
+    def rows(self) -> int:
+        """The exact number of rows, for which SQLite goes through the table's pages."""
+        return int(self._database.execute(f"SELECT count(*) FROM {self._table}").fetchone()[0])
+
     def _count(self) -> int:
-        rows: int = self._database.execute(f"SELECT count(*) FROM {self._table}").fetchone()[0]
-        return rows if rows * _MOST_ROUNDS >= self.size else 0
+        return self.rows if self.rows * _MOST_ROUNDS >= self.size else 0
 
     def _probe(self) -> int:
         """A lower bound on the rows, by Clopper and Pearson's bound on the share of ids that name one."""
@@ -107,70 +120,113 @@ class _RowIds:
 
 
 class SqliteTable(TableFile):
-    """A table or view, opened read-only in one transaction, so that it does not change meanwhile.
+    """A stored table, opened read-only in one transaction, so that it does not change meanwhile.
 
-    `name` is the table, in any letter case. It may be None if there is only one.
+    `name` is the table, in any letter case. It may be None if there is only one. A view is refused: its
+    number of rows may be private, and one cell may change many of its rows.
     """
 
     def __init__(self, path: Path, dialect: Dialect, name: str | None) -> None:
         super().__init__(path, dialect)
         self._wanted = name
+        self._log = path.with_name(f"{path.name}-wal")  # SQLite may keep its latest changes there.
+        self._is_locked = True
 
     def connect(self) -> None:
-        log = self.path.with_name(f"{self.path.name}-wal")  # SQLite may keep its latest changes there.
-        files = [each for each in (self.path, log) if each.exists() and each.stat().st_size]
-        self._version = list(map(file_version, files))
-        address = f"{self.path.absolute().as_uri()}?mode=ro"
-        self._database = self.enter_context(closing(sqlite3.connect(address, uri=True)))
-        self._database.executescript("PRAGMA trusted_schema = OFF; BEGIN")
-        tables = self._database.execute(
-            "SELECT name, rootpage FROM sqlite_master "
-            "WHERE type IN ('table', 'view') AND substr(name, 1, 7) != 'sqlite_'"
-        ).fetchall()
-        names = [name for name, _ in tables]
-        if self._wanted is None and len(names) != 1:
-            raise PrivgymError(f"give --table, as one of its tables: {', '.join(map(repr, names)) or 'none'}")
-        name, self._is_stored = tables[0 if self._wanted is None else find_name(names, self._wanted, "table")]
+        self._version = self._current_version()
+        try:
+            tables = self._begin("")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname not in ("SQLITE_CANTOPEN", "SQLITE_READONLY_DIRECTORY"):
+                raise
+            # In WAL mode, locking takes a file beside the database, which a read-only folder has no room for.
+            self._is_locked = False
+            tables = self._begin("&vfs=unix-none" if len(self._version) > 1 else "&immutable=1")
+        name = self._choose(tables)
         self._table = f"main.{_quoted(name)}"
         columns = self._database.execute(
             "SELECT name, pk AND lower(type) = 'integer' FROM pragma_table_xinfo(?)", (name,)
         )
         self.names, self._may_be_row_id = map(list, zip(*columns, strict=True))
+        # Nothing here sorts text, but SQLite wants every collation that the table's own program had.
+        for (collation,) in self._database.execute("SELECT name FROM pragma_collation_list").fetchall():
+            if collation not in ("BINARY", "NOCASE", "RTRIM"):
+                self._database.create_collation(collation, lambda a, b: (a > b) - (a < b))
+        # All columns must be scanned in one order, so none may come from an index of its own.
+        key = self._database.execute("SELECT name FROM pragma_index_list(?) WHERE origin = 'pk'", (name,))
+        self._in_order = next((f"INDEXED BY {_quoted(index)}" for (index,) in key), "NOT INDEXED")
+        with suppress(sqlite3.OperationalError):  # Unless it is a table WITHOUT ROWID, that is by row id.
+            self._database.execute(f"SELECT {self._row_id} FROM {self._table} LIMIT 0")
+            self._in_order = "NOT INDEXED"
         self._database.text_factory = bytes
 
-    def stamp(self, table_name: str | None = None) -> str:
-        return super().stamp(self._table)
+    def _begin(self, options: str) -> dict[str, int]:
+        """Connect, and return each table's first page, which is 0 for a view or a virtual table."""
+        address = f"{self.path.absolute().as_uri()}?mode=ro{options}"
+        self._database = self.enter_context(closing(sqlite3.connect(address, uri=True)))
+        self._database.executescript("PRAGMA locking_mode = EXCLUSIVE;" * bool(options) + "BEGIN")
+        query = "SELECT name, rootpage FROM sqlite_master WHERE type IN ('table', 'view')"
+        return dict(self._database.execute(f"{query} AND substr(name, 1, 7) != 'sqlite_'"))
+
+    def _choose(self, tables: dict[str, int]) -> str:
+        names = list(tables)
+        stored = [name for name in names if tables[name]]
+        if self._wanted is None and len(stored) != 1:
+            raise PrivgymError(
+                f"give --table, as one of its tables: {', '.join(map(repr, stored)) or 'none'}"
+            )
+        name = stored[0] if self._wanted is None else names[find_name(names, self._wanted, "table")]
+        if name not in stored:
+            raise PrivgymError(
+                f"{name!r} is a view or a virtual table, for which privacy cannot be guaranteed. Give "
+                "--table a stored table with one row for each person, and choose among its rows with --where"
+            )
+        return name
+
+    def stamp(self, dialect: Dialect, table_name: str | None = None) -> str:
+        return super().stamp(dialect, self._table)
+
+    def _current_version(self) -> list[tuple[int, int, int]]:
+        return [
+            file_version(each) for each in (self.path, self._log) if each.exists() and each.stat().st_size
+        ]
+
+    def _check_unchanged(self) -> None:
+        if not self._is_locked:
+            super()._check_unchanged()
 
     def _cause(self, error: Exception) -> str:
         if not isinstance(error, sqlite3.Error):
             return super()._cause(error)
         code = getattr(error, "sqlite_errorname", "an error")
-        cause = "another program has locked it" if "BUSY" in code else "it is damaged, or no SQLite database"
-        return f"{cause} ({code})"
+        causes = (cause for part, cause in _CAUSES.items() if part in code)
+        return f"{next(causes, 'SQLite failed')} ({code})"
+
+    @property
+    def _row_id(self) -> str | None:
+        """A name for the row id that no column has taken."""
+        taken = {name.lower() for name in self.names}
+        return next((name for name in ("rowid", "_rowid_", "oid") if name not in taken), None)
 
     @cached_property
     def _ids(self) -> _RowIds | None:
-        taken = {name.lower() for name in self.names}
-        row_id = next((name for name in ("rowid", "_rowid_", "oid") if name not in taken), None)
-        if row_id and self._is_stored:
-            with suppress(sqlite3.OperationalError):  # It is a table WITHOUT ROWID.
-                return _RowIds(self._database, self._table, row_id)
-        return None
+        has_ids = self._in_order == "NOT INDEXED"
+        return _RowIds(self._database, self._table, self._row_id) if has_ids and self._row_id else None
 
     def _parts(self, position: int, limit: int = -1) -> Iterator[Cells]:
-        query = f"SELECT {_quoted(self.names[position])} FROM {self._table} LIMIT ?"
+        query = f"SELECT {_quoted(self.names[position])} FROM {self._table} {self._in_order} LIMIT ?"
         rows = self._database.execute(query, (limit,))
         while some := rows.fetchmany(_FETCH_ROWS):
             yield from_objects([cell for (cell,) in some])
 
-    def _open(self, position: int, reader: CellReader) -> Column:
+    def _open(self, position: int, reader: CellReader) -> Column | None:
         if self._may_be_row_id[position] or not (self._ids and self._ids.least_rows):
-            return self._scan(position, reader)
+            return None
         return _SampledColumn(self, position, reader, self._ids)
 
 
 class _SampledColumn(Column):
-    """Its length, or rows by their positions, take a scan. That is made once, and kept in memory."""
+    """Rows by their positions take a scan. That is made once, and kept in memory."""
 
     def __init__(self, table: SqliteTable, position: int, reader: CellReader, ids: _RowIds) -> None:
         self._ids_per_row = ids.size / ids.least_rows
@@ -186,7 +242,8 @@ class _SampledColumn(Column):
             return self._table._scan(self._position, self._reader)
 
     def __len__(self) -> int:
-        return len(self._scanned)
+        with self._table.reading():
+            return self._ids.rows
 
     def first(self, count: int) -> Floats:
         with self._table.reading():

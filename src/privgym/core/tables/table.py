@@ -19,6 +19,8 @@ from privgym.core.tables.dialect import Dialect
 
 _CHECKED_ROWS = 1000
 
+CHANGED = "it changed while it was being read. Wait until it is written, or mine a copy"
+
 
 class Table(ExitStack, ABC):
     """A table whose columns can be opened, inside a `with`. All of them come from one version of it.
@@ -37,6 +39,7 @@ class Table(ExitStack, ABC):
         super().__init__()
         self.label = label
         self.dialect = dialect
+        self._opened: dict[tuple[str | None, str | None], Column] = {}
         self._compared: set[int] = set()
         self._encoded: dict[int, tuple[NDArray[np.intp], list[Cells]]] = {}
 
@@ -54,20 +57,34 @@ class Table(ExitStack, ABC):
         `equals` is what the first will be compared with, if anything.
         """
 
-    def column(self, name: str | None, equals: str | None = None) -> Column:
+    def column(self, name: str | None, equals: str | None = None, whole_rows: float = 0) -> Column:
         """Open a column. It is read at once, unless the table can be sampled.
 
         Args:
             name: its name, in any letter case, or its number from 1 if the columns have no names. Only a
                 NumPy file of one column needs none.
             equals: a number or a text to compare each cell with. A match then reads as 1, and others as 0.
+            whole_rows: a table of up to so many rows is read at once, even if it can be sampled.
         """
+        if (name, equals) in self._opened:
+            return self._opened[name, equals]
         reader = CellReader(self.dialect, equals)
         self.load([] if name is None else [name], equals)
         with self.reading():
-            column = self._open(self._find(name), reader)
+            position = self._find(name)
+            column = self._open(position, reader)
+            if column is None or column.least_rows <= whole_rows:
+                column = self._scan(position, reader)
         column.first(_CHECKED_ROWS)  # So that a column of text is refused before anything is charged.
+        self._opened[name, equals] = column
         return column
+
+    def all_rows(self) -> Column:
+        """A column of ones, with one for each row."""
+        self.load(None)
+        with self.reading():
+            ones = np.broadcast_to(1.0, sum(map(len, self._parts(0))) if self.names else 0)
+        return Column(len(ones), ones.__getitem__)
 
     def all_columns(self) -> list[Floats]:
         """Every column. One that holds more than numbers is given as empty."""
@@ -79,17 +96,24 @@ class Table(ExitStack, ABC):
                     columns[position] = self._scan(position, CellReader(self.dialect))[:]
         return columns
 
-    def stamp(self) -> str:
-        """Text that stays the same only while the table and the options do."""
+    def stamp(self, dialect: Dialect) -> str:
+        """Text that stays the same only while the table and some options for reading it do."""
         return os.urandom(16).hex()
 
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Put the table's name before a fault in the body. Other libraries' messages may quote a cell."""
         try:
-            yield
+            self._check_unchanged()
+            try:
+                yield
+            finally:  # A change can pass for any other fault.
+                self._check_unchanged()
         except Exception as error:
             raise PrivgymError(f"cannot read {self.label}: {self._cause(error)}") from None
+
+    def _check_unchanged(self) -> None:
+        """Raise PrivgymError if what is read now might be of another version than what was read before."""
 
     def _cause(self, error: Exception) -> str:
         """What to tell the user of an error. One that is no fault of the table is raised again."""
@@ -107,8 +131,9 @@ class Table(ExitStack, ABC):
     def _place(self, row: int) -> str:
         return f"row {row + 1}"
 
-    def _open(self, position: int, reader: CellReader) -> Column:
-        return self._scan(position, reader)
+    def _open(self, position: int, reader: CellReader) -> Column | None:
+        """A column that is read only as it is needed, or None if it must be scanned."""
+        return None
 
     def _scan(self, position: int, reader: CellReader) -> Column:
         """Read a whole column. However many values it is compared with, they take two scans in all."""
@@ -145,24 +170,37 @@ def _encode(parts: Iterable[Any]) -> tuple[NDArray[np.intp], list[Cells]]:
 
 
 class TableFile(Table):
-    """A table in a file. It is opened once, so a file that takes its place meanwhile does no harm."""
+    """A table in a file, which is opened once.
+
+    So a file that takes its place meanwhile does no harm. One that is written to meanwhile is refused.
+    """
 
     format_name: str
 
     def __init__(self, path: Path, dialect: Dialect) -> None:
         super().__init__(str(path), dialect)
         self.path = path
+        self._version: list[tuple[int, int, int]] = []
 
     def connect(self) -> None:
         self.file = self.enter_context(self.path.open("rb", buffering=0))
-        self._version = [file_version(self.file.fileno())]
+        self._version = self._current_version()
 
-    def stamp(self, table_name: str | None = None) -> str:
-        return repr((self.path.resolve(), self._version, self.dialect, table_name))
+    def stamp(self, dialect: Dialect, table_name: str | None = None) -> str:
+        return repr((self.path.resolve(), self._version, dialect, table_name))
+
+    def _current_version(self) -> list[tuple[int, int, int]]:
+        return [file_version(self.file.fileno())]
+
+    def _check_unchanged(self) -> None:
+        if self._version and self._version != self._current_version():
+            raise PrivgymError(CHANGED)
 
     def _cause(self, error: Exception) -> str:
+        if isinstance(error, pa.ArrowNotImplementedError):
+            return "it has a type or a compression that this PyArrow cannot read"
         is_arrows = isinstance(error, pa.ArrowException | UnicodeError | OSError)
-        if is_arrows and not getattr(error, "errno", None):
+        if is_arrows and not (getattr(error, "errno", None) or isinstance(error, MemoryError)):
             return f"it is damaged, cut off, or no {self.format_name} file"
         return super()._cause(error)
 

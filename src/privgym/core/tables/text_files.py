@@ -21,7 +21,7 @@ COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 # In these encodings, a bad byte can change the meaning of the lines after it, so none is let through.
 _STRICT_ENCODINGS = ("utf-16", "utf-32", "utf-7", "iso2022", "hz")
 _NO_TEXT = "\udcff"
-codecs.register_error("privgym-no-text", lambda error: (_NO_TEXT, error.end))  # type: ignore[attr-defined]
+codecs.register_error("privgym-no-text", lambda error: (_NO_TEXT, error.end))
 
 
 def read_chunks(

@@ -14,7 +14,7 @@ from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats
 from privgym.core.tables.cells import CellReader, decoded
 from privgym.core.tables.columns import Column, Rows
-from privgym.core.tables.table import TableFile
+from privgym.core.tables.table import CHANGED, TableFile, file_version
 
 _BATCH_ROWS = 2**18
 _DRAW_COST = 500
@@ -45,29 +45,42 @@ class ParquetTable(TableFile):
 
 
 class ArrowTable(TableFile):
-    """An Arrow IPC file, which is mapped into memory. A compressed column is unpacked when it is opened."""
+    """An Arrow IPC file or stream, mapped into memory. A compressed column is unpacked when it is opened."""
 
     format_name = "Arrow IPC"
 
     def connect(self) -> None:
         super().connect()
         self._content = pa.py_buffer(mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ))
-        self.names = pa.ipc.open_file(self._content).schema.names
+        if self._content[:4].to_pybytes() == b"FEA1":
+            raise PrivgymError("it is in the old version 1 of Feather: save it again, as version 2")
+        self._unpacked: dict[int, pa.ChunkedArray] = {}
+        self._is_stream = self._content[:6].to_pybytes() != b"ARROW1"
+        self.names = self._batches().schema.names
+
+    def _batches(self, *positions: int) -> Any:
+        """Arrow's reader of some columns, or of all."""
+        open_batches = pa.ipc.open_stream if self._is_stream else pa.ipc.open_file
+        return open_batches(self._content, options=pa.ipc.IpcReadOptions(included_fields=list(positions)))
 
     def _cells(self, position: int) -> pa.ChunkedArray:
-        file = pa.ipc.open_file(self._content)
+        if position in self._unpacked:
+            return self._unpacked[position]
+        file = self._batches()
         _check_is_plain(file.schema.field(position))
         in_use = pa.total_allocated_bytes()
-        first = file.num_record_batches and file.get_batch(0)
-        if first and pa.total_allocated_bytes() > in_use:  # It is compressed, so unpack no other column.
-            file = pa.ipc.open_file(self._content, options=pa.ipc.IpcReadOptions(included_fields=[position]))
-            position = 0
-        cells = file.read_all().column(position)
+        first = not self._is_stream and file.num_record_batches and file.get_batch(0)
+        # Reading one column of a file copies it, which pays only if all would be unpacked otherwise.
+        if self._is_stream or (first and pa.total_allocated_bytes() > in_use):
+            cells = self._batches(position).read_all().column(0)
+        else:
+            cells = file.read_all().column(position)
         cells.validate()
+        self._unpacked[position] = cells
         return cells
 
     def _parts(self, position: int) -> Iterator[pa.Array]:
-        return map(_checked, self._cells(position).chunks)
+        return (decoded(_checked(cells)) for cells in self._cells(position).chunks)
 
     def _open(self, position: int, reader: CellReader) -> Column:
         cells = self._cells(position)
@@ -112,6 +125,8 @@ class NpyTable(TableFile):
             self._mapped = np.lib.format.open_memmap(self.path, mode="r")
         except (ValueError, SyntaxError):
             raise PrivgymError("it is damaged, cut off, holds Python objects, or is no .npy file") from None
+        if [file_version(self.path)] != self._version:  # NumPy has opened it afresh.
+            raise PrivgymError(CHANGED)
         whole = np.asarray(self._mapped)
         if whole.ndim not in (1, 2):
             raise PrivgymError(f"its array has {whole.ndim} dimensions, and a table has one or two")
