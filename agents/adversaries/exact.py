@@ -17,7 +17,6 @@ from privgym.agents.policies.bracket import BracketAgent
 from privgym.agents.policies.player import name_of
 from privgym.agents.policies.policy import Policy
 from privgym.agents.policies.provenance import note_masking, trained_with_masks
-from privgym.agents.policies.strategies import why_unreadable
 from privgym.agents.policies.wrappers import Wrappers
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats, Observations
@@ -105,8 +104,12 @@ class ExactAdversary(Adversary):
         exploration = getattr(model, "exploration_rate", 0.0)
         policy = Policy(model.policy, name_of(model), masked, wrappers.normalizer, exploration=exploration)
         if wrappers.opaque or not policy.is_network:
-            reason = why_unreadable(model.policy, wrappers)
-            raise PrivgymError(f"the exact adversary cannot read this policy: {reason}")
+            raise PrivgymError(
+                "the exact adversary cannot read this policy: its action probabilities cannot be worked out "
+                f"through {', '.join(wrappers.opaque) or type(model.policy).__name__}. They can for PPO, "
+                "MaskablePPO, A2C, DQN and SAC without gSDE, under VecNormalize and wrappers that only "
+                "record or change rewards. The environment has masks already, and needs no ActionMasker"
+            )
         self._policy = policy
         if base.observes_bracket:
             self._read(BracketAgent(policy, base.rules))

@@ -86,10 +86,9 @@ class BracketAgent(Strategy):
     def _draw(self, coins: Coins, transcript: Floats, low: Floats, high: Floats) -> Floats:
         """The next query of the sampled mode, for one row."""
         seen = self._observe(transcript, low, high)
-        share = (coins.randrange(2**52) + 0.5) / 2**52
         if not isinstance(self.rules, RealRules):
-            cumulative = self.policy.probabilities(*seen)[0].cumsum()
-            return self.rules.to_queries(cumulative.searchsorted([share * cumulative[-1]]), 1)
+            return self.rules.to_queries(np.array([coins.pick(self.policy.probabilities(*seen)[0])]), 1)
+        share = (coins.randrange(2**52) + 0.5) / 2**52
         read = partial(networks.real_quantiles, self.policy.model)
         return self.rules.to_queries(self.policy.call(read, *seen, share=share), 1)
 

@@ -37,6 +37,7 @@ from privgym.core.numbers import SLACK
 from privgym.envs.search.env import SearchEnv
 from privgym.envs.single import BatchEnv
 from privgym.search.adversary import Adversary, FunctionAdversary
+from privgym.search.coins import Coins
 
 
 class FrozenEnv:
@@ -85,13 +86,18 @@ class FrozenEnv:
         return [*map(type, (self.base, *self._layers)), *attributes]
 
     def play(
-        self, policy: Policy, each_step: Callable[[], None] = lambda: None, **options: Any
+        self,
+        policy: Policy,
+        each_step: Callable[[], None] = lambda: None,
+        coins: Coins | None = None,
+        **options: Any,
     ) -> tuple[float, dict[str, Any]]:
         """Play one episode.
 
         Args:
             policy: chooses the actions.
             each_step: called before each action is chosen.
+            coins: if given, the policy plays its sampled mode, and draws from these.
             options: for the environment's `reset`: the `oracle` of a search, or a `scenario`.
 
         Returns:
@@ -119,7 +125,7 @@ class FrozenEnv:
                 observation = observations[0]
             masks = self._env.get_wrapper_attr("action_masks")() if policy.masked and has_masks else None
             action, state = policy.act(
-                observation, masks, state=state, episode_start=np.array([is_first_step])
+                observation, masks, coins, state=state, episode_start=np.array([is_first_step])
             )
             observations = self._vector.step(np.repeat(action[None], self._vector.num_envs, 0))[0]
             is_first_step = False

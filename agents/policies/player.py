@@ -8,6 +8,7 @@ from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
+from privgym.agents.policies import networks
 from privgym.agents.policies.frozen_env import FrozenEnv
 from privgym.agents.policies.idle_guard import IdleGuard
 from privgym.agents.policies.policy import Policy
@@ -104,6 +105,7 @@ class Player:
             choices=int(actions.n) if isinstance(actions, Discrete) else None,
             exploration=getattr(model, "exploration_rate", 0.0),
             user_code=None if is_stock else UserCode(policy, "step", contents),
+            is_frozen=is_stock and networks.is_readable(policy),
         )
         self.direct: Policy | None = None
         if not wrappers.opaque and (self.policy.is_network or self.policy.is_function):

@@ -17,11 +17,13 @@ from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from privgym.agents.policies import networks
 from privgym.core.errors import StrategyError
 from privgym.core.numbers import Actions, Floats, Masks
+from privgym.search.coins import Coins
 from privgym.search.user_code import UserCode
 
 NEAR_TIE = 2e-5
 """Far more than rounding can move a network's output between a batched pass and a single one."""
 
+_MOST_BYTES_REMEMBERED = 2**25
 _ROUNDING = 0.02  # Of a sum of probabilities, which may be in half precision.
 
 
@@ -54,6 +56,7 @@ class Policy:
         choices: the number of discrete actions. Only if it is given may a function return probabilities.
         exploration: the rate of a DQN's random actions in its sampled mode.
         user_code: if given, it counts the calls.
+        is_frozen: whether the model can no longer change, so that its probabilities may be remembered.
         guard: a context in which each call is made.
     """
 
@@ -65,6 +68,7 @@ class Policy:
     choices: int | None = None
     exploration: float = 0.0
     user_code: UserCode | None = None
+    is_frozen: bool = False
     guard: AbstractContextManager[Any] = field(default_factory=nullcontext)
 
     def __post_init__(self) -> None:
@@ -75,6 +79,7 @@ class Policy:
         if not isinstance(self.model, MaskableActorCriticPolicy):
             parameters = inspect.signature(getattr(self.model, "predict", self.model)).parameters
             self.masked &= "action_masks" in parameters
+        self._remembered: dict[bytes, Floats] = {}
         self._gives_probabilities: bool | None = None if self.choices and self.is_function else False
 
     def __call__(self, observations: Any, masks: Masks | None) -> Actions:
@@ -95,16 +100,19 @@ class Policy:
             actions[tied] = self(*rows[tied])
         return actions
 
-    def act(self, observation: Any, masks: Masks | None, **memory: Any) -> tuple[Actions, Any]:
+    def act(
+        self, observation: Any, masks: Masks | None, coins: Coins | None = None, **memory: Any
+    ) -> tuple[Actions, Any]:
         """The action, and a model's next recurrent state. `memory` has `state` and `episode_start`.
 
-        Unless `space` or `choices` is set, a whole batch may be given, which the model gets as it is.
+        With `coins`, a discrete action is drawn from them, in the sampled mode. Unless `space` or `choices`
+        is set, a whole batch may be given in the greedy mode, which the model gets as it is.
         """
+        if coins or self._gives_probabilities:
+            (row,) = self.probabilities(np.asarray(observation)[None], None if masks is None else masks[None])
+            return np.asarray(coins.pick(row) if coins else row.argmax()), None
         if self._gives_probabilities is None:
             return self._first_action(observation, masks), None
-        if self._gives_probabilities:
-            batch = np.asarray(observation)[None], None if masks is None else masks[None]
-            return np.asarray(self.probabilities(*batch)[0].argmax()), None
         if self.is_function:
             return self._check_action(self.call(self.model, observation, masks)), None
         result = self.call(self.model.predict, observation, masks, deterministic=True, **memory)
@@ -158,6 +166,13 @@ class Policy:
 
     def probabilities(self, observations: Any, masks: Masks | None = None) -> Floats:
         """The sampled mode: each discrete action's probability, with a row for each of a batch."""
+        if self.is_frozen and len(observations) == 1:  # An audit's runs meet the same observations often.
+            key = observations.tobytes() + (b"" if masks is None else masks.tobytes())
+            if key not in self._remembered:
+                if len(self._remembered) * len(key) > _MOST_BYTES_REMEMBERED:
+                    self._remembered.clear()
+                self._remembered[key] = np.exp(self.log_probabilities(observations, masks))
+            return self._remembered[key].copy()
         if self.is_network:
             return np.exp(self.log_probabilities(observations, masks))
         rows = _as_array(self.call(self.model, observations, masks))

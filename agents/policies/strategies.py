@@ -12,16 +12,17 @@ of the user's is involved is marked as `user_code`, which the audit then checks 
 
 from typing import Any
 
+from gymnasium.spaces import Box
+
 from privgym.agents.policies.bracket import BracketAgent, bracket_rules
 from privgym.agents.policies.idle_guard import unguarded
 from privgym.agents.policies.player import Player
 from privgym.agents.policies.player import name_of as name_of
 from privgym.agents.policies.policy import Policy
-from privgym.agents.policies.wrappers import Wrappers
 from privgym.auditing.hidden_state import HiddenState
 from privgym.core.errors import PrivgymError, StrategyError
 from privgym.envs.audited import AuditedEnv
-from privgym.search.coins import Coins
+from privgym.search.coins import Coins, RandomCoins
 from privgym.search.leaves import Point, as_point
 from privgym.search.oracles import Ask
 from privgym.search.strategy import Strategy
@@ -34,19 +35,21 @@ _MOST_BYTES_READ = 2**21
 
 
 class PlayedAgent(Strategy):
-    """Any greedy policy, run through a frozen copy of its wrappers, with any recurrent state."""
+    """Any policy, run through a frozen copy of its wrappers, with any recurrent state."""
 
     query_cost = 200
 
-    def __init__(self, player: Player, base: AuditedEnv[Any]) -> None:
+    def __init__(self, player: Player, base: AuditedEnv[Any], sample: bool) -> None:
         mask = "all" if not player.policy.masked else "custom" if player.wrappers.has_own_masks else None
-        super().__init__(player.policy.name, base.problem, f"greedy, {base.describe(mask)}")
+        mode = "sampled" if sample else "greedy"
+        super().__init__(player.policy.name, base.problem, f"{mode}, {base.describe(mask)}")
         self.planned_queries = base.queries
         self.user_code = player.policy.user_code
         self._player = player
+        self._sample = sample
 
     def play(self, ask: Ask, coins: Coins) -> Point:
-        _, info = self._player.play(oracle=unguarded()(ask))
+        _, info = self._player.play(oracle=unguarded()(ask), coins=coins if self._sample else None)
         return as_point([value for key, value in info.items() if key.startswith("estimate")])
 
     def has_memory(self) -> bool:
@@ -68,8 +71,9 @@ class PlayedAgent(Strategy):
                 states.append(HiddenState(code))
 
         try:
-            self.run(oracle)
-            self._player.env.play(self._player.policy, read_state, oracle=oracle)
+            self.run(oracle, seed=0)
+            coins = RandomCoins(0) if self._sample else None
+            self._player.env.play(self._player.policy, read_state, coins, oracle=oracle)
         except StrategyError:  # Running or auditing it will report the error.
             return True
         return any(state.checksums != states[0].checksums for state in states)
@@ -92,15 +96,18 @@ def as_strategy(
     if not isinstance(base, AuditedEnv):
         raise PrivgymError("expected a privgym search environment: budget agents go to compare_allocators")
     base.check_auditable()
-    if sample and not base.has_sampled_mode():
-        raise PrivgymError(f"on the {base.name} environment, a strategy is the greedy mode")
-    played = PlayedAgent(player, base)
+    policy = player.policy
+    is_drawn = sample and bool(policy.choices) and (policy.is_network or policy.is_function)
+    played = PlayedAgent(player, base, is_drawn)
     if player.direct and (own := _own_form(base, player.direct, sample)) and not played.has_memory():
         own.user_code = played.user_code
         return in_units(own, base.problem)
-    if sample:
-        reason = why_unreadable(player.policy.model, player.wrappers)
-        raise PrivgymError(f"cannot audit the sampled mode of this policy: {reason}")
+    if sample and not (is_drawn and isinstance(player.wrappers.outermost.observation_space, Box)):
+        raise PrivgymError(
+            f"cannot audit the sampled mode of {policy.name}. That needs observations that are arrays, and "
+            "the probabilities of discrete actions, from a function or from PPO, MaskablePPO, A2C or DQN. "
+            "Real actions need PPO, A2C or SAC, without gSDE and with no wrapper but VecNormalize"
+        )
     return played
 
 
@@ -114,14 +121,3 @@ def _own_form(env: AuditedEnv[Any], policy: Policy, sample: bool) -> Strategy | 
     if not own and is_batched and (rules := bracket_rules(env)):
         return BracketAgent(policy, rules, sample)
     return own
-
-
-def why_unreadable(policy: object, wrappers: Wrappers) -> str:
-    """The part of an error message that says why a policy's action probabilities are out of reach."""
-    cause = ", ".join(wrappers.opaque) if wrappers.opaque else type(policy).__name__
-    return (
-        f"its action probabilities cannot be worked out through {cause}. They can for PPO, MaskablePPO, A2C, "
-        "DQN and SAC without gSDE, and for a function that returns those of discrete actions, under "
-        "VecNormalize and wrappers that only record or change rewards. The environment has masks already, "
-        "and needs no ActionMasker"
-    )

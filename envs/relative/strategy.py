@@ -22,8 +22,6 @@ from privgym.search.problem import MOST_QUERIES, Problem
 from privgym.search.strategy import Strategy
 from privgym.search.windows import Piece
 
-_COIN_SIDES = 2**52
-
 
 class _RelativeStrategy(Strategy):
     """What both modes share. The estimate is the middle of the bracket."""
@@ -139,9 +137,7 @@ class SampledRelativeAgent(_RelativeStrategy):
         self._model = model
 
     def _choose(self, observation: Observations, coins: Coins) -> int:
-        cumulative = self._model(observation[None])[0].cumsum()
-        uniform = (coins.randrange(_COIN_SIDES) + 0.5) / _COIN_SIDES
-        return int(cumulative.searchsorted(uniform * cumulative[-1]))
+        return coins.pick(self._model(observation[None])[0])
 
     def posterior(self, queries: tuple[float, ...]) -> list[Piece]:
         slots, low, width = self._rules.decode(queries)

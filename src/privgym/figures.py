@@ -161,7 +161,8 @@ def sweep_figure(swept: Sweep) -> Figure:
             "marker": "osD^vP"[index % 6],
             "ms": max(6 - 0.5 * index, 4) if index else 10,
         }
-        label = f" {_TITLES.get(name, shorten(name))}"
+        is_statistical = any(point.passed and point.statistical for point in points)
+        label = f" {_TITLES.get(name, shorten(name))}" + " (statistical)" * is_statistical
         axes.plot(across, heights, mfc="white", **style)
         axes.plot(across[passed], heights[passed], ls="none", **style)
         axes.plot([], [], label=label, **style)

@@ -60,7 +60,7 @@ def test_the_exact_adversary_follows_a_function_that_changes_and_scores_its_leak
             masks = envs.unwrapped.action_masks() if name == "discrete" else None
             actions = torch.multinomial(probabilities(observations, masks), 1)
             observations, *_, infos = envs.step(actions.numpy())
-        leaks.append(audit(from_policy(probabilities, env, sample=True), samples=600).leak)
+        leaks.append(audit(from_policy(probabilities, env, sample=True), effort=0, samples=600).leak)
         assert infos["cost"].mean() == pytest.approx(leaks[-1], abs=0.06)
     assert leaks[1] > leaks[0] + 0.1
 

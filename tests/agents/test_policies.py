@@ -233,7 +233,7 @@ def test_the_exact_posterior_agrees_with_the_models_own_sampling(algorithm, env_
         strongest = max(strongest, abs(seen - np.diff(edges[row])).max())
     assert strongest > 0.04  # The prior would not have passed.
 
-    found = privgym.audit(strategy, samples=200)
+    found = privgym.audit(strategy, effort=0, samples=200)
     assert not found.exact and "sampled" in strategy.description
     assert found.leak == pytest.approx(np.average(density.max(axis=1) / 4, weights=counts), abs=0.04)
 

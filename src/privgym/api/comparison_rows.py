@@ -25,16 +25,20 @@ _SHORT_NAMES = {
 }
 
 
-def standing(problem: Problem, queries: int | None, passed: bool) -> dict[str, Any]:
-    """A strategy's queries above the best lower bound, and whether it is optimal: it passes with none."""
+def standing(problem: Problem, queries: int | None, passed_exactly: bool) -> dict[str, Any]:
+    """A strategy's queries above the best lower bound, and whether it is optimal: it has none, and passes.
+
+    Only an exact verdict counts for that.
+    """
     above = None if queries is None else queries - least_queries(problem)
-    return {"above_bound": above, "optimal": passed and above == 0}
+    return {"above_bound": above, "optimal": passed_exactly and above == 0}
 
 
-def standing_in_words(problem: Problem, queries: int) -> str:
+def standing_in_words(problem: Problem, queries: int, exact: bool = True) -> str:
     """The same for a strategy that passes: "optimal", or such as "6 above the lower bound"."""
-    above = queries - least_queries(problem)
-    return f"{above:,} above the lower bound" if above else "optimal"
+    if above := queries - least_queries(problem):
+        return f"{above:,} above the lower bound" if above > 0 else f"{-above:,} below the lower bound"
+    return "optimal" if exact else "at the lower bound"
 
 
 @dataclass(frozen=True)
@@ -56,14 +60,15 @@ class Row:
         names: dict[str, Any] = {"strategy": self.strategy.name, "description": self.strategy.description}
         if self.audit:
             row = names | {key: value for key, value in self.audit.to_json().items() if key != "problem"}
-            row |= standing(self.strategy.problem, self.audit.queries, self.audit.passed)
+            row |= standing(self.strategy.problem, self.audit.queries, self.audit.passed and self.audit.exact)
             if self.attacks:
                 attacks = [attack.to_json() for attack in self.attacks]
                 row["adversaries"]["learned"] = attacks[0]["success"]
                 row |= {"attack": attacks[0], "attacks": attacks}
             return row
         unknown = dict.fromkeys(("accuracy", "leak", "private", "cover"))
-        rest = {"exact": False, "passed": False, "method": "not audited: too many queries", "adversaries": {}}
+        unproven = dict.fromkeys(("exact", "statistical", "passed"), False)
+        rest = unproven | {"method": "not audited: too many queries", "adversaries": {}}
         queries = self.strategy.planned_queries
         return {
             **names,
@@ -145,9 +150,11 @@ def comparison_table(problem: Problem, rows: Sequence[Row], named: Sequence[str]
 
 def _standings(problem: Problem, rows: Sequence[Row]) -> str:
     """The best lower bound, and how far from it each strategy is that passes."""
-    passing = [(row.audit.queries, row.strategy.name) for row in rows if row.audit and row.audit.passed]
+    passing = [(row.strategy.name, row.audit) for row in rows if row.audit and row.audit.passed]
     standings = "; ".join(
-        f"{name} is {standing_in_words(problem, queries)}" for queries, name in sorted(passing)
+        f"{name} is {standing_in_words(problem, audit.queries, audit.exact)}"
+        + " (statistical)" * audit.statistical
+        for name, audit in sorted(passing, key=lambda each: (each[1].queries, each[0]))
     )
     return f"No accurate and private strategy needs fewer than {least_queries(problem)} queries" + (
         f": {standings}." if standings else "."

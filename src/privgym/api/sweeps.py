@@ -38,11 +38,12 @@ class Point(NamedTuple):
     passed: bool = False
     exact: bool = False
     cover: int | None = None
+    statistical: bool = False
 
     def to_json(self) -> dict[str, Any]:
         """Its problem and its figures, with how far it is from the lower bound."""
         figures = {name: value for name, value in self._asdict().items() if name != "problem"}
-        rest = standing(self.problem, self.queries, self.passed)
+        rest = standing(self.problem, self.queries, self.passed and self.exact)
         return {"strategy": self.strategy} | self.problem.to_json() | figures | rest
 
 
@@ -146,8 +147,9 @@ class Sweep(Printable):
         if self.vary == "queries":
             return mark + share(point.leak)
         above = point.queries - least_queries(point.problem)
-        remark = "does not pass" if not point.passed else f"+{above}" if above else "optimal"
-        return f"{mark}{point.queries} ({remark})"
+        remark = "optimal" if point.exact and not above else f"{above:+}"
+        remark += ", statistical" * point.statistical
+        return f"{mark}{point.queries} ({remark if point.passed else 'does not pass'})"
 
 
 def sweep(
@@ -236,7 +238,16 @@ def _measure(strategy: Strategy) -> Point:
         )
     found = audit(strategy)
     figures = found.accuracy, found.leak
-    return Point(strategy.name, problem, found.queries, *figures, found.passed, found.exact, found.cover)
+    return Point(
+        strategy.name,
+        problem,
+        found.queries,
+        *figures,
+        found.passed,
+        found.exact,
+        found.cover,
+        found.statistical,
+    )
 
 
 def _along(source: StrategyLike, problems: Sequence[Problem], most: float = math.inf) -> Iterator[Point]:

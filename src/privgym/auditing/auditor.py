@@ -6,7 +6,7 @@ posterior mass. There are three ways to find it:
 1. `certificate`: a public strategy's states are counted, in exact arithmetic and at any ε.
 2. `walk` and `tally`: every leaf of the tree of responses and coins is listed, and the leaves are grouped by
    transcript. This is exact. It is preferred for a small tree, where it scores other adversaries exactly too.
-3. `sampling`: a tree that is too large for either is sampled, which gives a confidence interval.
+3. `sampling`: a tree that is too large for either is sampled, which gives confidence bounds.
 
 All three assume that a run depends on the responses and the coins alone, which `replay` checks.
 
@@ -21,6 +21,7 @@ states of one shape no longer have one mass. The harder models have subclasses i
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -28,10 +29,10 @@ from privgym.auditing.certificate import Certificate, SelfCertifying, certify
 from privgym.auditing.cover import least_cover
 from privgym.auditing.floats import as_sent, floats_matter
 from privgym.auditing.replay import replay_all, replay_at_random, with_state_check
-from privgym.auditing.sampling import Sampler, sampled_audit
+from privgym.auditing.sampling import Sampler, rule_out_misses, sampled_audit
 from privgym.auditing.tally import best_guesses, masses_of, missed_shares, rounding_slack, successes
 from privgym.auditing.verdict import Audit
-from privgym.auditing.walk import Walk, run_cost
+from privgym.auditing.walk import FairCoins, Walk, run_cost
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats, read_whole, snap_to_fraction
 from privgym.search.adversary import Adversary
@@ -183,15 +184,18 @@ class Auditor:
 
     def _walk(self) -> list[Leaf]:
         """Run the strategy once for each leaf, and replay them all. Raises TooLarge past `effort`."""
+
         # If `effort` can walk the tree, leaves that cost over 2 × effort × their mass have under half of all
         # the mass. So if every trial ends in such a leaf, the tree is almost surely too large.
-        trials = (self.sampler.replayed_run().leaf for _ in range(_TRIAL_RUNS))
-        if all(
-            run_cost(self.strategy, leaf.queries)
-            > 2 * self.effort * masses_of([leaf], self.strategy.problem)[0]
-            for leaf in trials
-        ):
-            raise TooLarge
+        # That holds for any weights on the leaves. Fair coins show a tree whose leaves are mostly unlikely.
+        def is_dear(leaf: Leaf) -> bool:
+            mass: float = masses_of([leaf], self.strategy.problem)[0]
+            return run_cost(self.strategy, leaf.queries, len(leaf.draws)) > 2 * self.effort * mass
+
+        fair = Sampler(self.sampler.strategy, self.seed, "fair trials")
+        for trial in (self.sampler.replayed_run, partial(fair.run, FairCoins)):
+            if all(is_dear(trial().leaf) for _ in range(_TRIAL_RUNS)):
+                raise TooLarge
         leaves = list(Walk(self.strategy, self.effort))
         replay_all(self.strategy, leaves[::-1])
         return leaves
@@ -229,7 +233,7 @@ class Auditor:
         sampler = self.sampler
         if floats_matter(self._stated):
             sampler = Sampler(in_units(sampler.strategy, self._stated), self.seed, "as sent")
-        return sampled_audit(sampler, self.adversaries, self.samples)
+        return rule_out_misses(sampled_audit(sampler, self.adversaries, self.samples), sampler, self.effort)
 
     def _adjust_to_model(self, found: Audit, leaves: Sequence[Leaf] | None) -> Audit:
         """The final audit, given one against an adversary who sees every query, and the leaves if known."""
@@ -254,6 +258,7 @@ def _certified(proof: Certificate, sampled: Audit) -> Audit:
         exact=True,
         method=method,
         leak_is_bound=False,
+        miss_bound=None,
         cover=proof.cover,
     )
 

@@ -14,6 +14,11 @@ Where that is too much work, there are two fallbacks, which can only overstate t
 
 The interval's lower end then comes from the best of the scored adversaries. `risk`, here, is the chance that
 a bound is wrong.
+
+Without noise, "accurate" means that no run misses. One miss refutes that, and no number of hits proves it.
+But hits bound the chance of a miss, so a strategy with coins, whose tree may be beyond any walk, is called
+accurate on statistical grounds if it plays `HIT_RUNS` fresh runs without one. A strategy that misses once in
+a thousand runs gets through those with a chance below `RISK`.
 """
 
 import math
@@ -38,6 +43,13 @@ from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
 from privgym.search.windows import Piece
 
+MISS_LIMIT = 1e-3
+"""The chance of a miss that a statistical verdict of "accurate" rules out."""
+HIT_RUNS = math.ceil(math.log(RISK) / math.log1p(-MISS_LIMIT))
+"""The runs without a miss that it takes."""
+
+_HIT_EFFORT = 50_000_000  # The work that those may take, unless the audit's own effort is more.
+_RUNS_AT_ONCE = 256
 POSTERIOR_EFFORT = 300_000  # The work that one posterior may take, in queries of a plain function.
 _SAMPLING_EFFORT = 4_000_000  # The work that the default number of samples aims at.
 _FEWEST_SAMPLES = 100
@@ -102,10 +114,10 @@ class Sampler:
             self._targets = problem.from_unit(problem.prior.quantile(shares)).tolist()
         return [self._targets.pop()]
 
-    def run(self) -> Sample:
-        """One run on a new target, with new coins."""
+    def run(self, kind: type[RecordedCoins] = RecordedCoins) -> Sample:
+        """One run on a new target, with new coins of this kind."""
         coin_seed = int(self._random.integers(2**63))
-        coins = RecordedCoins(RandomCoins(coin_seed))
+        coins = kind(RandomCoins(coin_seed))
         run = run_on(self.strategy, self._target(), coins)
         return Sample(leaf_of(run, coins), run.transcript, coin_seed)
 
@@ -189,6 +201,39 @@ def sampled_audit(
     return found
 
 
+def rule_out_misses(found: Audit, sampler: Sampler, effort: int) -> Audit:
+    """Play `HIT_RUNS` more runs, if only the accuracy of a strategy with coins keeps it from passing.
+
+    Args:
+        found: a sampled audit.
+        sampler: the one that it came from.
+        effort: the work that the runs may take, if that is more than they may by default.
+
+    Returns:
+        The audit, with `accurate` decided unless the runs would take more work than that.
+    """
+    problem = sampler.strategy.problem
+    if not found.private or found.accurate is not None or problem.accuracy < 1:
+        return found
+    work = HIT_RUNS * run_cost(sampler.strategy, found.queries)
+    for played in range(0, HIT_RUNS, _RUNS_AT_ONCE):
+        leaves = [sampler.run().leaf for _ in range(min(_RUNS_AT_ONCE, HIT_RUNS - played))]
+        found = replace(found, queries=max(found.queries, *(leaf.queries for leaf in leaves)))
+        if missed := float(missed_shares(leaves, problem).sum()):
+            runs = played + len(leaves)
+            accuracy = min(1 - missed / runs, math.nextafter(1, 0))
+            method = f"{found.method}; it missed within {runs:,} more runs"
+            return replace(found, accuracy=accuracy, accurate=False, miss_bound=None, method=method)
+        if not played and not any(leaf.draws for leaf in leaves):
+            return found
+        if work > max(effort, _HIT_EFFORT):
+            return replace(found, method=f"{found.method}; ruling out misses would take effort={work:_}")
+    method = (
+        f"{found.method}; no miss in {HIT_RUNS:,} more runs, so under 1 run in {1 / MISS_LIMIT:,.0f} misses"
+    )
+    return replace(found, accurate=True, miss_bound=MISS_LIMIT, method=method)
+
+
 def _plan(sampler: Sampler) -> tuple[_Method, int]:
     """The best method that works on a few pilot runs, and the number of samples that its cost allows.
 
@@ -251,6 +296,7 @@ def _summarise(
         queries=max(leaf.queries for leaf in leaves),
         accuracy=accuracy,
         accurate=accurate,
+        miss_bound=None if accurate is False else upper_bound(1 - accuracy, count, risk),
         leak=min(float(at_most.mean()), 1.0),
         leak_interval=(low, high),
         private=True if high <= 1 / problem.level else False if low > 1 / problem.level else None,

@@ -11,6 +11,11 @@ def score_of(accuracy: float, leak: float, problem: Problem) -> float:
     return accuracy * min(1.0, 1 / (problem.level * leak))
 
 
+def is_statistical(method: str) -> bool:
+    """Whether an audit with this `method`, which may be a stored one, rests on sampled runs."""
+    return "statistical:" in method
+
+
 @dataclass(frozen=True)
 class Audit:
     """A strategy's queries, accuracy and leak. Unless `exact`, some are sampled or are only bounds."""
@@ -22,7 +27,8 @@ class Audit:
     accuracy: float
     """The chance that the estimate is within ε/2 of the target."""
     accurate: bool | None
-    """Whether the accuracy reaches the problem's, which is 1 without noise. None if samples cannot tell."""
+    """Whether the accuracy reaches the problem's, which is 1 without noise. None if samples cannot tell.
+    In a `statistical` verdict without noise, True means that no run missed, and `miss_bound` is 1/1,000."""
     leak: float
     """The best possible adversary's chance of getting within δ/2 of the target."""
     leak_interval: tuple[float, float]
@@ -48,6 +54,14 @@ class Audit:
     cover: int | None = None
     """Privacy in the worst case: the fewest intervals of length δ that hold all the targets which can make a
     transcript, for the transcript that needs fewest. None if not known. It decides no verdict."""
+    miss_bound: float | None = None
+    """From samples that do not refute the accuracy, an upper bound on the chance of a miss. It is wrong with
+    probability at most 10⁻⁶."""
+
+    @property
+    def statistical(self) -> bool:
+        """Whether the verdict rests on confidence bounds from sampled runs."""
+        return is_statistical(self.method)
 
     @property
     def passed(self) -> bool:
@@ -71,7 +85,8 @@ class Audit:
         unsure = "accuracy undecided" if self.problem.accuracy < 1 else "no miss seen"
         accuracy = {True: "accurate", False: "not accurate", None: unsure}[self.accurate]
         privacy = {True: "private", False: "not private", None: "privacy undecided"}[self.private]
-        return f"{accuracy}, {privacy}" + ("" if self.exact else f" ({self.method.partition(':')[0]})")
+        grounds = "statistical" if self.statistical else self.method.partition(":")[0]
+        return f"{accuracy}, {privacy}" + ("" if self.exact else f" ({grounds})")
 
     @property
     def localization(self) -> str:
@@ -80,17 +95,22 @@ class Audit:
         return f"{self.cell_queries:.3g} queries in the target's δ-cell{bound}"
 
     def to_json(self) -> dict[str, Any]:
-        """The fields, `score`, `passed` and the name of the `prior`, as values that JSON can hold."""
+        """The fields, `score`, `passed`, `statistical` and the name of the `prior`, as JSON values."""
         problem = {"problem": self.problem.to_json(), "prior": self.problem.prior_name}
-        return asdict(self) | problem | {"score": self.score, "passed": self.passed}
+        return (
+            asdict(self)
+            | problem
+            | {"score": self.score, "passed": self.passed, "statistical": self.statistical}
+        )
 
     def __str__(self) -> str:
         low, high = self.leak_interval
+        misses = "" if self.miss_bound is None else f" (chance of a miss at most {self.miss_bound:.3g})"
         bound = "at most about " if self.leak_is_bound else ""
         interval = "" if self.exact else f" (between {low:.3g} and {high:.3g})"
         cover = "" if self.cover is None else f"cover {self.cover} in the worst case; "
         return (
-            f"{self.finding}: {self.queries} queries, accuracy {self.accuracy:.10g}, "
+            f"{self.finding}: {self.queries} queries, accuracy {self.accuracy:.10g}{misses}, "
             f"leak {bound}{self.leak:.10g}{interval} against a limit of 1/{self.problem.level}, "
             f"under the prior {self.problem.prior_name}\n"
             f"{cover}{self.localization}; method: {self.method}"

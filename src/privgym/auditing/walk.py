@@ -71,6 +71,13 @@ class RecordedCoins(Coins):
         return outcome
 
 
+class FairCoins(RecordedCoins):
+    """Recorded coins that ignore their bias, so that a run takes an unlikely branch as often as any other."""
+
+    def draw(self, outcomes: int, bias: float | None) -> int:
+        return super().draw(outcomes, None)
+
+
 class _Path(Coins):
     """The oracle and the coins of one run. At the forks it follows `choices`, and then takes branch 0.
 

@@ -23,6 +23,7 @@ import scipy
 
 from privgym.agents.games.table import game_of
 from privgym.api.allocation import in_words
+from privgym.auditing.verdict import is_statistical
 from privgym.baselines.search.models import least_queries
 from privgym.benchmarking.folder import BenchmarkFolder
 from privgym.benchmarking.records import Key, Result
@@ -88,6 +89,8 @@ class Summary:
         passed: how many end accurate and private. None for allocation.
         steps_to_pass: the median over the runs that pass, or None if none does.
         above_bound: by how many queries those runs exceed the best lower bound, on average, or None likewise.
+        passed_exactly: how many of those runs have an exact verdict.
+        passed_statistically: how many have one from samples. The rest pass on a proven upper bound.
     """
 
     scope: str
@@ -98,6 +101,8 @@ class Summary:
     passed: int | None
     steps_to_pass: float | None
     above_bound: float | None
+    passed_exactly: int = 0
+    passed_statistically: int = 0
 
     def to_json(self) -> dict[str, Any]:
         """A flat row, with the score as `iqm`, `low` and `high`, and with `share_passed`."""
@@ -116,9 +121,12 @@ class Summary:
         """What goes with the headline, such as "2 above the bound, 1 crashed"."""
         parts = []
         if self.above_bound is not None:
-            parts.append(f"{round(self.above_bound, 1):g} above the bound" if self.above_bound else "optimal")
+            is_optimal = not self.above_bound and self.passed_exactly == self.passed
+            parts.append("optimal" if is_optimal else f"{round(self.above_bound, 1):g} above the bound")
         elif self.passed is not None:
             parts.append(f"score {share(self.score.iqm)}")
+        if self.passed_statistically:
+            parts.append(f"{self.passed_statistically} statistical")
         if self.failed:
             parts.append(f"{self.failed} crashed")
         return ", ".join(parts)
@@ -213,6 +221,7 @@ class Results:
             for result in runs
             if result.passed and (problem := self.problems[result.key.problem].problem)
         ]
+        passes = [result.findings for result in runs if result.passed]
         is_search = self.problems[problems[0]].problem is not None
         return Summary(
             scope,
@@ -223,6 +232,8 @@ class Results:
             passed=sum(bool(result.passed) for result in runs) if is_search else None,
             steps_to_pass=median(steps) if steps else None,
             above_bound=mean(above) if above else None,
+            passed_exactly=sum(each["exact"] for each in passes),
+            passed_statistically=sum(is_statistical(each["method"]) for each in passes),
         )
 
     def _summaries(self, scopes: dict[str, list[str]]) -> dict[str, dict[str, Summary]]:

@@ -51,6 +51,7 @@ def benchmark_table(results: dict[str, Any]) -> Group:
         table.add_column(heading, justify="right", no_wrap=True)
     for row in results["problems"]:
         passed = "" if row["passed"] is None else f"{row['passed']}/{row['runs']}"
+        passed += f" ({row['passed_statistically']} statistical)" if row["passed_statistically"] else ""
         above = "" if row["above_bound"] is None else f"{round(row['above_bound'], 1):g}"
         steps = "" if row["steps_to_pass"] is None else f"{row['steps_to_pass']:,.0f}"
         names = row["scope"], results["grades"].get(row["scope"], ""), row["algorithm"]

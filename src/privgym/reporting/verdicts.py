@@ -80,6 +80,8 @@ def _most_passes(row: dict[str, Summary]) -> str:
     if best.above_bound is None:
         return "no run passes"
     counts = "".join(f", {each.algorithm} in {each.passed}" for each in others)
+    statistical = sum(each.passed_statistically for each in row.values())
+    counts += f" ({statistical} of these on statistical verdicts)" if statistical else ""
     return (
         f"{best.algorithm} passes in {best.passed} of {best.runs} runs{counts}. Where {best.algorithm} "
         f"passes, its queries average {round(best.above_bound, 1):g} above the lower bound"
@@ -109,7 +111,11 @@ def _run_verdict(results: Results, result: Result) -> list[str]:
         return [f"It earns {result.score:.1%} of the oracle's value ({low:.1%} to {high:.1%}).", *script]
     low, high = findings["leak_interval"]
     leak = f"{findings['leak']:.6g}" if findings["exact"] else f"between {low:.4g} and {high:.4g}"
-    standing = f", so it is {standing_in_words(problem, findings['queries'])}" if result.passed else ""
+    standing = (
+        f", so it is {standing_in_words(problem, findings['queries'], findings['exact'])}"
+        if result.passed
+        else ""
+    )
     for row in baseline_rows(results, name):
         if row["strategy"] == "replicated-bisection":
             caveat = "" if row["passed"] else ", and is not shown to pass here"

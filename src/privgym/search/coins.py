@@ -1,9 +1,10 @@
 """A strategy's private randomness, in a form that the audit can enumerate."""
 
 import hashlib
+import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import MutableSequence, Sequence
+from collections.abc import Iterable, MutableSequence, Sequence
 from fractions import Fraction
 from typing import TypeVar
 
@@ -56,6 +57,29 @@ class Coins(ABC):
             PrivgymError: if there are none.
         """
         return options[self.randrange(len(options))]
+
+    def pick(self, weights: Iterable[float]) -> int:
+        """An index of `weights`, with a chance in proportion to its weight, such as a policy's probability.
+
+        Flips halve the indices until those left are equally likely. So the audit sees each exact chance.
+
+        Raises:
+            PrivgymError: unless the weights are finite and at least 0, and one is positive.
+        """
+        sizes = [float(weight) for weight in weights]
+        if not (0 < sum(sizes) < math.inf and min(sizes) >= 0):
+            raise PrivgymError(f"weights must be finite and at least 0, and one positive, not {sizes}")
+        indices = [index for index, size in enumerate(sizes) if size]
+        sizes = [size for size in sizes if size]
+        while min(sizes) < max(sizes):
+            half = len(sizes) // 2
+            # The coin is on the lighter half, since one minus a small chance would lose its digits.
+            lighter, heavier = slice(half), slice(half, None)
+            if sum(sizes[lighter]) > sum(sizes[heavier]):
+                lighter, heavier = heavier, lighter
+            kept = lighter if self.flip(sum(sizes[lighter]) / sum(sizes)) else heavier
+            indices, sizes = indices[kept], sizes[kept]
+        return self.choice(indices)
 
     def shuffle(self, items: MutableSequence[T]) -> None:
         """Put `items` in a uniformly random order, in place."""
