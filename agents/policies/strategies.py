@@ -17,7 +17,6 @@ from gymnasium.spaces import Box
 from privgym.agents.policies.bracket import BracketAgent, bracket_rules
 from privgym.agents.policies.idle_guard import unguarded
 from privgym.agents.policies.player import Player
-from privgym.agents.policies.player import name_of as name_of
 from privgym.agents.policies.policy import Policy
 from privgym.auditing.hidden_state import HiddenState
 from privgym.core.errors import PrivgymError, StrategyError

@@ -51,7 +51,7 @@ def find_allocator(source: Any) -> tuple["Allocator", str]:
     check_is_known(source)
 
     from privgym.agents.policies.allocators import workload_allocator
-    from privgym.agents.policies.strategies import name_of
+    from privgym.agents.policies.player import name_of
     from privgym.agents.training.loading import load_budget_policy
 
     if isinstance(source, str | os.PathLike):
