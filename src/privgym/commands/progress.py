@@ -143,6 +143,7 @@ def _conclusion(comparison: Comparison, settings: Settings, steps: int) -> str:
     problem = comparison.problem
     assert audit is not None
     outcome = f"accuracy {audit.accuracy:.6g} and leak {audit.leak:.6g} with {audit.queries} queries"
+    outcome += " (a statistical verdict)" * audit.statistical
     if not audit.passed:
         retry = f"Raise --steps to go on, or try another --seed. {known_to_pass(settings)}".rstrip()
         advice = why_hopeless(settings) or retry
@@ -168,5 +169,5 @@ def _conclusion(comparison: Comparison, settings: Settings, steps: int) -> str:
     return (
         f"The agent is accurate and private: {outcome}. Replicated Bisection needs "
         f"{needs['replicated-bisection']}, two-phase {needs['two-phase']}, and no strategy fewer than "
-        f"{least_queries(problem)}, so the agent is {standing_in_words(problem, audit.queries)}."
+        f"{least_queries(problem)}, so the agent is {standing_in_words(problem, audit.queries, audit.exact)}."
     )
