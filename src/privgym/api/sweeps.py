@@ -23,6 +23,7 @@ from privgym.search.strategy import Strategy
 AXES = ("epsilon", "level", "queries")
 MOST_VALUES = 256
 _DEFAULTS = ("replicated-bisection", "two-phase", "replicated-quantiles", "planned", "planned-with-coins")
+_TWO_LINES = {"replicated-bisection": "replicated-\nbisection", "planned-with-coins": "planned-\nwith-coins"}
 _MOST_LEVEL = 16  # Of the default values.
 _MOST_TRIED_LEVEL = 64  # Of the levels that a strategy is made for, in search of its least leak.
 
@@ -124,8 +125,9 @@ class Sweep(Printable):
         names = self.strategies()
         points = {(point.strategy, self.value_of(point)): point for point in self.points}
         lines = self.lines()
-        table = Table(title=Text(self.title), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for heading in (self.symbol, *names, *lines):
+        table = Table(title=Text(self.title), box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0))
+        headings = [_TWO_LINES.get(name, name) for name in names]
+        for heading in (self.symbol, *headings, *(title.replace(" ", "\n") for title in lines)):
             table.add_column(Text(heading), justify="right", overflow="fold")
         for index, value in enumerate(self.values):
             cells = [self._cell(points.get((name, value))) for name in names]
