@@ -55,6 +55,19 @@ def _note_queries(queries: Floats, points: Any, times_asked: Counts, asked: Obse
 
 
 @compiled
+def _info(belief: Floats, success: Floats, over: Masks, out: Floats) -> None:
+    for at in range(len(over)):
+        out[0, at], out[1, at] = belief[ESTIMATE, at], belief[ACCURACY, at]
+        out[2, at], out[3, at] = success[at], success[at] * over[at]
+
+
+@compiled
+def _returns(belief: Floats, success: Floats, penalty: float, out: Floats) -> None:
+    for at in range(len(out)):
+        out[at] = belief[ACCURACY, at] - penalty * success[at]
+
+
+@compiled
 def _observe_own(
     misses: Counts, asked: Observations, odds: Floats, belief: Floats, spent: float, out: Observations
 ) -> None:
@@ -108,7 +121,8 @@ class NoisyEpisodes(Episodes):
         weigh(self._misses, self._odds, self._belief)
 
     def _earned(self) -> Floats:
-        earned: Floats = self._belief[ACCURACY] - self._penalty * self.success
+        earned = np.empty(len(self.over))
+        _returns(self._belief, self.success, self._penalty, earned)
         return earned
 
     def observe(self) -> Observations:
@@ -118,6 +132,6 @@ class NoisyEpisodes(Episodes):
         return observations
 
     def info(self) -> Floats:
-        return np.array(
-            [self._belief[ESTIMATE], self._belief[ACCURACY], self.success, self.success * self.over]
-        )
+        values = np.empty((len(self.info_keys), len(self.over)))
+        _info(self._belief, self.success, self.over, values)
+        return values
