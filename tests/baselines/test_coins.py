@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import privgym
 from privgym import Problem, StrategyError
+from privgym.auditing.beliefs import observe
 from privgym.auditing.certificate import certify
 from privgym.auditing.tally import pieces_of
 from privgym.auditing.walk import Walk
@@ -22,7 +23,7 @@ from privgym.baselines.search.combs import Comb, Split, Teeth
 from privgym.baselines.search.reference import REFERENCE, at_fine_epsilon
 from privgym.search.coin_rounds import Draw, Round
 from privgym.search.coins import Coins
-from privgym.search.windows import Density
+from privgym.search.windows import Density, best_guess
 
 STATES = 10**5
 
@@ -277,3 +278,26 @@ def test_coins_are_not_used_where_floats_could_not_hold_their_queries():
     coarse, fine = (Problem(epsilon, "1/21", 8) for epsilon in ("2^-32", "2^-46"))
     assert planned_with_coins(coarse).planned_queries < planned(coarse).planned_queries
     assert privgym.audit(planned_with_coins(fine), samples=1).passed
+
+
+def test_the_viewers_last_posterior_has_l_equally_likely_pieces():
+    _, run, _, posteriors = observe(planned_with_coins(Problem("2^-20", "1/16", 5)), 0, 0)
+    best = best_guess(posteriors[-1], 1 / 16)
+    assert len(posteriors) == len(run.queries) + 1 and best.window_mass / best.total == pytest.approx(1 / 5)
+
+
+@pytest.mark.parametrize(
+    ("problem", "saved"),
+    [
+        (Problem("1/16", "1/4", 9, dimensions=2), 4),
+        (Problem("1/16", "1/8", 3, watched="1/2"), 1),
+        (Problem(10, 40, 3, low=10**9, high=10**9 + 640), 1),
+        (Problem("1/32", "1/8", 2, prior="beta:2,2"), 0),
+    ],
+    ids=str,
+)
+def test_it_serves_the_other_models_and_ranges(problem, saved):
+    strategies = [privgym.load_strategy(name, problem) for name in ("planned", "planned-with-coins")]
+    found = privgym.audit(strategies[1], samples=1)
+    assert found.passed and found.queries == strategies[0].planned_queries - saved
+    assert [each.name for each in strategies] == ["planned", "planned-with-coins"]

@@ -212,6 +212,7 @@ def test_bounds_are_explained_unless_they_say_nothing(tmp_path, visit):
     rows = [row.split("\t") for row in page.locator(".bounds tr").all_inner_texts()[1:]]
     assert bounds.xu_lower(problem) == -8 and bounds.xxy_lower(problem) == 1
     titles = ["sharper lower", "Xu discrete lower", "XXY upper", "Xu upper", "L·log(1/ε)"]
+    titles += ["XXY cover lower", "XXY cover upper"]
     assert [title for title, _, _ in rows] == titles
     assert "Proposition 5.3 of Xu" in rows[1][2] and len({meaning for _, _, meaning in rows}) == len(rows)
 
