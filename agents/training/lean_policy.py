@@ -14,7 +14,7 @@ _MASKED_LOGIT = -1e8  # The stock logit of a masked action.
 
 
 class _MaskedCategorical:
-    """The part of a maskable categorical distribution that the policy and Actor use."""
+    """The part of a maskable categorical distribution that the policy and `networks.scores` use."""
 
     def __init__(self, scores: torch.Tensor) -> None:
         self._scores = scores
@@ -26,7 +26,7 @@ class _MaskedCategorical:
 
     @property
     def distribution(self) -> Self:
-        """The stock class keeps its logits in an inner `distribution`, which is where Actor looks."""
+        """The stock class keeps its logits in an inner `distribution`, where `networks.scores` looks."""
         return self
 
     @cached_property
