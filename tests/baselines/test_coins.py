@@ -23,7 +23,7 @@ from privgym.baselines.search.combs import Comb, Split, Teeth
 from privgym.baselines.search.reference import REFERENCE, at_fine_epsilon
 from privgym.search.coin_rounds import Draw, Round
 from privgym.search.coins import Coins
-from privgym.search.windows import Density, best_guess
+from privgym.search.windows import Density
 
 STATES = 10**5
 
@@ -280,10 +280,23 @@ def test_coins_are_not_used_where_floats_could_not_hold_their_queries():
     assert privgym.audit(planned_with_coins(fine), samples=1).passed
 
 
-def test_the_viewers_last_posterior_has_l_equally_likely_pieces():
-    _, run, _, posteriors = observe(planned_with_coins(Problem("2^-20", "1/16", 5)), 0, 0)
-    best = best_guess(posteriors[-1], 1 / 16)
-    assert len(posteriors) == len(run.queries) + 1 and best.window_mass / best.total == pytest.approx(1 / 5)
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: one_region(10, 7, 2, 2),
+        lambda: one_region(4, 3, 11, 6, biased),
+        lambda: planned_with_coins(Problem("1/200", "1/20", 5)),
+    ],
+)
+def test_the_viewers_posterior_after_each_query_is_that_of_a_walk(make):
+    strategy = make()
+    function = privgym.load_strategy(strategy.play, strategy.problem)
+    for index in range(4):
+        given, walked = (observe(each, 0, index).posteriors for each in (strategy, function))
+        assert len(given) > 1
+        for ours, theirs in zip(map(Density, given), map(Density, walked), strict=True):
+            shares = [theirs.below(edge) / theirs.below(1) for edge in theirs.edges]
+            assert [ours.below(edge) / ours.below(1) for edge in theirs.edges] == pytest.approx(shares)
 
 
 @pytest.mark.parametrize(

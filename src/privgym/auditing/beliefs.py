@@ -2,8 +2,8 @@
 
 The posterior after k queries is made of the leaves whose transcripts fit the first k steps of the run. One
 walk finds them for every k: it follows the strategy only while it fits the run, and notes how far each leaf
-got. A public strategy without coins needs no walk, since its branches say which pieces each query rules
-out. A `NoisyStrategy` works out its own posteriors.
+got. A public strategy needs no walk, since its branches say which pieces each query rules out. A
+`NoisyStrategy` works out its own posteriors.
 """
 
 from collections.abc import Hashable, Sequence
@@ -14,6 +14,7 @@ from typing import NamedTuple
 from privgym.auditing.tally import on_unit, pieces_of
 from privgym.auditing.walk import LeftTranscript, Walk
 from privgym.core.streams import stream
+from privgym.search import coin_rounds
 from privgym.search.coins import Coins, RandomCoins
 from privgym.search.leaves import Point, TooLarge, as_point, pack
 from privgym.search.noise import NoisyStrategy, WithNoise
@@ -75,26 +76,26 @@ def _walked_fits(strategy: Strategy, run: Run, seen: Sequence[bool]) -> list[tup
     return list(zip(pieces_of(leaves), fitted, strict=True))
 
 
-def _public_fits(strategy: PublicStrategy, queries: Sequence[float]) -> list[tuple[Piece, float]] | None:
-    """The same for a public strategy whose every query was seen, or None if it comes to its coins.
-
-    One branch at most fits in each state.
-    """
+def _public_posteriors(strategy: PublicStrategy, queries: Sequence[float]) -> list[list[Piece]]:
+    """The posteriors of a public strategy whose every query was seen. One branch at most fits each state."""
     units = strategy.units
     fits: list[tuple[Piece, float]] = []
+    with_coins: list[list[Piece]] = []  # After each query of any rounds with coins, which come last.
     states: list[tuple[int, Pieces, Hashable]] = [(0, ((0, units),), strategy.first_memory)]
     for asked, pieces, memory in states:
         for branch in strategy.branches(strategy.shape(pieces), memory):
-            if branch.with_coins:
-                return None
             sent = tuple(point / units for point in branch.points(pieces))
             if sent and sent == queries[asked : asked + len(sent)]:
                 states.append((asked + len(sent), branch.after(pieces), branch.memory))
-            else:
-                fitted = asked + (asked == len(queries) and not sent)
-                ends = (pieces[index] for index in branch.pieces)
-                fits += [(Piece(low / units, high / units, 1.0), fitted) for low, high in ends]
-    return fits
+                continue
+            ends = [pieces[index] for index in branch.pieces]
+            fitted = asked + (asked == len(queries) and not sent and not branch.with_coins)
+            if branch.with_coins and (
+                found := coin_rounds.posteriors(branch.with_coins, ends[0], queries[asked:], units)
+            ):
+                with_coins, fitted = found, len(queries) + 1
+            fits += [(Piece(low / units, high / units, 1.0), fitted) for low, high in ends]
+    return _posteriors(fits, len(queries))[: len(queries) + 1 - len(with_coins)] + with_coins
 
 
 def _posteriors(fits: list[tuple[Piece, float]], count: int) -> list[list[Piece]]:
@@ -141,9 +142,8 @@ def observe(strategy: Strategy, seed: int, index: int) -> ObservedRun:
                 break
             posteriors.append(pieces)
         return ObservedRun(target, run, seen, posteriors)
-    is_plain = all(seen) and not problem.noise
-    if is_plain and isinstance(cached, PublicStrategy) and (fits := _public_fits(cached, run.queries)):
-        posteriors = _posteriors(fits, count)
+    if isinstance(cached, PublicStrategy) and all(seen) and not problem.noise:
+        posteriors = _public_posteriors(cached, run.queries)
     else:
         with suppress(TooLarge):
             posteriors = _posteriors(

@@ -104,7 +104,7 @@ class CoinCertifier:
     def _work_out(self, current: Round, pieces: _Pieces, settled: _Pieces, gap: int | None) -> Totals:
         self._check(current, pieces)
         self.step = math.gcd(self.step, *{offset for cuts in current.cuts for offset in cuts})
-        queries = sum(map(len, current.cuts))
+        queries = current.queries
         parts = current.parts((low, high) for low, high, _ in pieces)
         parents = [pieces[parent] for parent in current.parents]
         settled += tuple(pieces[index] for index in current.settled)

@@ -17,11 +17,12 @@ Positions are whole numbers of the strategy's units.
 """
 
 import math
-from collections import Counter
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from privgym.search.coins import Coins
@@ -72,6 +73,11 @@ class Round:
         for (low, high), cuts in zip(pieces, self.cuts, strict=True):
             parts += pairwise([low, *[low + offset for offset in cuts], high])
         return parts
+
+    @cached_property
+    def queries(self) -> int:
+        """How many it asks."""
+        return sum(map(len, self.cuts))
 
     @cached_property
     def parents(self) -> list[int]:
@@ -128,42 +134,87 @@ def play(current: Round, piece: Ends, is_above: Callable[[int], bool], coins: Co
         current = draw.then
 
 
-def posterior(current: Round, piece: Ends, queries: Sequence[float], units: int) -> list[Piece] | None:
-    """The posterior, up to a factor, given all the queries from this round on.
+class _Fork(NamedTuple):
+    """What the adversary knows once a round is over, and what the next queries say of its draws."""
 
-    It is None unless they fit exactly one draw in each round. `units` is the length of [0, 1).
-    """
+    after: Round
+    parts: list[Piece]
+    """With their ends in units, as are those of `settled`."""
+    settled: list[Piece]
+    matched: dict[Draw, int]
+    """For each draw, how many of the next queries fit it."""
+    taken: Draw
 
-    def fits(following: Round, pieces: Iterable[Ends]) -> bool:
-        end = asked
-        for point in following.points(pieces):
-            if end == len(queries) or point / units != queries[end]:
-                return False
-            end += 1
-        return bool(following.draws) or end == len(queries)
+    def given(self, draws: Iterable[Draw]) -> tuple[dict[int, Piece], list[Piece]]:
+        """The kept parts by their indices, and the settled pieces, if one of these draws was taken."""
+        kept: dict[int, float] = defaultdict(float)
+        settled = 0.0
+        for draw in draws:
+            chances = self.after.chances[draw]
+            settled += chances.settled / self.after.denominator
+            for part, chance in zip(draw.kept, chances.kept, strict=True):
+                kept[part] += chance / self.after.denominator
+        parts = {part: _scaled(self.parts[part], chance) for part, chance in kept.items()}
+        return parts, [_scaled(piece, settled) for piece in self.settled]
 
-    asked = 0
-    pieces, densities = [piece], [1.0]
+    def posterior(self, draws: Iterable[Draw], units: int) -> list[Piece]:
+        """The same as one density on [0, 1)."""
+        parts, settled = self.given(draws)
+        return [Piece(low / units, high / units, each) for low, high, each in (*parts.values(), *settled)]
+
+
+def _scaled(piece: Piece, factor: float) -> Piece:
+    return Piece(piece.low, piece.high, piece.density * factor)
+
+
+def _forks(first: Round, piece: Ends, queries: Sequence[float], units: int) -> list[_Fork]:
+    """The fork before each round that these queries show, or none if they do not fit just one path."""
+    current = Round(((),), (Draw((0,), (0,), first),))  # It asks nothing, and surely leads to the first.
+    pieces = [Piece(*piece, 1.0)]
     settled: list[Piece] = []
-    if not fits(current, pieces):
-        return None
-    while True:
-        settled += [Piece(pieces[i][0] / units, pieces[i][1] / units, densities[i]) for i in current.settled]
-        if not current.draws:
-            return settled
-        asked += sum(map(len, current.cuts))
-        parts = current.parts(pieces)
-        fitting = [draw for draw in current.chances if fits(draw.then, map(parts.__getitem__, draw.kept))]
+    forks = []
+    while current.draws:
+        ends = current.parts(each[:2] for each in pieces)
+        matched = {}
+        fitting = []
+        for draw in current.chances:
+            sent = (point / units for point in draw.then.points(map(ends.__getitem__, draw.kept)))
+            matched[draw] = sum(takewhile(bool, map(operator.eq, sent, queries)))
+            if matched[draw] == draw.then.queries and (draw.then.draws or matched[draw] == len(queries)):
+                fitting.append(draw)
         if len(fitting) != 1:
-            return None
-        (draw,) = fitting
-        chances = current.chances[draw]
-        settled = [
-            each._replace(density=each.density * chances.settled / current.denominator) for each in settled
-        ]
-        densities = [
-            densities[current.parents[part]] * chance / current.denominator
-            for part, chance in zip(draw.kept, chances.kept, strict=True)
-        ]
-        pieces = [parts[part] for part in draw.kept]
-        current = draw.then
+            return []
+        parts = [Piece(*each, pieces[at].density) for each, at in zip(ends, current.parents, strict=True)]
+        settled = settled + [pieces[index] for index in current.settled]
+        forks.append(fork := _Fork(current, parts, settled, matched, *fitting))
+        kept, settled = fork.given(fitting)
+        current, pieces = fork.taken.then, list(kept.values())
+        queries = queries[current.queries :]
+    return forks
+
+
+def posterior(first: Round, piece: Ends, queries: Sequence[float], units: int) -> list[Piece] | None:
+    """The posterior at the end of a run, up to a factor, or None if these rounds do not send its queries.
+
+    Args:
+        first: the round that starts to search the piece.
+        piece: its ends.
+        queries: all those from that round on.
+        units: the length of [0, 1).
+    """
+    forks = _forks(first, piece, queries, units)
+    return forks[-1].posterior([forks[-1].taken], units) if forks else None
+
+
+def posteriors(first: Round, piece: Ends, queries: Sequence[float], units: int) -> list[list[Piece]]:
+    """The same after each query, or an empty list. The last also takes into account that no more came."""
+    found: list[list[Piece]] = []
+    for fork in (forks := _forks(first, piece, queries, units)):
+        ruled_out_after = set(fork.matched.values())
+        for earlier in range(fork.taken.then.queries):
+            if earlier == 0 or earlier in ruled_out_after:
+                pieces = fork.posterior(
+                    (draw for draw, count in fork.matched.items() if count > earlier), units
+                )
+            found.append(pieces)
+    return [*found[:-1], forks[-1].posterior([forks[-1].taken], units)] if forks else []
