@@ -10,6 +10,7 @@ from privgym.envs.specs import StorableSpec
 from privgym.search.adversary import ActionModel
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
+from privgym.search.units import Maker
 
 Policy = Callable[[Observations, Masks | None], Any]
 """Takes one observation and its mask, if there is one, and returns an action."""
@@ -34,6 +35,9 @@ class AuditedEnv(BatchEnv[B]):
     observes_bracket: ClassVar[bool] = False
     """Whether its `rules` give the observation from the queries so far and the bracket, the interval that the
     responses leave. If so, the audit and the exact adversary can ask a network about many states at once."""
+
+    baselines: ClassVar[dict[str, Maker]] = {}
+    """By name, untrained policies for this game. Comparisons show them beside the scripted strategies."""
 
     spec: Any = StorableSpec()
     problem: Problem

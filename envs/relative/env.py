@@ -1,13 +1,14 @@
 """Private search with relative moves, as a Gymnasium environment."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
 
 from privgym.core.errors import PrivgymError
 from privgym.envs.audited import Policy
+from privgym.envs.relative import baseline
 from privgym.envs.relative.episodes import RelativeEpisodes
 from privgym.envs.relative.layout import Layout
 from privgym.envs.relative.rules import GAP_SIZE, RelativeRules
@@ -15,6 +16,7 @@ from privgym.envs.relative.strategy import RelativeAgent, SampledRelativeAgent
 from privgym.envs.search.arguments import SearchArguments, takes
 from privgym.envs.search.env import SearchEnv
 from privgym.search.adversary import ActionModel
+from privgym.search.units import Maker
 
 
 class RelativeSearch(SearchEnv):
@@ -75,6 +77,7 @@ class RelativeSearch(SearchEnv):
 
     name = "relative"
     observes_bracket = False
+    baselines: ClassVar[dict[str, Maker]] = {baseline.NAME: baseline.one_line_rule}
     rules: RelativeRules
     episode: RelativeEpisodes
 

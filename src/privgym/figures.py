@@ -297,7 +297,8 @@ def comparison_episode(comparison: Comparison, adversary: Adversary | None, seed
     `episode_figure` draws it.
     """
     names = [row.strategy.name for row in comparison.rows]
-    only_baselines = names == list(strategies_for(comparison.problem))
+    scripted = list(strategies_for(comparison.problem))
+    only_baselines = names[: len(scripted)] == scripted
     shown = comparison.rows[
         names.index("planned" if comparison.problem.prior else "two-phase") if only_baselines else 0
     ]

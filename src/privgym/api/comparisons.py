@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,13 +12,16 @@ from privgym.api.saved_models import with_models_loaded
 from privgym.api.strategies import StrategyLike, audit, is_run_folder, load_adversaries, load_strategy
 from privgym.baselines import bounds, strategies_for
 from privgym.baselines.search.models import least_queries, model_of
+from privgym.core.errors import PrivgymError
 from privgym.core.printing import Printable
+from privgym.envs.registration import env_class
 from privgym.search.functions import MOST_QUERIES_A_RUN
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
+from privgym.search.units import Maker
 
 if TYPE_CHECKING:
-    from privgym.agents import LearnedAdversary
+    from privgym.agents import LearnedAdversary, Settings
 
 _SAMPLED_QUERIES = 30_000
 
@@ -53,12 +57,32 @@ def own_problem(sources: Sequence[StrategyLike], default: Problem | None = None)
     for source in sources:
         if isinstance(source, Strategy):
             return source.problem
-        if isinstance(source, str | os.PathLike) and is_run_folder(source):
-            from privgym.agents.training.run_folder import RunFolder
-
-            if problem := RunFolder(Path(source)).settings.problem:
-                return problem
+        if (settings := _run_settings(source)) and (problem := settings.problem):
+            return problem
     return default or Problem()
+
+
+def _run_settings(source: StrategyLike) -> "Settings | None":
+    """Those of a source that is a run folder."""
+    if not (isinstance(source, str | os.PathLike) and is_run_folder(source)):
+        return None
+    from privgym.agents.training.run_folder import RunFolder
+
+    return RunFolder(Path(source)).settings
+
+
+def _baselines(problem: Problem, sources: Sequence[StrategyLike], env: str | None) -> list[Strategy]:
+    """The scripted strategies, and the untrained policies of `env` and of each run folder's environment."""
+    baselines = [make(problem) for name, make in strategies_for(problem).items() if name not in sources]
+    games = [env, *(settings.env_id for settings in map(_run_settings, sources) if settings)]
+    untrained: dict[str, Maker] = {}
+    for game in filter(None, games):
+        untrained |= getattr(env_class(game), "baselines", {})
+    for name, make in untrained.items():
+        if name not in sources:
+            with suppress(PrivgymError):  # Its game cannot play this problem.
+                baselines.append(make(problem))
+    return baselines
 
 
 def _samples(baseline: Strategy) -> int | None:
@@ -75,6 +99,7 @@ def compare(
     attacker: "type[LearnedAdversary] | Sequence[type[LearnedAdversary]] | None" = None,
     seed: int = 0,
     trust: bool = False,
+    env: str | None = None,
 ) -> Comparison:
     """Audit the given strategies, and all the baselines for their problem.
 
@@ -86,6 +111,8 @@ def compare(
             on fresh runs.
         seed: of the audits and the attackers.
         trust: whether a source may be a zip file or a run of the Zoo, as `load_model` takes them.
+        env: an environment whose own baselines are added, as "relative" adds "one-line-rule". Those of a run
+            folder's environment always are.
 
     Returns:
         A row for each source, and then one for each other baseline.
@@ -100,10 +127,9 @@ def compare(
     if kinds:
         problem.check_basic("a learned adversary")
     given = [load_strategy(source, problem) for source in dict.fromkeys(sources)]
-    baselines = [make(problem) for name, make in strategies_for(problem).items() if name not in sources]
     rows = [Row(each, audit(each, adversaries=scored, seed=seed)) for each in given]
     limit = min([MOST_QUERIES_A_RUN, *(each.most_queries for each in scored)])
-    for baseline in baselines:
+    for baseline in _baselines(problem, sources, env):
         fits = (baseline.planned_queries or 0) <= limit
         found = audit(baseline, adversaries=scored, seed=seed, samples=_samples(baseline)) if fits else None
         rows.append(Row(baseline, found))

@@ -15,18 +15,25 @@ from privgym.core.errors import PrivgymError
 from privgym.core.importing import import_function
 from privgym.core.numbers import is_finite
 from privgym.core.time_limits import TIMEOUT
+from privgym.envs import RelativeSearch
 from privgym.search.adversary import Adversary
 from privgym.search.functions import FunctionStrategy
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
-from privgym.search.units import for_problem
+from privgym.search.units import Maker, for_problem
 
 StrategyLike = Strategy | Callable[..., Any] | str | os.PathLike[str]
 
 
 def _strategy_names() -> list[str]:
-    """The names of every search model's scripted strategies, and of the shipped agent."""
-    return [*dict.fromkeys(name for model in MODELS.values() for name in model.strategies), "pretrained"]
+    """The names of every search model's scripted strategies, of untrained policies and the shipped agent."""
+    scripted = dict.fromkeys(name for model in MODELS.values() for name in model.strategies)
+    return [*scripted, *RelativeSearch.baselines, "pretrained"]
+
+
+def named_strategies(problem: Problem) -> dict[str, Maker]:
+    """What makes each of a problem's scripted strategies, and each untrained policy, by name."""
+    return strategies_for(problem) | RelativeSearch.baselines
 
 
 def is_run_folder(source: object) -> bool:
@@ -42,9 +49,9 @@ def load_strategy(
     """Make a strategy from anything that can stand for one.
 
     Args:
-        source: a scripted strategy's name, "pretrained", a run folder, a search function, "file.py:function",
-            "module:function", or a strategy, which is returned as it is. A search function takes `ask`, and
-            optionally coins, and returns its estimate: see docs/audit.md.
+        source: a scripted strategy's name, "one-line-rule", "pretrained", a run folder, a search function,
+            "file.py:function", "module:function", or a strategy, which is returned as it is. A search
+            function takes `ask`, and optionally coins, and returns its estimate: see docs/audit.md.
         problem: the problem to play. A strategy and a run folder for one problem know their own. An agent
             of the relative or the public environment may be given another, such as one with a finer ε. It
             then gets the fewest queries with which it is certified there.
@@ -87,10 +94,12 @@ def load_strategy(
         raise PrivgymError(f"the strategy {source!r} needs a problem: pass a privgym.Problem")
     if callable(source):
         return FunctionStrategy(source, problem, timeout=timeout)
-    if source in (fitting := strategies_for(problem)):
-        return fitting[source](problem)
+    if make := named_strategies(problem).get(source):
+        return make(problem)
     if source in _strategy_names():
-        raise PrivgymError(f"{source} has no form for {problem}: choose from {', '.join(fitting)}")
+        raise PrivgymError(
+            f"{source} has no form for {problem}: choose from {', '.join(strategies_for(problem))}"
+        )
     return FunctionStrategy(import_function(source), problem, source, timeout)
 
 

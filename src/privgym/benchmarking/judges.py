@@ -83,10 +83,11 @@ class SearchJudge(Judge):
 
     def baselines(self) -> Json:
         env: Any = make_unwrapped(self.env, **self.arguments)
-        return findings.of_baselines(compare(problem=env.problem))
+        return findings.of_baselines(compare(problem=env.problem, env=self.env))
 
     def compare(self, source: Any, problem: Problem | None, seed: int) -> Comparison:
-        return compare(source if is_run_folder(source) else from_policy(source), problem=problem, seed=seed)
+        agent = source if is_run_folder(source) else from_policy(source)
+        return compare(agent, problem=problem, seed=seed, env=self.env)
 
     def checkpoint(self, policy: Any, env: Any, steps: int) -> bool:
         strategy = as_strategy(policy, env)

@@ -78,7 +78,7 @@ def compare(
         fixed, attackers = _read_adversaries(adversary or [], problem)
         with console.status("Auditing, and training attackers" if attackers else "Auditing"):
             audited = comparisons.compare(
-                *sources, problem=problem, adversaries=fixed, attacker=attackers, seed=seed
+                *sources, problem=problem, adversaries=fixed, attacker=attackers, seed=seed, env=env
             )
         episode = comparison_episode(audited, fixed[0] if fixed else None, seed)
         figures = {"queries": queries_figure(audited), "episode": episode}
