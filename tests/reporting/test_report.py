@@ -2,6 +2,7 @@
 
 import csv
 import errno
+import io
 import re
 import shutil
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import privgym
@@ -18,6 +19,7 @@ from privgym.agents.training.history import Progress
 from privgym.auditing.beliefs import observe
 from privgym.baselines import bounds
 from privgym.benchmarking.folder import BenchmarkFolder, claim
+from privgym.benchmarking.records import Key, Result
 from privgym.envs import IDS
 from privgym.reporting.charts import charts
 from privgym.reporting.one_run import measure
@@ -31,20 +33,6 @@ NAMES = {
     "broken": "_-2+3",
 }
 PROBLEM = "../<b>@small</b>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium")):
-        pytest.skip("needs chromium, which .ci/run installs")
-    quiet = (
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--disable-quic",
-    )
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=quiet)
 
 
 @pytest.fixture
@@ -99,7 +87,7 @@ def test_the_viewer_steps_through_the_queries_beside_the_posterior(hostile, visi
     for step, chance in enumerate(("12.5%", "12.5%", "25.0%", "50.0%", "100.0%")):  # That of bisection.
         assert page.locator(".query").count() == step and f"chance {chance}" in page.inner_text("#caption")
         assert page.locator(".mass").count() == 128 >> max(step - 1, 0)
-        page.click("#next")
+        page.press("#next", "Enter")
     page.click("#back")
     assert page.inner_text("#caption").startswith("Query 4 of 15")
     page.select_option("#player", "two-phase")
@@ -108,6 +96,43 @@ def test_the_viewer_steps_through_the_queries_beside_the_posterior(hostile, visi
     page.click("#play")
     assert page.inner_text("#play") == "pause"
     page.wait_for_selector(".query")
+
+
+@pytest.mark.parametrize(("button", "start", "end"), [("next", "14", "15"), ("back", "1", "0")])
+def test_a_button_keeps_the_focus_at_the_end_of_its_steps(hostile, visit, button, start, end):
+    page = visit(hostile)
+    page.select_option("#player", index=2)
+    page.fill("#step", start)
+    page.focus(f"#{button}")
+    for _ in range(2):
+        page.keyboard.press("Enter")
+        page.screenshot()  # A browser takes the focus away when it next draws the page.
+        assert page.input_value("#step") == end and page.is_disabled(f"#{button}")
+        assert page.evaluate("document.activeElement.id") == button
+
+
+def test_the_orange_band_is_orange_over_the_blue_bars(hostile, visit):
+    page = visit(hostile)
+    page.fill("#step", "0")  # The bars are then all equal, and nearly fill the band.
+    picture = Image.open(io.BytesIO(page.locator(".window").screenshot())).convert("HSV")
+    hue, saturation, _ = np.reshape(picture, (-1, 3)).T / 255
+    degrees = 360 * hue[saturation > 0.2]
+    assert np.mean((degrees > 25) & (degrees < 40)) > 0.05 > np.mean((degrees > 45) & (degrees < 170))
+
+
+@pytest.mark.parametrize(
+    ("problem", "decimals"),
+    [
+        (privgym.Problem(2, 20, 4, low=20, high=500), 2),
+        (privgym.Problem("0.3", 10, 2, low=10**11, high=10**11 + 100), 3),
+        (privgym.Problem(7000, 100_000, 2, low=-(10**6), high=10**6), 0),
+        (privgym.Problem("1/16", "1/8", 4, dimensions=2), 4),
+    ],
+)
+def test_captions_have_the_decimals_that_epsilon_calls_for(problem, decimals, tmp_path, visit):
+    page = visit(privgym.report("two-phase", tmp_path / "out", problem=problem))
+    points = re.sub(r"The adversary.*average\.", "", page.inner_text("#caption"))
+    assert max(map(len, re.findall(r"\.(\d+)", points)), default=0) == decimals
 
 
 def viewer_state(page):
@@ -140,14 +165,22 @@ def test_another_player_keeps_the_target_and_the_step(hostile, visit):
         assert page.locator("#stage line").first.get_attribute("y1") == target
 
 
+def assert_every_table_fits(page, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    page.locator("details").evaluate_all("(all) => all.forEach((each) => (each.open = true))")
+    ends = page.locator("table").evaluate_all(
+        "(all) => all.map((each) => each.getBoundingClientRect().left + each.scrollWidth)"
+    )
+    assert ends and max(ends) <= width
+
+
 def test_a_phone_shows_the_headline_table_and_the_posterior_whole(hostile, visit):
     page = visit(hostile)
     page.set_viewport_size({"width": 390, "height": 800})
     page.reload()
     boxes = [each.bounding_box() for each in page.locator("#headline td, #stage svg").all()]
     assert all(box["x"] >= 0 and 300 < box["x"] + box["width"] <= 390 for box in boxes)
-    page.click("summary")
-    assert page.evaluate("[...document.querySelectorAll('.stacked')].every((each) => each.scrollWidth < 390)")
+    assert_every_table_fits(page, 390)
     queries, posterior = boxes[-2:]
     assert posterior["y"] >= queries["y"] + queries["height"] - 1
     assert page.evaluate("document.documentElement.scrollWidth") == 390
@@ -204,6 +237,74 @@ def test_a_strategy_of_another_model_gets_a_report(name, problem, panels, tmp_pa
     key = page.inner_text("#key")
     assert ("orange band" in key) == bool(page.locator(".window").count()) == (problem.dimensions == 1)
     assert ("hollow" in key) == bool(page.locator(".unseen").count()) == (problem.watched < 1)
+
+
+def test_under_a_prior_the_verdict_gives_the_classics_leak_and_its_fair_count(tmp_path, visit):
+    problem = privgym.Problem(2, 20, 4, low=20, high=500, prior="lognorm:0.5,scale=100")
+    page = visit(privgym.report("planned", tmp_path / "out", problem=problem))
+    verdict = page.inner_text(".verdict")
+    assert "of Xu (2018), takes 27, but is not private here (leak 0.79)." in verdict
+    assert re.search(r"On the prior's quantiles.* takes 59\.", verdict)
+    assert not re.search(r"\.\d{3}", page.inner_text("#caption"))
+
+
+def partial_benchmark(path, outcomes):
+    """The stored benchmark's problem, under several names, with runs that end as `outcomes` says.
+
+    It maps each problem to each algorithm's two seeds: p passes, l leaks, c crashes, s is skipped, and a dash
+    is unfinished.
+    """
+    old = BenchmarkFolder(DATA / "benchmark-v1")
+    stored = {key.algorithm: result for key, result in old.results().items()}
+    results = {"p": stored["sweep"], "l": stored["bisect"], "c": stored["broken"]}
+    results["s"] = Result(key=Key(problem=""), status="skipped")
+    suite = old.suite.model_copy(update={"problems": dict.fromkeys(outcomes, old.suite.problems["small"])})
+    algorithms = dict.fromkeys(next(iter(outcomes.values())), old.algorithms["sweep"])
+    with claim(path, suite, algorithms) as folder:
+        for key in folder.jobs():
+            if key.algorithm and (result := results.get(outcomes[key.problem][key.algorithm][key.seed])):
+                folder.save(result.model_copy(update={"key": key}))
+    return privgym.report(path)
+
+
+def test_the_verdict_compares_an_algorithm_that_skips_problems_on_those_that_it_ran(tmp_path, visit):
+    outcomes = {
+        "one": {"plain": "pl", "masked": "pp", "lucky": "ss"},
+        "two": {"plain": "ll", "masked": "pp", "lucky": "ss"},
+        "three": {"plain": "pp", "masked": "ss", "lucky": "pp"},
+    }
+    page = visit(partial_benchmark(tmp_path / "out", outcomes))
+    assert [
+        each.split(", ", 2)[2].partition(". ")[0] for each in page.locator(".verdict p").all_inner_texts()[1:]
+    ] == [
+        "the 2 of 3 problems with results for masked: masked passes in 4 of 4 runs, plain in 1",
+        "3 problems: plain passes in 3 of 6 runs",
+        "the 1 of 3 problems with results for lucky: plain passes in 2 of 2 runs, lucky in 2",
+    ]
+    for width in (1280, 390):
+        assert_every_table_fits(page, width)
+
+
+def test_crashed_and_unfinished_jobs_are_shown_as_such(tmp_path, visit):
+    outcomes = {"one": {"first": "lc", "second": "p-"}, "two": {"first": "cc", "second": "--"}}
+    page = visit(partial_benchmark(tmp_path / "out", outcomes))
+    verdict = page.inner_text(".verdict")
+    assert verdict.startswith("Unfinished: 5 of 10 jobs") and "3 of 10 jobs crashed" in verdict
+    assert "no run of first passes" in verdict and "unsolved" not in page.inner_text("#headline")
+    assert page.locator("#headline [data-column=second]").all_inner_texts() == [
+        "unfinished\n1 to run", "unfinished\n2 to run"
+    ]  # fmt: skip
+    assert page.locator("#failures li").count() == 3
+    assert page.locator("#player option").all_inner_texts() == ["first, seed 0", "second, seed 0"]
+    assert_every_table_fits(page, 390)
+    endings = page.locator("#against details").last.locator("tr:has([data-column=score]) td:last-child")
+    assert endings.all_inner_texts() == ["crashed", "crashed", "unfinished", "unfinished"]
+
+
+def test_a_benchmark_with_no_finished_job_has_a_page(tmp_path, visit):
+    page = visit(partial_benchmark(tmp_path / "out", {"one": {"first": "--"}}))
+    assert page.inner_text(".verdict").strip() == "Unfinished: 3 of 3 jobs are missing."
+    assert "No job has an episode" in page.inner_text("#episodes")
 
 
 def test_bounds_are_explained_unless_they_say_nothing(tmp_path, visit):

@@ -203,6 +203,10 @@ class Results:
             self.finished[key] for key in self._keys.get((problem, algorithm), []) if key in self.finished
         ]
 
+    def missing(self, problem: str, algorithm: str) -> int:
+        """How many of an algorithm's jobs on a problem are unfinished."""
+        return sum(key not in self.finished for key in self._keys.get((problem, algorithm), []))
+
     @property
     def failures(self) -> list[Result]:
         return [result for result in self.finished.values() if result.status == "failed"]
@@ -211,8 +215,7 @@ class Results:
         """None if a job is unfinished, or a whole problem was skipped. A single skipped seed scores 0."""
         rows = [self.runs(problem, algorithm) for problem in problems]
         for name, row in zip(problems, rows, strict=True):
-            unfinished = len(row) < len(self._keys.get((name, algorithm), []))
-            if unfinished or all(result.status == "skipped" for result in row):
+            if self.missing(name, algorithm) or all(result.status == "skipped" for result in row):
                 return None
         runs = [result for row in rows for result in row]
         steps = [result.steps_to_pass for result in runs if result.steps_to_pass is not None]
@@ -236,13 +239,9 @@ class Results:
             passed_statistically=sum(is_statistical(each["method"]) for each in passes),
         )
 
-    def _summaries(self, scopes: dict[str, list[str]]) -> dict[str, dict[str, Summary]]:
-        return {
-            scope: {
-                name: summary for name in self.algorithms if (summary := self._summary(scope, problems, name))
-            }
-            for scope, problems in scopes.items()
-        }
+    def summaries(self, scope: str, problems: list[str]) -> dict[str, Summary]:
+        """The summary of each algorithm that has finished all of these problems, which `scope` names."""
+        return {name: each for name in self.algorithms if (each := self._summary(scope, problems, name))}
 
     @cached_property
     def groups(self) -> dict[str, list[str]]:
@@ -255,18 +254,22 @@ class Results:
     @cached_property
     def by_problem(self) -> dict[str, dict[str, Summary]]:
         """For each problem, the summary of each algorithm that has finished it."""
-        return self._summaries({name: [name] for name in self.problems})
+        return {name: self.summaries(name, [name]) for name in self.problems}
 
     @cached_property
     def by_group(self) -> dict[str, dict[str, Summary]]:
         """For each group, the summary of each algorithm that has finished all its problems."""
-        return self._summaries(self.groups)
+        return {name: self.summaries(name, problems) for name, problems in self.groups.items()}
 
     @cached_property
     def grades(self) -> dict[str, str]:
-        """One of `GRADES` for each search problem that has results, from the easiest to the hardest."""
+        """One of `GRADES` for each search problem whose runs are finished, from the easiest to the hardest."""
         grades = {
-            name: _grade(row) for name, row in self.by_problem.items() if row and self.problems[name].problem
+            name: _grade(row)
+            for name, row in self.by_problem.items()
+            if row
+            and self.problems[name].problem
+            and not any(self.missing(name, each) for each in self.algorithms)
         }
         return dict(sorted(grades.items(), key=lambda each: list(GRADES).index(each[1])))
 

@@ -20,7 +20,7 @@ from privgym.benchmarking.scores import Results
 from privgym.core.files import slug
 from privgym.core.numbers import share
 from privgym.figures import shorten
-from privgym.reporting.verdicts import baseline_rows
+from privgym.reporting.verdicts import baseline_rows, shortfall
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#8c564b")
 _GREY = "#8a8f98"
@@ -121,7 +121,7 @@ def _search_bars(results: Results, problem: str) -> Iterator[_Bar]:
     for row in baseline_rows(results, problem):
         note = f"{row['queries']:.4g}"
         if not row["passed"]:
-            note += ", not private" if row["private"] is False else ", not shown to pass"
+            note += f", {shortfall(row)}"
         yield _Bar(row["strategy"], row["queries"], note, _GREY, row["passed"])
 
 

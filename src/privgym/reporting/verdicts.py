@@ -2,6 +2,7 @@
 
 from privgym.api.comparison_rows import standing_in_words
 from privgym.baselines.search.models import least_queries
+from privgym.baselines.search.quantiles import QuantileReplication
 from privgym.benchmarking.records import Json, Result
 from privgym.benchmarking.scores import Results, Summary
 from privgym.core.numbers import share
@@ -25,6 +26,14 @@ def script_in_words(results: Results, problem: str) -> str:
         return "–"
     figure = f"{row['queries']} queries" if "queries" in row else share(row["share_of_oracle"])
     return f"{row['strategy']}, with {figure}"
+
+
+def shortfall(row: Json) -> str:
+    """Why a baseline does not pass, such as "not private"."""
+    if row["leak"] is None:
+        return "not audited"
+    refuted = [f"not {claim}" for claim in ("accurate", "private") if row[claim] is False]
+    return " and ".join(refuted) or "undecided"
 
 
 def tasks(results: Results) -> list[str]:
@@ -52,7 +61,7 @@ def verdict(results: Results) -> list[str]:
     keys = [key for key in results.jobs if key.algorithm is not None]
     if len(keys) == 1 and (result := results.finished.get(keys[0])) and result.status == "done":
         return _run_verdict(results, result)
-    sentences = [_group_verdict(results, name, row) for name, row in results.by_group.items() if row]
+    sentences = [sentence for group in results.groups for sentence in _group_verdict(results, group)]
     if missing := len(results.jobs) - len(results.finished):
         sentences.insert(0, f"Unfinished: {missing} of {len(results.jobs)} jobs are missing.")
     for grade, words in (
@@ -63,22 +72,37 @@ def verdict(results: Results) -> list[str]:
             sentences.append(f"{words} on {', '.join(names)}.")
     if failed := len(results.failures):
         sentences.append(f"{failed} of {len(results.jobs)} jobs crashed. A run that crashed scores 0.")
-    return sentences or ["No algorithm has results for a whole group of problems."]
+    return sentences or ["No algorithm ran on any problem."]
 
 
-def _group_verdict(results: Results, group: str, row: dict[str, Summary]) -> str:
-    """Which algorithm leads a group."""
-    count = len(results.groups[group])
-    is_search = results.problems[results.groups[group][0]].problem is not None
-    words = _most_passes(row) if is_search else _highest_score(row)
-    return f"{group.capitalize()}, {count} problem{'s' * (count > 1)}: {words}."
+def _group_verdict(results: Results, group: str) -> list[str]:
+    """Which algorithm leads a group, in a sentence for each set of its problems that some algorithm ran.
+
+    An algorithm that ran only some of them, as MaskablePPO does, is compared with the others on those. The
+    sentence whose leader has the most passes comes first, so skipping a problem earns nothing.
+    """
+    everything = results.groups[group]
+    algorithms_by_problems: dict[tuple[str, ...], list[str]] = {}
+    for algorithm in results.algorithms:
+        if ran := tuple(name for name in everything if algorithm in results.by_problem[name]):
+            algorithms_by_problems.setdefault(ran, []).append(algorithm)
+    describe = _most_passes if results.problems[everything[0]].problem else _highest_score
+    ranks = {}
+    for ran, algorithms in algorithms_by_problems.items():
+        scope = f"{len(everything)} problem{'s' * (len(everything) > 1)}"
+        if len(ran) < len(everything):
+            scope = f"the {len(ran)} of {scope} with results for {', '.join(algorithms)}"
+        row = results.summaries(group, list(ran))
+        passes = max(each.passed or 0 for each in row.values())
+        ranks[f"{group.capitalize()}, {scope}: {describe(row)}."] = -passes, -len(ran)
+    return sorted(ranks, key=ranks.__getitem__)
 
 
 def _most_passes(row: dict[str, Summary]) -> str:
     """The runs of each algorithm that pass, with the leader's queries."""
     best, *others = sorted(row.values(), key=lambda each: (-(each.passed or 0), each.above_bound or 0))
     if best.above_bound is None:
-        return "no run passes"
+        return f"no run of {' or '.join(row)} passes"
     counts = "".join(f", {each.algorithm} in {each.passed}" for each in others)
     statistical = sum(each.passed_statistically for each in row.values())
     counts += f" ({statistical} of these on statistical verdicts)" if statistical else ""
@@ -102,6 +126,33 @@ def _highest_score(row: dict[str, Summary]) -> str:
     return f"{text}, the highest" if others else text
 
 
+def _classic_verdict(baselines: list[Json], level: int) -> list[str]:
+    """How Replicated Bisection does, and under a prior its form on quantiles, which is the fair rival."""
+    subjects = {
+        "replicated-bisection": "Replicated Bisection, the strategy of Xu (2018),",
+        QuantileReplication.NAME: "On the prior's quantiles, which is the fair comparison, Replicated Bisection",
+    }
+    return [
+        f"{subjects[row['strategy']]} takes {row['queries']:,}{_caveat(row, level)}."
+        for row in baselines
+        if row["strategy"] in subjects
+    ]
+
+
+def _caveat(row: Json, level: int) -> str:
+    """The end of a sentence on a baseline that does not pass: ", but is not private here (leak 0.79)"."""
+    if row["passed"]:
+        return ""
+    figures = []
+    if row.get("accurate") is False:
+        figures.append(f"accuracy {share(row['accuracy'])}")
+    if row["private"] is False:  # The leak gets as many digits as it takes to show it above 1/L.
+        leak = row["leak_interval"][0]
+        shown = next((each for digits in range(2, 16) if (each := round(leak, digits)) > 1 / level), leak)
+        figures.append(f"leak {'' if row['exact'] else 'at least '}{shown}")
+    return f", but is {shortfall(row)} here" + (f" ({', '.join(figures)})" if figures else "")
+
+
 def _run_verdict(results: Results, result: Result) -> list[str]:
     findings = result.findings
     name = result.key.problem
@@ -116,17 +167,12 @@ def _run_verdict(results: Results, result: Result) -> list[str]:
         if result.passed
         else ""
     )
-    for row in baseline_rows(results, name):
-        if row["strategy"] == "replicated-bisection":
-            caveat = "" if row["passed"] else ", and is not shown to pass here"
-            script.insert(
-                0, f"Replicated Bisection, the strategy of Xu (2018), takes {row['queries']:,}{caveat}."
-            )
     return [
         f"{findings['verdict'][0].upper()}{findings['verdict'][1:]}, with {findings['queries']} queries.",
-        f"Its accuracy is {findings['accuracy']:.10g}. The best possible adversary's success, the leak, is "
+        f"Its accuracy is {share(findings['accuracy'])}. The best possible adversary's success, the leak, is "
         f"{leak}, against a limit of 1/{problem.level}, under the prior {problem.prior_name}. "
         f"Method: {findings['method']}.",
+        *_classic_verdict(baseline_rows(results, name), problem.level),
         *script,
         f"No accurate and private strategy needs fewer than {least_queries(problem)} queries{standing}.",
     ]

@@ -52,7 +52,12 @@ def _episodes(results: Results) -> list[dict[str, Any]]:
         if players:
             problem = heading.problem
             rules = (
-                {"noisy": bool(problem.noise), "level": problem.level, "range": problem.range}
+                {
+                    "noisy": bool(problem.noise),
+                    "level": problem.level,
+                    "range": problem.range,
+                    "epsilon": float(problem.epsilon),
+                }
                 if problem
                 else {}
             )

@@ -2,17 +2,26 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
 const problems = JSON.parse(byId("data").textContent);
-const [INK, BLUE, PALE, ORANGE, RED, GREEN, GREY] = ["#1b2a41", "#0072b2", "#cfe3f3", "#e69f00", "#c0392b", "#009e73", "#9aa1ab"];
+const [INK, BLUE, ORANGE, RED, GREEN, GREY] = ["#1b2a41", "#0072b2", "#f08000", "#c0392b", "#009e73", "#9aa1ab"];
+const [PALE_BLUE, PALE_ORANGE] = ["#cfe3f3", "#ffd3a1"];
 const [RIGHT, TOP, BOTTOM] = [8, 30, 30];
 const TICKS = [0, 0.25, 0.5, 0.75, 1];
 const NARROW = 720; // On a stage of fewer pixels, the panels are stacked.
-const number = (value) => String(Number(value.toPrecision(11)));
-const inUnits = ([low, high], share) => number(low + (high - low) * share);
-const point = (range, values) => (values.length > 1 ? `(${values.map(number).join(", ")})` : inUnits(range, values[0]));
 const percent = (value) => `${(100 * value).toFixed(1)}%`;
 const amount = (value) => value.toLocaleString("en", value < 1000 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 });
 let timer = null;
 let wanted = Infinity; // The step that the reader chose. A shorter episode shows its last.
+
+// A point of [0, 1) in the problem's units, to two more decimals than the first digit of ε.
+function inUnits({ range: [low, high], epsilon }, share) {
+  const step = Math.min(10 ** (Math.floor(Math.log10(epsilon)) - 2), 1);
+  return String(Number((Math.round((low + (high - low) * share) / step) * step).toPrecision(15)));
+}
+
+function point(problem, shares) {
+  const coordinates = shares.map((share) => inUnits(problem, share)).join(", ");
+  return shares.length > 1 ? `(${coordinates})` : coordinates;
+}
 
 function draw(parent, tag, attributes, text = "") {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -22,18 +31,18 @@ function draw(parent, tag, attributes, text = "") {
 }
 
 // Adds a picture to the stage, with a `share` of its width. Returns that, its scales from 0 to 1, and a way to add a band.
-function panel({ share, height, title, range = [0, 1], labels }) {
+function panel({ share, height, title, ticks = TICKS.map(String), labels }) {
   const room = byId("stage").clientWidth, stacked = room < NARROW;
   const [width, tall] = stacked ? [room, 0.6 * height + TOP] : [Math.floor(share * room), height];
   const svg = draw(byId("stage"), "svg", { width, height: tall, role: "img", "aria-labelledby": "caption" });
-  const left = 12 + 9 * Math.max(...TICKS.map((tick) => inUnits(range, tick).length)); // Room for the longest label.
+  const left = 12 + 9 * Math.max(...ticks.map((tick) => tick.length)); // Room for the longest label.
   const x = (value) => left + value * (width - left - RIGHT);
   const y = (value) => TOP + (1 - Math.min(Math.max(value, 0), 1)) * (tall - TOP - BOTTOM);
   const band = (from, to, low, high, attributes) =>
     draw(svg, "rect", { x: x(from), width: x(to) - x(from), y: y(high), height: Math.max(y(low) - y(high), 1), "shape-rendering": "crispEdges", ...attributes });
   band(0, 1, 0, 1, { fill: "none", stroke: GREY });
   draw(svg, "text", { x: left, y: TOP - 10, "font-weight": 600 }, title);
-  for (const tick of TICKS) draw(svg, "text", { x: left - 8, y: y(tick) + 4, "text-anchor": "end" }, inUnits(range, tick));
+  TICKS.forEach((tick, at) => draw(svg, "text", { x: left - 8, y: y(tick) + 4, "text-anchor": "end" }, ticks[at]));
   ["start", "middle", "end"].forEach((anchor, at) => draw(svg, "text", { x: x(at / 2), y: y(0) + 18, "text-anchor": anchor }, labels[at]));
   return { svg, x, y, band };
 }
@@ -44,7 +53,7 @@ function drawQueries({ svg, x, y, band }, problem, episode, step, axis) {
   for (let at = 0; at < step; at++) {
     const query = episode.queries[at], above = episode.responses[at], here = episode.axes[at] === axis;
     if (here) [low, high] = above ? [Math.max(low, query), high] : [low, Math.min(high, query)];
-    if (!problem.noisy) band(at * slot, (at + 1) * slot, low, high, { class: "bracket", fill: PALE });
+    if (!problem.noisy) band(at * slot, (at + 1) * slot, low, high, { class: "bracket", fill: PALE_BLUE });
     if (!here) continue;
     const colour = at === step - 1 ? BLUE : INK, size = Math.min(Math.max((x(slot) - x(0)) / 2, 3), 6) * (above ? 1 : -1);
     draw(svg, "path", {
@@ -55,7 +64,7 @@ function drawQueries({ svg, x, y, band }, problem, episode, step, axis) {
 }
 
 function drawAxis(problem, episode, step, axis) {
-  const several = episode.target.length > 1, scale = { height: several ? 280 : 420, range: problem.range };
+  const several = episode.target.length > 1, scale = { height: several ? 280 : 420, ticks: TICKS.map((tick) => inUnits(problem, tick)) };
   const belief = episode.beliefs[step], bins = belief ? belief.bins[axis] : [], most = Math.max(...bins, 1);
   const queries = panel({ ...scale, share: 0.62, title: several ? `Queries on axis ${axis}` : "The learner's queries", labels: [1, "step", episode.queries.length] });
   const posterior = panel({
@@ -63,10 +72,12 @@ function drawAxis(problem, episode, step, axis) {
     labels: belief ? [0, `mass in each 1/${bins.length}`, percent(most / 9400)] : [],
   });
   drawQueries(queries, problem, episode, step, axis);
+  const drawWindow = (attributes) => belief?.window != null && posterior.band(0, 1, belief.window, belief.window + episode.delta, attributes);
+  drawWindow({ class: "window", fill: PALE_ORANGE }); // Behind the bars, since orange over blue looks olive.
   bins.forEach((mass, at) => {
     if (mass) posterior.band(0, (0.94 * mass) / most, at / bins.length, (at + 1) / bins.length, { class: "mass", fill: BLUE });
   });
-  if (belief && belief.window !== null) posterior.band(0, 1, belief.window, belief.window + episode.delta, { class: "window", fill: ORANGE, opacity: 0.5 });
+  drawWindow({ fill: "none", stroke: ORANGE, "stroke-width": 2 });
   for (const { svg, x, y } of [queries, posterior]) {
     const target = y(episode.target[axis]);
     draw(svg, "line", { x1: x(0), x2: x(1), y1: target, y2: target, stroke: RED, "stroke-dasharray": "5 3" });
@@ -81,12 +92,12 @@ function showSearch(problem, episode, step) {
   const at = step - 1, belief = episode.beliefs[step], count = episode.queries.length;
   const axis = episode.target.length > 1 ? ` on axis ${episode.axes[at]}` : "";
   const asked = step
-    ? `Query ${step} of ${count}${episode.seen[at] ? "" : ", unseen"}: is the target at least ${inUnits(problem.range, episode.queries[at])}${axis}? ${episode.responses[at] ? "Yes" : "No"}.`
+    ? `Query ${step} of ${count}${episode.seen[at] ? "" : ", unseen"}: is the target at least ${inUnits(problem, episode.queries[at])}${axis}? ${episode.responses[at] ? "Yes" : "No"}.`
     : "No query yet.";
   const guess = belief
     ? `The adversary's best guess is right with chance ${percent(belief.chance)}. Private means at most ${percent(1 / problem.level)} at the end, on average.`
     : "The adversary's posterior is too costly to work out here.";
-  const end = step === count ? ` The estimate is ${point(problem.range, episode.estimate)}, for the target ${point(problem.range, episode.target)}.` : "";
+  const end = step === count ? ` The estimate is ${point(problem, episode.estimate)}, for the target ${point(problem, episode.target)}.` : "";
   const key = [
     "▲ answered yes, ▼ answered no. The dashed line is the target.",
     problem.noisy ? "Answers may be wrong." : "",
@@ -134,8 +145,8 @@ function show(at) {
   const step = Math.min((wanted = Math.max(at, 0)), last);
   slider.max = last;
   slider.value = step;
-  byId("back").disabled = step === 0;
-  byId("next").disabled = step === last;
+  byId("back").ariaDisabled = step === 0; // A button that is really disabled loses the keyboard's focus.
+  byId("next").ariaDisabled = step === last;
   byId("stage").replaceChildren();
   [byId("caption").textContent, byId("key").textContent] = (episode.kind === "search" ? showSearch : showAllocation)(problem, episode, step);
   if (step === last) stop();
@@ -148,7 +159,7 @@ function stop() {
 
 function play() {
   if (timer) return stop();
-  if (byId("next").disabled) show(0);
+  if (byId("step").value === byId("step").max) show(0);
   timer = setInterval(() => move(1), Math.max(8000 / byId("step").max, 60));
   byId("play").textContent = "pause";
 }
