@@ -190,6 +190,7 @@ def test_passes_lead_the_verdict_and_grade_the_problems():
             passed = seed < count
             score = 1 if passed else 0.99 * (name == "near")
             findings = {"queries": 13 + 5 * (problem == "hard") if passed else 99}
+            findings |= {"exact": True, "method": "exact walk"}
             finished[key] = Result(key=key, status="done", score=score, passed=passed, findings=findings)
     heading = Heading("search", privgym.Problem("1/64", "1/16", 4), 13, "")  # Its lower bound is 13.
     results = Results("", dict.fromkeys(passes, heading), list(finished), finished)

@@ -244,7 +244,7 @@ def test_under_a_prior_the_verdict_gives_the_classics_leak_and_its_fair_count(tm
     page = visit(privgym.report("planned", tmp_path / "out", problem=problem))
     verdict = page.inner_text(".verdict")
     assert "of Xu (2018), takes 27, but is not private here (leak 0.79)." in verdict
-    assert re.search(r"On the prior's quantiles.* takes 59\.", verdict)
+    assert re.search(r"on the prior's quantiles, which takes 59\.", verdict)
     assert not re.search(r"\.\d{3}", page.inner_text("#caption"))
 
 
@@ -274,9 +274,8 @@ def test_the_verdict_compares_an_algorithm_that_skips_problems_on_those_that_it_
         "three": {"plain": "pp", "masked": "ss", "lucky": "pp"},
     }
     page = visit(partial_benchmark(tmp_path / "out", outcomes))
-    assert [
-        each.split(", ", 2)[2].partition(". ")[0] for each in page.locator(".verdict p").all_inner_texts()[1:]
-    ] == [
+    _, *sentences = page.locator(".verdict p").all_inner_texts()
+    assert [each.split(", ", 2)[2].partition(". ")[0] for each in sentences] == [
         "the 2 of 3 problems with results for masked: masked passes in 4 of 4 runs, plain in 1",
         "3 problems: plain passes in 3 of 6 runs",
         "the 1 of 3 problems with results for lucky: plain passes in 2 of 2 runs, lucky in 2",

@@ -263,13 +263,12 @@ class Results:
 
     @cached_property
     def grades(self) -> dict[str, str]:
-        """One of `GRADES` for each search problem whose runs are finished, from the easiest to the hardest."""
+        """One of `GRADES` for each finished search problem, from the easiest to the hardest."""
+        unfinished = {key.problem for key in self.jobs if key.algorithm and key not in self.finished}
         grades = {
             name: _grade(row)
             for name, row in self.by_problem.items()
-            if row
-            and self.problems[name].problem
-            and not any(self.missing(name, each) for each in self.algorithms)
+            if row and self.problems[name].problem and name not in unfinished
         }
         return dict(sorted(grades.items(), key=lambda each: list(GRADES).index(each[1])))
 

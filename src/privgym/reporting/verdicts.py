@@ -130,7 +130,7 @@ def _classic_verdict(baselines: list[Json], level: int) -> list[str]:
     """How Replicated Bisection does, and under a prior its form on quantiles, which is the fair rival."""
     subjects = {
         "replicated-bisection": "Replicated Bisection, the strategy of Xu (2018),",
-        QuantileReplication.NAME: "On the prior's quantiles, which is the fair comparison, Replicated Bisection",
+        QuantileReplication.NAME: "The fair comparison is with its form on the prior's quantiles, which",
     }
     return [
         f"{subjects[row['strategy']]} takes {row['queries']:,}{_caveat(row, level)}."

@@ -50,18 +50,11 @@ def _episodes(results: Results) -> list[dict[str, Any]]:
                     label = run.findings["shown"] if algorithm is None else algorithm + seed
                     players.append({"name": label, "episodes": run.episodes})
         if players:
-            problem = heading.problem
-            rules = (
-                {
-                    "noisy": bool(problem.noise),
-                    "level": problem.level,
-                    "range": problem.range,
-                    "epsilon": float(problem.epsilon),
-                }
-                if problem
-                else {}
-            )
-            problems.append({"name": name, "players": players, **rules})
+            shown: dict[str, Any] = {"name": name, "players": players}
+            if problem := heading.problem:
+                shown |= {"range": problem.range, "epsilon": float(problem.epsilon), "level": problem.level}
+                shown["noisy"] = bool(problem.noise)
+            problems.append(shown)
     return problems
 
 
