@@ -18,7 +18,6 @@ from test_estimators import proven_loss
 
 import privgym
 from privgym.api import buying
-from privgym.api.mining import delivering_answers
 from privgym.baselines.allocation.allocators import ALLOCATORS, earnings, scenarios
 from privgym.core.tables import Dialect
 from privgym.core.tables.columns import as_column
@@ -322,8 +321,8 @@ def test_a_late_bad_cell_costs_nothing_or_loses_no_answer(files, monkeypatch, na
 
 
 def test_an_answer_is_not_recovered_under_a_marker_that_changes_it(files):
-    with pytest.raises(KeyboardInterrupt), delivering_answers(*files, budget=10):
-        raise KeyboardInterrupt
+    with pytest.raises(SystemExit):
+        privgym.mine_questions(*files, budget=10, deliver=sys.exit)
     found = privgym.mine_questions(*files, dialect=Dialect(empty=["0.85"]))
     assert not any(each.recovered for each in found.answers)
 

@@ -1,8 +1,8 @@
 """Private answers from a real table, to one question or to many, paid for from a ledger."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -115,13 +115,11 @@ def mine(
             if not curator.spent:
                 raise
             raise type(error)(f"{error}. This call had spent {curator.spent * UNIT:.3g} by then") from None
-    filled = " with a filled cell" * (selection.is_count and (column is not None or not is_table))
-    covers = (
-        found.covers
-        + filled
-        + "," * (bool(conditions) and not selection.is_count)
-        + selection.filter_in_words
-    )
+    covers = found.covers + selection.filter_in_words
+    if conditions and not selection.is_count:
+        covers = f"{found.covers}, in the rows{selection.filter_in_words}"
+    elif selection.is_count and (column is not None or not is_table):
+        covers += ", leaving out empty cells"
     return replace(found, covers=covers, privacy_left=round(ledger_account.balance.left * UNIT, 9))
 
 
@@ -143,6 +141,7 @@ def mine_questions(
     account: str = DEFAULT_ACCOUNT,
     dialect: Dialect | None = None,
     table_name: str | None = None,
+    deliver: Callable[[Answers], object] | None = None,
 ) -> Answers:
     """Answer as much value as one allowance buys, with differential privacy.
 
@@ -162,6 +161,7 @@ def mine_questions(
         account: the ledger's account.
         dialect: how a file is written.
         table_name: which table of a SQLite file, if it has several.
+        deliver: a function that writes the answers out. If it raises, the run counts as interrupted.
 
     Returns:
         The answers, and what each cost.
@@ -171,26 +171,6 @@ def mine_questions(
             unless the message says that there are answers in the ledger.
         StorageError: if the ledger is damaged or cannot be written.
     """
-    options = (allocator, rows, confidence, budget, spend, ledger, account, dialect, table_name)
-    with delivering_answers(table, questions, *options) as found:
-        return found
-
-
-@contextmanager
-def delivering_answers(
-    table: Any,
-    questions: QuestionSource,
-    allocator: Any = DEFAULT_ALLOCATOR,
-    rows: int | None = None,
-    confidence: float = 0.95,
-    budget: float | None = None,
-    spend: float | None = None,
-    ledger: str | os.PathLike[str] | None = None,
-    account: str = DEFAULT_ACCOUNT,
-    dialect: Dialect | None = None,
-    table_name: str | None = None,
-) -> Iterator[Answers]:
-    """`mine_questions`, for a body that writes the answers out. If it fails, the next run recovers them."""
     from privgym.core.tables.reading import open_table
 
     asked = read_questions(questions)
@@ -219,8 +199,11 @@ def delivering_answers(
             "raise --spend or --rows. Nothing was charged"
         )
     found = summary(asked, recovered | bought, confidence, name)
-    yield replace(found, privacy_left=round(books.balance.left * UNIT, 9))
+    found = replace(found, privacy_left=round(books.balance.left * UNIT, 9))
+    if deliver:
+        deliver(found)
     record.mark_delivered()
+    return found
 
 
 def simulate_questions(

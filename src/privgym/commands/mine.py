@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,7 +15,7 @@ from privgym.commands.options import given, option, refuse
 from privgym.core.errors import PrivgymError
 from privgym.core.tables.dialect import EMPTY, Dialect
 from privgym.mining.answers import Answer, Answers
-from privgym.mining.estimates import rounded
+from privgym.mining.estimates import Estimate, rounded
 from privgym.mining.intervals import UNIT
 from privgym.mining.ledger import CALL_SHARE, DEFAULT_ACCOUNT, DEFAULT_BUDGET, Account
 
@@ -108,45 +107,47 @@ def mine(
     as_json: options.Json = False,
 ) -> None:
     """Estimate one statistic, or answer a file of questions, with differential privacy from a ledger."""
-    # Answers count as delivered when `delivery` ends, which is after all the output is written.
-    with ExitStack() as delivery, options.output(as_json) as (console, result):
-        dialect = Dialect(
-            empty=empty or (),
-            default_empty=default_empty,
-            decimal_comma=decimal_comma,
-            thousands=thousands,
-            header=header,
-            skip_rows=skip_rows,
-            separator=separator,
-            quote=_character_or_none(quote),
-            escape=_character_or_none(escape),
-            multiline=multiline,
-            encoding=encoding,
-        )
-        one = given(column=column, statistic=statistic, tolerance=tolerance, bounds=bounds, above=above)
-        one |= given(equals=equals, quantile=quantile, estimator=estimator, where=where or None)
-        many = given(allocator=allocator, rows=rows)
-        shared = given(confidence=confidence, budget=budget, spend=spend, ledger=ledger, account=account)
-        shared |= given(dialect=dialect, table_name=table_name)
-        is_new = not Account(ledger, account).balance.spent
-        if questions is not None:
-            refuse("--questions, whose file says that", one)
-            answers = delivery.enter_context(mining.delivering_answers(table, questions, **many, **shared))
-            delivery.callback(lambda: sys.stdout.flush())
-            result |= answers.to_json()
-            console.print(_answers_table(answers.answers), soft_wrap=False)
-            console.print(_totals(answers))
-            shortfall = None if any(each.met for each in answers.answers) else "any tolerance"
-        else:
-            refuse("one question: add --questions", many)
-            if tolerance is None:
-                raise PrivgymError("give --tolerance, or --questions with a file of them")
-            estimate = mining.mine(table, **one, **shared)
-            result |= estimate.to_json()
-            console.print(str(estimate))
-            shortfall = None if estimate.met else f"the tolerance of {tolerance:g}"
-        if is_new:
-            console.print(f"This opened the account {account!r}. `privgym ledger` shows it.")
+    dialect = Dialect(
+        empty=empty or (),
+        default_empty=default_empty,
+        decimal_comma=decimal_comma,
+        thousands=thousands,
+        header=header,
+        skip_rows=skip_rows,
+        separator=separator,
+        quote=_character_or_none(quote),
+        escape=_character_or_none(escape),
+        multiline=multiline,
+        encoding=encoding,
+    )
+    one = given(column=column, statistic=statistic, tolerance=tolerance, bounds=bounds, above=above)
+    one |= given(equals=equals, quantile=quantile, estimator=estimator, where=where or None)
+    many = given(allocator=allocator, rows=rows)
+    shared = given(confidence=confidence, budget=budget, spend=spend, ledger=ledger, account=account)
+    shared |= given(dialect=dialect, table_name=table_name)
+    is_new = not Account(ledger, account).balance.spent
+
+    def show(found: Answers | Estimate) -> None:
+        with options.output(as_json) as (console, result):
+            result |= found.to_json()
+            if isinstance(found, Answers):
+                console.print(_answers_table(found.answers), soft_wrap=False)
+            console.print(_totals(found) if isinstance(found, Answers) else str(found))
+            if is_new:
+                console.print(f"This opened the account {account!r}. `privgym ledger` shows it.")
+        sys.stdout.flush()  # A write that fails must do so before the answers count as delivered.
+
+    if questions is not None:
+        refuse("--questions, whose file says that", one)
+        answers = mining.mine_questions(table, questions, deliver=show, **many, **shared)
+        shortfall = None if any(each.met for each in answers.answers) else "any tolerance"
+    else:
+        refuse("one question: add --questions", many)
+        if tolerance is None:
+            raise PrivgymError("give --tolerance, or --questions with a file of them")
+        estimate = mining.mine(table, **one, **shared)
+        show(estimate)
+        shortfall = None if estimate.met else f"the tolerance of {tolerance:g}"
     if shortfall:
         print(
             f"privgym: the allowance ran out before {shortfall} was met. What was paid for is shown above",
