@@ -46,7 +46,13 @@ nav:
       - real-searches.md
   - Mining tables:
       - bpminer.md
+      - filters.md
       - questions.md
+      - ledger.md
+      - table-files.md
+      - large-tables.md
+      - estimators.md
+      - mining-proofs.md
       - budget.md
       - workload.md
   - Theory and results:

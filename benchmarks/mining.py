@@ -1,6 +1,6 @@
 """The estimators' coverage and cost, and the speed of `privgym.mine`.
 
-python benchmarks/mining.py [coverage cost sizes large speed]
+python benchmarks/mining.py [coverage cost sizes large speed filters]
 
 `sizes` and `large` write up to 10 GB to a temporary folder.
 """
@@ -11,12 +11,15 @@ import sqlite3
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from matplotlib.figure import Figure
+from pyarrow import feather
 from timing import row, run_parts, seconds, table, with_peak
 
 import privgym
@@ -205,5 +208,52 @@ def race(file, arguments):
     )
 
 
+def filters():
+    """A mean with and without a filter, against the same query with no privacy. Each is the best of five."""
+    table("file", "rows", "`mine`, ms", "with a filter", "DuckDB or SQLite, ms", "with a filter")
+
+    def milliseconds(call):
+        times = []
+        for _ in range(5):
+            started = time.process_time()
+            call()
+            times.append(time.process_time() - started)
+        return f"{1000 * min(times):.0f}"
+
+    def in_duckdb(file, condition):
+        cells = feather.read_table(file, memory_map=True) if file.suffix == ".arrow" else None
+        source = f"'{file}'" if cells is None else "cells"
+        return duckdb.sql(f"SELECT avg(delay) FROM {source} WHERE {condition}").fetchall()
+
+    def in_sqlite(file, condition):
+        with closing(sqlite3.connect(file)) as database:
+            return database.execute(f"SELECT avg(delay) FROM t WHERE {condition}").fetchall()
+
+    random = np.random.default_rng(0)
+    for rows in (20_000, 2_000_000):
+        frame = pd.DataFrame(
+            {"delay": random.choice(DELAYS, rows), "origin": random.choice(["JFK", "LGA"], rows)}
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            files = {
+                name: Path(folder, f"t.{name.lower()}") for name in ("CSV", "Parquet", "Arrow", "SQLite")
+            }
+            frame.to_csv(files["CSV"])
+            frame.to_parquet(files["Parquet"])
+            frame.to_feather(files["Arrow"], compression="uncompressed")
+            with closing(sqlite3.connect(files["SQLite"])) as database:
+                frame.to_sql("t", database, index=False)
+            for name, file in files.items():
+                mine = partial(privgym.mine, file, **MEAN, ledger=f"{folder}/ledger", budget=100)
+                peer = partial(in_sqlite if name == "SQLite" else in_duckdb, file)
+                calls = (
+                    mine,
+                    partial(mine, where="origin=JFK"),
+                    partial(peer, "true"),
+                    partial(peer, "origin='JFK'"),
+                )
+                row(name, f"{rows:,}", *map(milliseconds, calls))
+
+
 if __name__ == "__main__":
-    run_parts(coverage, cost, sizes, large, speed)
+    run_parts(coverage, cost, sizes, large, speed, filters)

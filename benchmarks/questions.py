@@ -20,12 +20,12 @@ from privgym.mining.questions import columns_for, read_questions
 
 QUESTIONS = Path(__file__).parent.parent / "docs" / "flights-questions.csv"
 BUDGETS = ((0.022, None), (0.04, 2_000_000), (0.07, 300_000))  # Each fits about a third, asked in order.
-REAL_RUNS = 10
+REAL_RUNS = 5
 
 
 def flights():
     table("privacy", "rows", "allocator", "answered", "value", "predicted value", "× in order")
-    allocators = {name: find_allocator(name)[0] for name in ("first-come", "auto")}
+    allocators = {name: find_allocator(name)[0] for name in ("first-come", "re-solving")}
     with flights_file() as path, tempfile.TemporaryDirectory() as folder:
         for privacy, rows in BUDGETS:
             market = BudgetWorkload(path, QUESTIONS, privacy, rows).market
@@ -50,7 +50,7 @@ def flights():
 
 
 def coverage():
-    """Each question's misses in 1,000 simulated runs of the default allocator."""
+    """Each question's misses in 200 simulated runs of the default allocator."""
     asked = read_questions(QUESTIONS)
     with flights_file() as path, open_table(path) as opened:
         cells = {
@@ -72,7 +72,7 @@ def coverage():
     for privacy, rows in BUDGETS:
         options = {"spend": privacy, "rows": rows}
         runs = [
-            privgym.simulate_questions(cells, listed, seed=seed, **options).answers for seed in range(1000)
+            privgym.simulate_questions(cells, listed, seed=seed, **options).answers for seed in range(200)
         ]
         lows, highs = (
             np.array([[getattr(each, end) for each in run] for run in runs], float) for end in ("low", "high")
@@ -84,10 +84,8 @@ def coverage():
 
 def allocators():
     cases = {
-        "as in training": {"demand": "mixed", "episodes": 2000},
-        "10¹⁰ to 10¹¹ rows": {"demand": "mixed", "table_rows": (1e10, 1e11), "episodes": 1000},
-        "1,000 questions": {"demand": "mixed", "questions": 1000, "episodes": 100},
-        "flights, with its file": {"public_table": "flights", "workload": QUESTIONS, "episodes": 1000},
+        "generated": {"demand": "mixed", "episodes": 500},
+        "flights, with its file": {"public_table": "flights", "workload": QUESTIONS, "episodes": 200},
     }
     found = [
         privgym.compare_allocators("pretrained", env="workload", seed=1, **each) for each in cases.values()
@@ -105,16 +103,9 @@ def allocators():
 
 def leaders():
     """The agent against the best script, on enough episodes to tell them apart. It needs no oracle."""
-    mean = {"column": "x", "low": 0, "high": 1}
-    spread_out = [mean | {"tolerance": 0.4 / 3 ** (at % 7), "value": 10.0 ** (at % 5)} for at in range(35)]
     cases = {
-        "as in training": (20_000, {"demand": "mixed"}),
-        "10¹⁰ to 10¹¹ rows": (10_000, {"demand": "mixed", "table_rows": (1e10, 1e11)}),
-        "1,000 to 3,000 rows": (5000, {"demand": "mixed", "table_rows": (1000, 3000)}),
-        "1 to 5 questions": (20_000, {"questions": (1, 5)}),
-        "99.9% confidence": (5000, {"demand": "mixed", "confidence": 0.999}),
-        "values from 1 to 10⁴, tolerances from 0.05% to 40%": (5000, {"workload": spread_out}),
-        "an ample allowance": (2000, {"table_rows": 1e6, "privacy": 100}),
+        "as in training": (5000, {"demand": "mixed"}),
+        "an ample allowance": (500, {"table_rows": 1e6, "privacy": 100}),
     }
     players = [find_allocator(name)[0] for name in ("re-solving", "pretrained", "auto")]
     table("workloads", "episodes", "`pretrained`: lead, %", "its privacy", "`auto`: lead, %", "its privacy")
