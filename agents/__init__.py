@@ -17,6 +17,7 @@ __all__ = [
     "LearnedAdversary",
     "NativeVecEnv",
     "PartsPolicy",
+    "PiecesPolicy",
     "PolicyAdversary",
     "SequenceAdversary",
     "Settings",

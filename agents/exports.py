@@ -16,4 +16,5 @@ from privgym.agents.training.callback import AuditCallback
 from privgym.agents.training.loading import load_agent, load_budget_policy
 from privgym.agents.training.loop import train
 from privgym.agents.training.parts_policy import PartsPolicy
+from privgym.agents.training.pieces_policy import PiecesPolicy
 from privgym.agents.training.settings import Settings

@@ -32,6 +32,15 @@ _CHANGES: dict[str, dict[str, Any]] = {
         "learning_rate": 0.02,
         "ent_coef": -0.08,
     },
+    "pieces": {
+        "policy": "privgym.agents.PiecesPolicy",
+        "n_envs": 4,
+        "n_steps": 104,
+        "batch_size": 208,
+        "gae_lambda": 0.95,
+        "learning_rate": 0.005,
+        "ent_coef": 0.0,
+    },
     "public": {
         "n_timesteps": 40_000,
         "n_steps": 32,

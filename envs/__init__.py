@@ -9,6 +9,7 @@ from privgym.envs.audited import AuditedEnv
 from privgym.envs.batch import Batch
 from privgym.envs.budget import BudgetAllocation, BudgetWorkload
 from privgym.envs.noisy import NoisySearch
+from privgym.envs.pieces import PieceSearch
 from privgym.envs.playing import play
 from privgym.envs.public import PublicSearch
 from privgym.envs.registration import IDS, make_search, make_unwrapped
@@ -29,6 +30,7 @@ __all__ = [
     "MaskedEnv",
     "MultiSearch",
     "NoisySearch",
+    "PieceSearch",
     "PublicSearch",
     "RelativeActions",
     "RelativeSearch",
@@ -65,6 +67,7 @@ def register(kind: type[BatchEnv[Any]], env_id: str | None = None) -> None:
 
 for _kind in (
     RelativeSearch,
+    PieceSearch,
     DiscreteSearch,
     ContinuousSearch,
     PublicSearch,

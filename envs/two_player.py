@@ -49,7 +49,8 @@ class SearchGame(ParallelEnv[str, Observations, Any]):  # type: ignore[misc]
     | adversary | the left end of its δ-window | the same for the bracket [0, 1), then the queries in order  |
 
     In the relative game the adversary names a part, and sees each part's share of the queries in place of an
-    observation.
+    observation. In the piece game it sees the pieces with none marked as the learner's, and names one on
+    which to centre its window.
 
     ## Rewards
     The learner's return is the single-player one. The adversary gets its success, on the last step.
@@ -58,7 +59,7 @@ class SearchGame(ParallelEnv[str, Observations, Any]):  # type: ignore[misc]
     Both terminate after the adversary's guess.
 
     Args:
-        env: "discrete", "continuous" or "relative".
+        env: "discrete", "continuous", "relative" or "pieces".
         **arguments: that environment's, except for `adversary` and `max_episode_steps`.
 
     Raises:
@@ -148,15 +149,15 @@ class SearchGame(ParallelEnv[str, Observations, Any]):  # type: ignore[misc]
         if action.size != 1 or player not in actions:
             raise PrivgymError(f"expected one number as the {player}'s action, not {actions.get(player)!r}")
         if player == ADVERSARY:
-            return self.rules.window_start(action, self._transcript[0])
+            return self._env.episode.window_start(action, self._transcript[0])
         return self._env.episode.queries_for(action)
 
     def _observe(self) -> tuple[_Observations, _Infos]:
-        public = self.rules.overhear(self._transcript[0])
+        public = self._env.episode.overhear(self._transcript[0])
         queries = np.concatenate([self._transcript[0], np.zeros(self._queries_left)])
         overheard = np.concatenate([public, queries]).astype(np.float32)
         infos: _Infos = {LEARNER: dict(self._info), ADVERSARY: {}}
-        if (masks := self.rules.masks(self._transcript)) is not None:
+        if (masks := self._env.episode.masks()) is not None:
             waiting = np.arange(masks.shape[1]) == 0  # The mask of a player whose turn it is not.
             infos[LEARNER]["action_mask"] = (masks[0] if self._queries_left else waiting).astype(np.int8)
             infos[ADVERSARY]["action_mask"] = (waiting | (self._queries_left == 0)).astype(np.int8)

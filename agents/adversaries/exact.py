@@ -1,7 +1,7 @@
 """The exact adversary: it reads the policy that is being trained, so a learner cannot fool it.
 
-`posterior.py` has its reasoning in one dimension, and `boxes.py` in several. The relative environment keeps
-the posterior itself, and asks only for the policy's probabilities.
+`posterior.py` has its reasoning in one dimension, and `boxes.py` in several. The relative and piece games
+keep the posterior themselves, and ask only for the policy's probabilities.
 """
 
 import copy
@@ -19,8 +19,9 @@ from privgym.agents.policies.policy import Policy
 from privgym.agents.policies.provenance import note_masking, trained_with_masks
 from privgym.agents.policies.wrappers import Wrappers
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import Floats, Observations
+from privgym.core.numbers import Floats, Masks, Observations
 from privgym.envs.noisy.episodes import NoisyRules
+from privgym.envs.relative.rules import RelativeRules
 from privgym.envs.search.rules import GridRules, RealRules
 from privgym.search.adversary import Adversary, read_sharpness
 from privgym.search.guesses import Guess
@@ -70,7 +71,7 @@ class ExactAdversary(Adversary):
             raise PrivgymError(
                 "ExactAdversary(policy=...) needs discrete actions and no noise: use the default adversary"
             )
-        choices = rules.choices if isinstance(rules, GridRules) else rules.layout.parts
+        choices = rules.layout.parts if isinstance(rules, RelativeRules) else rules.choices
         self._policy = Policy(self._function, name_of(self._function), choices=choices)
         if isinstance(rules, GridRules):
             self._read(BracketAgent(self._policy, rules))
@@ -119,10 +120,10 @@ class ExactAdversary(Adversary):
             raise PrivgymError(_NO_POLICY)
         return self._posterior
 
-    def action_probabilities(self, observations: Observations) -> Floats:
+    def action_probabilities(self, observations: Observations, masks: Masks | None = None) -> Floats:
         if self._policy is None:
             raise PrivgymError(_NO_POLICY)
-        return self._policy.probabilities(observations)
+        return self._policy.probabilities(observations, masks)
 
     def guess(self, transcripts: Floats, problem: Problem) -> Guess:
         edges, density = self._current_posterior()(transcripts)

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from privgym import envs
-from privgym.agents.games import ladders
+from privgym.agents.games import ladders, piece_ladder
 from privgym.baselines.search.adversaries import DEFAULT
+from privgym.baselines.search.planner import planned
 from privgym.core.errors import PrivgymError
 from privgym.core.importing import import_function
 from privgym.envs.relative.layout import Layout, cheapest_layout
@@ -24,6 +25,7 @@ ACROSS_PROBLEMS = "general"
 """The variant in which one agent learns many problems at once."""
 
 _HERE = Path(__file__).parent
+_LOW_LEVEL = 4  # Above it, the piece game needs longer attempts.
 _SMALL_GRID = 1 / 64  # Down to this ε, bolder hyperparameters are faster. Below it, they pass less often.
 
 
@@ -94,6 +96,15 @@ def _cheapest_parts(kind: Kind, problem: Problem | None, chosen: Arguments) -> A
     return {"parts": layout.parts} | ({"queries": int(needed)} if needed <= MOST_QUERIES else {}) | chosen
 
 
+def _coins_if_needed(kind: Kind, problem: Problem | None, chosen: Arguments) -> Arguments:
+    """The same. With too few queries for any known deterministic strategy, keep the sampled mode accurate."""
+    chosen = _exact_adversary(kind, problem, chosen)
+    is_basic = problem and problem.model == "basic" and not kind.has_own_arguments()
+    if problem and is_basic and "queries" in chosen and chosen["queries"] < planned(problem).planned_queries:
+        return {"mask": "accurate"} | chosen
+    return chosen
+
+
 def _public_view(kind: Kind, problem: Problem | None, chosen: Arguments) -> Arguments:
     """Train in the public view, or in the learner's own if the user chose an adversary."""
     if chosen.get("adversary") in ("exact", *ladders.NETWORKS):
@@ -118,6 +129,12 @@ def _by_adversary_or_grid(kind: Kind, arguments: Arguments) -> str | None:
     return "small grid" if is_small else None
 
 
+def _by_level_or_mask(kind: Kind, arguments: Arguments) -> str | None:
+    if arguments.get("mask") == "accurate":
+        return "coins"
+    return "high level" if arguments.get("level", 0) > _LOW_LEVEL else None
+
+
 def _by_problems(kind: Kind, arguments: Arguments) -> str:
     return "one problem" if "epsilon" in arguments or kind.has_own_arguments() else ACROSS_PROBLEMS
 
@@ -136,6 +153,16 @@ GAMES: dict[type, Game] = {
     envs.DiscreteSearch: replace(_POINTS, training=_HERE / "discrete.toml"),
     envs.ContinuousSearch: replace(_POINTS, training=_HERE / "continuous.toml", group="search, real actions"),
     envs.MultiSearch: replace(_POINTS, training=_HERE / "multi.toml"),
+    envs.PieceSearch: Game(
+        _HERE / "pieces.toml",
+        defaults=_coins_if_needed,
+        variant=_by_level_or_mask,
+        evaluate=later("privgym.agents.training.evaluators:pieces"),
+        ladder=piece_ladder.ladder,
+        algorithm="privgym.agents.training.every_target:EveryTarget",
+        policy="privgym.agents.training.pieces_policy:PiecesPolicy",
+        schedule=lambda model, share: setattr(model, "share", share),
+    ),
     envs.RelativeSearch: Game(
         _HERE / "relative.toml",
         defaults=_cheapest_parts,

@@ -4,11 +4,13 @@ Each is a function of the policy, the run's environment and the run's seed. A ga
 """
 
 from dataclasses import replace
+from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from privgym.agents.adversaries.exact import ExactAdversary
 from privgym.agents.games.ladders import can_rescale, coarser, one_region, random_problems
 from privgym.agents.policies.allocators import AllocatorPolicy
 from privgym.agents.policies.bracket import BracketAgent, bracket_rules
@@ -22,13 +24,18 @@ from privgym.auditing.certificate import Certificate
 from privgym.auditing.verdict import score_of
 from privgym.baselines.allocation.allocators import scenarios
 from privgym.baselines.search.models import model_of, two_phase_queries
-from privgym.envs import NoisySearch, PublicSearch, RelativeSearch
+from privgym.envs import NoisySearch, PieceSearch, PublicSearch, RelativeSearch
+from privgym.envs.pieces.episodes import PieceEpisodes
 from privgym.envs.relative.certificate import PartClass, certify, classes_of, leaves_of
 from privgym.envs.relative.rules import RelativeRules
 from privgym.envs.relative.strategy import RelativeAgent
 
 _VALIDATION_EPISODES = 1000
 _PUBLIC_EPISODES = 256  # Those of the public game hardly differ from one another.
+_PIECE_EPISODES = 48
+_SPLITS_TIES = 1000.0  # A sharpness at which an adversary takes the heaviest window, or any of several.
+_NEARLY_PRIVATE = 1.25  # Times 1/L.
+_FINEST = Fraction(1, 2**32)
 _WEIGHED_ROUNDS = 4  # Under a prior, a policy is audited at its own ε only if it passes with so many.
 _FINE_ROUNDS = 12  # A policy that passes with so many halvings of each part has met every state it ever will.
 # Under noise, a policy is audited once its validation figures are within these shares of the limits.
@@ -71,6 +78,31 @@ def relative(policy: Any, env: RelativeSearch, seed: int) -> Progress:
     if progress.passed and can_rescale(env):
         return replace(progress, transfers=certificate(one_region(rules, _FINE_ROUNDS)).passed)
     return progress
+
+
+def pieces(policy: Any, env: PieceSearch, seed: int) -> Progress:
+    """Validation episodes, then the certificate if they look private, and at ε = 2⁻³² if that passes."""
+    greedy = Policy(policy)
+    choices = np.eye(env.rules.choices)
+
+    def certain(observations: Any, action_masks: Any) -> Any:
+        return choices[greedy.act(observations, action_masks)[0]]
+
+    game = replace(env.game, adversary=ExactAdversary(_SPLITS_TIES, policy=certain), owns_adversary=False)
+    batch = PieceEpisodes(game, _PIECE_EPISODES)
+    means = dict(zip(batch.info_keys, play_greedily(policy, batch)[0].mean(axis=1).tolist(), strict=True))
+    accuracy, leak = means["accuracy"], means["adversary_success"]
+    problem, agent = env.problem, env.as_strategy("agent", greedy)
+    if accuracy < 1 or leak * problem.level > _NEARLY_PRIVATE or not (found := agent.certify()):
+        return Progress(score=score_of(accuracy, leak, problem), accuracy=accuracy, leak=leak)
+    if not found.passed:
+        return Progress.of(found, problem)
+    found.check_floats(problem)
+    finer = (
+        replace(problem, epsilon=each) for each in (problem.delta / 256, _FINEST) if each < problem.epsilon
+    )
+    transfers = all((there := agent.on(each).certify()) and there.passed for each in finer)
+    return replace(Progress.of(found, problem), transfers=transfers)
 
 
 def public(policy: Any, env: PublicSearch, seed: int) -> Progress:

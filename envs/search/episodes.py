@@ -262,6 +262,14 @@ class Episodes(Batch):
     def masks(self) -> Masks | None:
         return self.game.rules.masks(self.transcripts)
 
+    def overhear(self, transcript: Floats) -> Observations:
+        """What the adversary of the two-player game sees of the only episode, which has these queries."""
+        return self.game.rules.overhear(transcript)
+
+    def window_start(self, action: Actions, transcript: Floats) -> Floats:
+        """The left end of the window that this adversary's action names."""
+        return self.game.rules.window_start(action, transcript)
+
     def info(self) -> Floats:
         values = np.empty((len(self.info_keys), len(self.over)))
         _info(self.low, self.high, self.success, self.over, self._epsilon, values)

@@ -165,7 +165,7 @@ def test_the_first_batch_of_many_copies_shows_a_leak_and_invents_none(shaped):
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [
-        *((name, {}) for name in WITH_ADVERSARY),
+        *((name, {}) for name in WITH_ADVERSARY if name != "pieces"),  # Its moves depend on the belief.
         ("discrete", {"watched": 0.5}),
         ("relative", {"prior": "beta:5,4"}),
     ],

@@ -1,6 +1,6 @@
 """The certificate: a public strategy's queries, accuracy and leak at any ε, in exact arithmetic.
 
-A public strategy's branches each cut inside their own pieces, so no two start with the same query. Each
+No two branches of a public strategy's state start with the same query, which `CachedStrategy` checks. Each
 transcript is therefore made by exactly the targets in one set of stopped pieces, and the posterior is uniform
 on that set. The leak is the sum of those sets' heaviest windows.
 

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import Floats, Observations, as_scalar, is_finite
+from privgym.core.numbers import Floats, Masks, Observations, as_scalar, is_finite
 from privgym.core.time_limits import TIMEOUT, Guard, Runaway
 from privgym.search.guesses import Guess
 from privgym.search.problem import Problem
 from privgym.search.transcripts import HIDDEN, split_by_axis
 
-ActionModel = Callable[[Observations], Floats]
-"""A policy's sampled mode: for each of a batch of observations, the probability of each action."""
+ActionModel = Callable[..., Floats]
+"""A policy's sampled mode: given a batch of observations and any masks, each action's probability."""
 
 
 class Adversary(ABC):
@@ -36,7 +36,7 @@ class Adversary(ABC):
     sharpness: float | None = math.inf
     """How firmly it prefers the heaviest window of a posterior, as in `Guess.against`."""
 
-    def action_probabilities(self, observations: Observations) -> Floats:
+    def action_probabilities(self, observations: Observations, masks: Masks | None = None) -> Floats:
         """The learner's `ActionModel`, if this adversary `knows_policy`."""
         raise NotImplementedError
 

@@ -62,7 +62,7 @@ class Branch(NamedTuple):
 
     def after(self, pieces: Pieces) -> Pieces:
         """The pieces that are left once this branch has made its cuts."""
-        points = self.points(pieces)
+        points = [pieces[index][0] + offset for index, offset in self.cuts if index in self.pieces]
         lows = sorted([pieces[index][0] for index in self.pieces] + points)
         return tuple(zip(lows, sorted([pieces[index][1] for index in self.pieces] + points), strict=True))
 
@@ -93,7 +93,7 @@ class PublicStrategy(Strategy):
             memory: that of the branch which led here, or `first_memory`.
 
         Returns:
-            Branches that between them have each piece exactly once. Each cuts only inside its own pieces.
+            Branches that between them have each piece exactly once. No two start with the same query.
         """
 
     @cached_property
@@ -206,19 +206,21 @@ class CachedStrategy(PublicStrategy):
         """Enforce what the certificate's proof rests on: no two branches can start with the same query."""
         assigned = sorted(index for branch in branches for index in branch.pieces)
         if assigned != list(range(len(pieces))) or not all(
-            {index for index, _ in branch.cuts} <= set(branch.pieces)
+            all(0 < offset < pieces[index][1] - pieces[index][0] for index, offset in branch.cuts)
             and all(low < high for low, high in branch.after(pieces))
-            and all(0 < offset < pieces[index][1] - pieces[index][0] for index, offset in branch.cuts)
             for branch in branches
         ):
-            raise StrategyError(
-                f"{self.name} must give each piece to one branch, and cut only inside its own"
-            )
+            raise StrategyError(f"{self.name} must give each piece to one branch, and cut only inside pieces")
+        first_queries = [branch.points(pieces)[0] for branch in branches if branch.cuts]
         for branch in branches:
-            if branch.with_coins and (
-                branch.cuts or len(branch.pieces) != 1 or not any(branch.with_coins.cuts)
-            ):
-                raise StrategyError(f"{self.name} must start its rounds with coins by cutting a single piece")
+            if rounds := branch.with_coins:
+                if branch.cuts or len(branch.pieces) != 1 or not any(rounds.cuts):
+                    raise StrategyError(
+                        f"{self.name} must start its rounds with coins by cutting a single piece"
+                    )
+                first_queries.append(pieces[branch.pieces[0]][0] + rounds.cuts[0][0])
+        if len(set(first_queries)) < len(first_queries):
+            raise StrategyError(f"{self.name} must not start two branches with the same query")
 
 
 def with_cache(strategy: Strategy) -> Strategy:

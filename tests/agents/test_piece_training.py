@@ -1,0 +1,56 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from sb3_contrib import MaskablePPO
+from stable_baselines3 import A2C, PPO
+
+import privgym
+from privgym import PrivgymError, Problem
+from privgym.agents import ExactAdversary, NativeVecEnv, PiecesPolicy, Settings, train
+from privgym.agents.training.learner import Learner
+
+PIECES = "privgym/PieceSearch-v0"
+SMALL = {"epsilon": "1/16", "delta": "1/8", "level": 2}
+
+
+def test_an_agent_finds_thirds_from_the_reward_alone(tmp_path):
+    """Four equal pieces would need 21 queries here. Any seed passes in the end, since training starts again."""
+    problem = Problem("1/256", "1/16", 3)
+    train(Settings.create(problem, "pieces", seed=1, hyperparameters={"patience": 0}), tmp_path)
+    audit = privgym.audit(tmp_path, samples=1)
+    assert audit.passed and audit.exact and audit.queries <= 19
+
+
+@pytest.mark.parametrize("algorithm", [PPO, MaskablePPO, A2C])
+def test_the_policy_serves_stock_algorithms_and_survives_saving(algorithm, tmp_path):
+    adversary = ExactAdversary()
+    env = NativeVecEnv(PIECES, 8, 0, adversary=adversary, **SMALL)
+    model = algorithm(PiecesPolicy, env, n_steps=8, seed=0).learn(128, callback=adversary.callback())
+    model.save(tmp_path / "model")
+    loaded = privgym.from_policy(algorithm.load(tmp_path / "model"), gym.make(PIECES, **SMALL))
+    assert loaded.certify() == privgym.from_policy(model, env).certify()
+
+
+def test_the_policy_refuses_another_game():
+    with pytest.raises(PrivgymError, match="is for PieceSearch-v0"):
+        PPO(PiecesPolicy, gym.make("privgym/RelativeSearch-v0"))
+
+
+@pytest.mark.parametrize("mask", ["all", "accurate"])
+def test_learning_from_every_target_expects_what_the_game_pays(mask):
+    """With no critic and whole traces, the first step's advantage is an estimate of the mean return."""
+    changes = {"copies": 4000, "gae_lambda": 1.0, "gentle_start": False}
+    problem = Problem(**SMALL)
+    settings = Settings.create(problem, "pieces", mask=mask, slots=8, floor=0, hyperparameters=changes)
+    learner = Learner(settings)
+    model = learner.model
+    with torch.no_grad():
+        model.policy.mlp_extractor.direct.normal_(0, 0.15, generator=torch.Generator().manual_seed(0))
+    learner.learn({}, 0, 0.0)
+    returns = []
+    model.train = lambda: None
+    model.learn(1, lambda local, _: returns.extend(each.get("episode") for each in local["infos"]) or True)
+    paid = np.mean([episode["r"] for episode in returns if episode])
+    estimates = model._advantages(np.zeros((len(model._steps), 4000, 9)))[0, :, 0]
+    assert estimates.mean() - 1 == pytest.approx(paid, abs=0.1) and paid < -1
