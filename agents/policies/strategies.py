@@ -10,6 +10,7 @@ wrapper is opaque (see `wrappers.py`) and the policy has no memory, so both are 
 of the user's is involved is marked as `user_code`, which the audit then checks for hidden state.
 """
 
+from functools import partial
 from typing import Any
 
 from gymnasium.spaces import Box
@@ -90,7 +91,16 @@ def as_strategy(
 
     The environment is `vouched` for, as `Player` takes that, unless it comes from a user.
     """
-    player = Player(model, env, name, use_masking, vouched)
+    return _in_mode(Player(model, env, name, use_masking, vouched), sample)
+
+
+def _in_mode(player: Player, sample: bool) -> Strategy:
+    strategy = _fastest_form(player, sample)
+    strategy.other_mode = partial(_in_mode, player, not sample)
+    return strategy
+
+
+def _fastest_form(player: Player, sample: bool) -> Strategy:
     base = player.wrappers.base
     if not isinstance(base, AuditedEnv):
         raise PrivgymError("expected a privgym search environment: budget agents go to compare_allocators")

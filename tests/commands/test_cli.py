@@ -33,7 +33,7 @@ def test_train_finds_a_private_agent_and_a_second_call_only_reports(cli):
     assert status == 0 and result["passed"] and "The agent is accurate and private" in err
     assert (agent["queries"], agent["accuracy"], agent["leak"], agent["private"]) == (4, 1, 0.5, True)
     assert "relative moves" in agent["description"]
-    assert [row["strategy"] for row in baselines] == BASELINES
+    assert [row["strategy"] for row in baselines] == [*BASELINES, "one-line-rule"]
     assert all(imread(picture).std() > 0.05 for picture in result["pictures"])
 
     status, out, _ = cli("train", *SMALL)

@@ -49,11 +49,18 @@ class Row:
         strategy: the strategy.
         audit: its audit, or None for a baseline with more queries than the audit or an adversary takes.
         attacks: one for each kind of attacker that was trained on it.
+        is_baseline: whether the comparison added it by itself.
     """
 
     strategy: Strategy
     audit: Audit | None
     attacks: "tuple[Attack, ...]" = ()
+    is_baseline: bool = False
+
+    @property
+    def explanation(self) -> str | None:
+        """Why it does not pass, for a strategy that the user gave."""
+        return self.audit.explain() if self.audit and not (self.audit.passed or self.is_baseline) else None
 
     def to_json(self) -> dict[str, Any]:
         """The strategy's name and description, and its audit's fields."""
@@ -65,7 +72,7 @@ class Row:
                 attacks = [attack.to_json() for attack in self.attacks]
                 row["adversaries"]["learned"] = attacks[0]["success"]
                 row |= {"attack": attacks[0], "attacks": attacks}
-            return row
+            return row | ({"explanation": self.explanation} if self.explanation else {})
         unknown = dict.fromkeys(("accuracy", "leak", "private", "cover"))
         unproven = dict.fromkeys(("exact", "statistical", "passed"), False)
         rest = unproven | {"method": "not audited: too many queries", "adversaries": {}}
@@ -145,6 +152,7 @@ def comparison_table(problem: Problem, rows: Sequence[Row], named: Sequence[str]
         Text(model_of(problem).caveat),
         *map(Text, notes),
         *(Text(note) for row in rows if (note := _note(row))),
+        *(Text(f"\n{row.strategy.name}: {row.explanation}") for row in rows if row.explanation),
     )
 
 
@@ -203,9 +211,7 @@ def _note(row: Row) -> str:
     description = row.strategy.description
     if audit is None:
         return f"{name}: not audited, since it makes too many queries."
-    parts = []
-    if description:
-        parts += [description, audit.localization]
+    parts = [description] if description else []
     if not audit.exact:
         low, high = audit.leak_interval
         parts.append(f"~ {audit.method}; leak between {low:.3g} and {high:.3g}")

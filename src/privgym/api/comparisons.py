@@ -132,7 +132,7 @@ def compare(
     for baseline in _baselines(problem, sources, env):
         fits = (baseline.planned_queries or 0) <= limit
         found = audit(baseline, adversaries=scored, seed=seed, samples=_samples(baseline)) if fits else None
-        rows.append(Row(baseline, found))
+        rows.append(Row(baseline, found, is_baseline=True))
     if kinds:
         from privgym.agents import attack
 

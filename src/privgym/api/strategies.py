@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from privgym.api.explanations import Explanation
 from privgym.api.saved_models import is_saved_model
 from privgym.auditing.auditor import EFFORT
 from privgym.auditing.verdict import Audit
@@ -176,7 +177,7 @@ def audit(
         certificate: whether a certificate may take the place of a walk.
 
     Returns:
-        The figures and the verdict. docs/audit.md describes each field.
+        The figures and the verdict, whose causes `explain()` gives. docs/audit.md describes each field.
 
     Raises:
         StrategyError: if the strategy raises, does not stop, or does not repeat itself on replay.
@@ -192,4 +193,6 @@ def audit(
         loaded, list(scored.values()), effort=effort, samples=samples, seed=seed, certificate=certificate
     )
     result = auditor.audit()
-    return replace(result, cell_queries_bound=bounds.xu_localized(loaded.problem, 1 - result.accuracy))
+    result = replace(result, cell_queries_bound=bounds.xu_localized(loaded.problem, 1 - result.accuracy))
+    result.explain_by(Explanation(result, loaded, auditor))
+    return result

@@ -65,6 +65,9 @@ class Auditor:
         seed: seeds the samples and the replays.
         certificate: whether a certificate may be used in place of a walk.
 
+    Attributes:
+        tree: once the tree has been walked, its leaves, and the problem whose units they are in.
+
     Raises:
         PrivgymError: if an argument is out of range, or the strategy makes too many queries.
     """
@@ -93,6 +96,7 @@ class Auditor:
         self.seed = seed
         self._may_certify = certificate
         self.sampler = Sampler(self.strategy, seed)
+        self.tree: tuple[Sequence[Leaf], Problem] | None = None
 
     def audit(self) -> Audit:
         """The whole audit: `measure`, then `confirm`.
@@ -134,6 +138,7 @@ class Auditor:
         problem = self.strategy.problem
         if problem != self._stated and floats_matter(self._stated, leaves):
             leaves, problem = as_sent(leaves, self._stated), self._stated
+        self.tree = leaves, problem
         return self._finish(exact_audit(leaves, problem, self.adversaries), leaves)
 
     def _finish(self, found: Audit, leaves: Sequence[Leaf] | None) -> Audit:

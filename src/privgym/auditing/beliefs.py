@@ -24,7 +24,7 @@ from privgym.search.strategy import Run, Strategy, Wrapper
 from privgym.search.units import unscaled
 from privgym.search.windows import Piece
 
-_EFFORT = 3_000_000  # The work that the walk may take, in queries of a plain function.
+_EFFORT = 3_000_000
 
 
 class ObservedRun(NamedTuple):
@@ -69,9 +69,11 @@ class _Follower(Wrapper):
         return as_point([float(fitted)] * self.problem.dimensions)
 
 
-def _walked_fits(strategy: Strategy, run: Run, seen: Sequence[bool]) -> list[tuple[Piece, float]]:
+def _walked_fits(
+    strategy: Strategy, run: Run, seen: Sequence[bool], effort: int
+) -> list[tuple[Piece, float]]:
     """Pieces that cover the range, each with the steps that fit for its targets, as `_Follower` counts."""
-    leaves = list(Walk(_Follower(strategy, run, seen), _EFFORT))
+    leaves = list(Walk(_Follower(strategy, run, seen), effort))
     fitted = [leaf.estimate[0] if strategy.problem.dimensions > 1 else leaf.estimate for leaf in leaves]
     return list(zip(pieces_of(leaves), fitted, strict=True))
 
@@ -112,13 +114,14 @@ def _posteriors(fits: list[tuple[Piece, float]], count: int) -> list[list[Piece]
     return posteriors
 
 
-def observe(strategy: Strategy, seed: int, index: int) -> ObservedRun:
+def observe(strategy: Strategy, seed: int, index: int, effort: int = _EFFORT) -> ObservedRun:
     """Run a strategy on a random target, and follow the best adversary's posterior.
 
     Args:
         strategy: what is run. Its problem's noise and partial watching are simulated.
         seed: seeds the target, the coins, the noise, and which queries are seen.
         index: tells apart several runs with one seed.
+        effort: the work that a walk may take, in queries of a plain function.
 
     Returns:
         The run and its posteriors. The last of them also takes into account that no more queries came.
@@ -147,7 +150,7 @@ def observe(strategy: Strategy, seed: int, index: int) -> ObservedRun:
     else:
         with suppress(TooLarge):
             posteriors = _posteriors(
-                _walked_fits(WithNoise(cached) if problem.noise else cached, run, seen), count
+                _walked_fits(WithNoise(cached) if problem.noise else cached, run, seen, effort), count
             )
     if not problem.is_unit:
         run = Run(tuple(map(problem.to_unit, run.queries)), run.responses, problem.to_unit(run.estimate))

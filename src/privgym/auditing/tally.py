@@ -54,7 +54,7 @@ def masses_of(leaves: Sequence[Leaf], problem: Problem) -> Floats:
     if problem.prior is None:
         span = float(problem.span)
         return np.array([leaf.mass / span for leaf in leaves])
-    low, high = _columns(leaves, problem, "low", "high")
+    low, high = columns(leaves, problem, "low", "high")
     masses: Floats = np.array([leaf.chance for leaf in leaves]) * problem.prior.mass(low[0], high[0])
     return masses
 
@@ -70,7 +70,7 @@ def rounding_slack(leaves: Sequence[Leaf], problem: Problem) -> float:
 
     slack = 2 * problem.slack * math.fsum(map(face_area, leaves))
     if problem.prior:  # The same few ulps hold more mass where the prior is dense.
-        ends = np.concatenate(_columns(leaves, problem, "low", "high"))
+        ends = np.concatenate(columns(leaves, problem, "low", "high"))
         near_ends = problem.prior.mass(ends - problem.slack, ends + problem.slack).sum(axis=0)
         slack += float(near_ends @ [leaf.chance for leaf in leaves])
     return min(slack, MOST_ROUNDING / problem.level)
@@ -89,7 +89,7 @@ def best_guesses(leaves: Iterable[Leaf], problem: Problem) -> list[BestGuess]:
     return [weigh(pieces_of(group), problem) for group in by_transcript(leaves).values()]
 
 
-def _columns(leaves: Sequence[Leaf], problem: Problem, *names: str) -> list[Floats]:
+def columns(leaves: Sequence[Leaf], problem: Problem, *names: str) -> list[Floats]:
     """For each named point of the leaves, an array on [0, 1) with a row for each axis."""
     points = (np.array(list(map(attrgetter(name), leaves))) for name in names)
     return [problem.to_unit(each.reshape(-1, problem.dimensions).T) for each in points]
@@ -97,7 +97,7 @@ def _columns(leaves: Sequence[Leaf], problem: Problem, *names: str) -> list[Floa
 
 def missed_shares(leaves: Sequence[Leaf], problem: Problem) -> Floats:
     """The share of each leaf's targets that lie more than ε/2 from its estimate, beyond rounding."""
-    low, high, estimate = _columns(leaves, problem, "low", "high", "estimate")
+    low, high, estimate = columns(leaves, problem, "low", "high", "estimate")
     radius = float(problem.unit.epsilon) / 2
     slack = min(problem.slack, MOST_ROUNDING * radius)
     if prior := problem.prior:
@@ -136,7 +136,7 @@ def successes(
     by_length: dict[int, list[int]] = defaultdict(list)
     for index, leaf in enumerate(leaves):
         by_length[leaf.queries].append(index)
-    low, high = _columns(leaves, problem, "low", "high")
+    low, high = columns(leaves, problem, "low", "high")
     high = np.maximum(high, np.nextafter(low, np.inf))
     result = np.empty_like(low)
     for length, indices in by_length.items():

@@ -1,9 +1,12 @@
 """What an audit found."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from privgym.search.problem import Problem
+
+_EXPLANATION = "_explanation"
 
 
 def score_of(accuracy: float, leak: float, problem: Problem) -> float:
@@ -88,11 +91,25 @@ class Audit:
         grounds = "statistical" if self.statistical else self.method.partition(":")[0]
         return f"{accuracy}, {privacy}" + ("" if self.exact else f" ({grounds})")
 
-    @property
-    def localization(self) -> str:
-        """`cell_queries` in words, with the lower bound from Xu's Lemma 5.4 where that applies."""
-        bound = "" if self.cell_queries_bound is None else f" (Lemma 5.4: ≥ {self.cell_queries_bound:.3g})"
-        return f"{self.cell_queries:.3g} queries in the target's δ-cell{bound}"
+    def explain(self) -> str:
+        """The verdict in plain words, with its causes.
+
+        For a failure, it says which targets are missed, at which query the adversary's belief jumps, how a
+        policy's sampled and greedy modes differ, and what to try next. The first call runs the strategy a
+        few more times. An audit that was pickled or copied has left its strategy behind, and gives only its
+        figures.
+        """
+        if (paragraphs := vars(self).get(_EXPLANATION)) is None:
+            return str(self)
+        queries = "1 query" if self.queries == 1 else f"{self.queries} queries"
+        return "\n".join([f"{self.verdict[0].upper()}{self.verdict[1:]}, with {queries}.", *paragraphs])
+
+    def explain_by(self, paragraphs: Iterable[str]) -> None:
+        """Give it what `explain` says. That is no field, so it plays no part in comparing or storing it."""
+        vars(self)[_EXPLANATION] = paragraphs
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != _EXPLANATION}
 
     def to_json(self) -> dict[str, Any]:
         """The fields, `score`, `passed`, `statistical` and the name of the `prior`, as JSON values."""
@@ -113,5 +130,5 @@ class Audit:
             f"{self.finding}: {self.queries} queries, accuracy {self.accuracy:.10g}{misses}, "
             f"leak {bound}{self.leak:.10g}{interval} against a limit of 1/{self.problem.level}, "
             f"under the prior {self.problem.prior_name}\n"
-            f"{cover}{self.localization}; method: {self.method}"
+            f"{cover}method: {self.method}"
         )

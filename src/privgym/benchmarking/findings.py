@@ -28,6 +28,8 @@ _UNITS = 10_000  # A bin's mass is a whole number of these parts.
 def of_strategy(strategy: Strategy, audit: Audit) -> Json:
     """The fields for a search strategy that has been audited."""
     figures = audit.to_json() | {"verdict": audit.verdict}
+    if not audit.passed:
+        figures["explanation"] = audit.explain()
     return {
         "score": audit.score,
         "passed": audit.passed,

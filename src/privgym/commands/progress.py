@@ -147,13 +147,6 @@ def _conclusion(comparison: Comparison, settings: Settings, steps: int) -> str:
     if not audit.passed:
         retry = f"Raise --steps to go on, or try another --seed. {known_to_pass(settings)}".rstrip()
         advice = why_hopeless(settings) or retry
-        if scripts := [
-            (row.audit.queries, row.strategy.name)
-            for row in comparison.rows
-            if row.audit and row.audit.passed
-        ]:
-            queries, name = min(scripts)
-            advice += f" With no training, the strategy '{name}' passes with {queries} queries."
         return (
             f"No accurate and private policy was found in {steps:,} steps. The best one kept has {outcome}, "
             f"where the aim is accuracy {float(problem.accuracy):g} and a leak of at most 1/{problem.level}. "

@@ -70,6 +70,9 @@ class Strategy(ABC):
     user_code: UserCode | None = None
     """The part that privgym did not write, if there is one."""
 
+    other_mode: "Callable[[], Strategy] | None" = None
+    """For a policy's greedy mode, what makes its sampled one, and the other way round."""
+
     starter: ClassVar[Callable[..., Any]]
     """What `start` calls. It needs the audit, which is built on this class, so `api/searches.py` sets it."""
 
