@@ -19,7 +19,12 @@ from privgym.search.problem import MOST_CELLS, MOST_QUERIES, Problem
 NETWORKS = ("learned-policy", "learned-sequence")
 """The adversaries that are neural networks."""
 
+SMALL_LEVEL = 16
+"""Up to this L, the relative game is learned at its own level from the start."""
+
 _COARSE_ROUNDS = 2
+_LOWER_LEVELS = {4: 0.0, 8: 0.2, 16: 0.4}  # Each with the share of a cycle after which it joins.
+_OWN_LEVEL_JOINS = 0.6
 
 
 class Rung(NamedTuple):
@@ -67,6 +72,9 @@ def coarse_relative(env: RelativeSearch, adversary: str | None, seed: int) -> li
     No observation depends on ε, or on the forced halvings. So one region teaches all that a policy needs, in
     episodes that are many times shorter. Under a prior the regions differ, so all are kept.
 
+    A wasted query costs 1/L of a halving, which at a large L is lost in the noise. There the agent starts at
+    lower levels on the same parts. Its observations are relative to L, so what it learns carries over.
+
     A saved adversary and a user's function are made for the run's problem, so the agent learns on that one
     against them. So it does against a network that can resolve that ε, whose file is then for that problem.
     """
@@ -78,8 +86,22 @@ def coarse_relative(env: RelativeSearch, adversary: str | None, seed: int) -> li
     if not (is_coarse and can_rescale(env)):
         return [Rung({})]
     coarse = (coarser if rules.problem.prior else one_region)(rules, _COARSE_ROUNDS)
+    if rules.problem.level <= SMALL_LEVEL or adversary in NETWORKS:
+        return [_rung_of(coarse, 0.0)]
+    lower = [_rung_of(_at_level(rules, level), joins) for level, joins in _LOWER_LEVELS.items()]
+    return [*lower, _rung_of(coarse, _OWN_LEVEL_JOINS)]
+
+
+def _at_level(rules: RelativeRules, level: int) -> RelativeRules:
+    """The coarse game on as many parts, with a lower L and replication's queries."""
+    layout = rules.layout._replace(forced=0, rounds=_COARSE_ROUNDS, level=level)
+    problem = Problem(Fraction(1, layout.cells), Fraction(1, layout.parts), level)
+    return RelativeRules(problem, int(layout.replication_queries()), layout)
+
+
+def _rung_of(rules: RelativeRules, joins: float) -> Rung:
     names = ("epsilon", "delta", "level", "low", "high", "prior")
-    return [Rung({name: getattr(coarse.problem, name) for name in names} | {"queries": coarse.queries})]
+    return Rung({name: getattr(rules.problem, name) for name in names} | {"queries": rules.queries}, joins)
 
 
 def many_problems(env: Any, adversary: str | None, seed: int) -> list[Rung]:

@@ -117,8 +117,10 @@ def _mixed_demand(kind: Kind, problem: Problem | None, chosen: Arguments) -> Arg
     return chosen if kind.has_own_arguments() or "workload" in chosen else {"demand": "mixed"} | chosen
 
 
-def _by_adversary(kind: Kind, arguments: Arguments) -> str | None:
-    return "learned" if arguments.get("adversary") in ladders.NETWORKS else None
+def _by_adversary_or_level(kind: Kind, arguments: Arguments) -> str | None:
+    if arguments.get("adversary") in ladders.NETWORKS:
+        return "learned"
+    return "large level" if arguments.get("level", 0) > ladders.SMALL_LEVEL else None
 
 
 def _by_adversary_or_grid(kind: Kind, arguments: Arguments) -> str | None:
@@ -166,7 +168,7 @@ GAMES: dict[type, Game] = {
     envs.RelativeSearch: Game(
         _HERE / "relative.toml",
         defaults=_cheapest_parts,
-        variant=_by_adversary,
+        variant=_by_adversary_or_level,
         evaluate=later("privgym.agents.training.evaluators:relative"),
         ladder=ladders.coarse_relative,
     ),

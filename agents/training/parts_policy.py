@@ -24,12 +24,13 @@ _LARGE_GROUP_SCALE = 32
 class _PartScores(nn.Module):
     """Each part's logit, from its own features, its place, and the features that all parts share."""
 
-    def __init__(self, parts: int, units: int) -> None:
+    def __init__(self, parts: int, units: int, order_scale: float | None) -> None:
         super().__init__()
+        self.order_scale = order_scale or parts / 2
         self.own = nn.Linear(PART_FEATURES + 1, units, bias=False)
         self.shared = nn.Linear(SHARED_FEATURES, units)
         self.score = nn.Linear(units, 1, bias=False)
-        self.order = nn.Parameter(torch.zeros(1))  # The difference in logit from one place to the next.
+        self.order = nn.Parameter(torch.zeros(1))  # How much a later place is preferred.
         for weights in (self.own.weight, self.shared.weight, self.shared.bias):
             nn.init.uniform_(weights, -0.35, 0.35)
         self.score.weight.data *= 0.1
@@ -44,7 +45,7 @@ class _PartScores(nn.Module):
         shared = observations[:, None, -SHARED_FEATURES:].clone()
         shared[..., SPARE] = 2 * shared[..., SPARE] - 1
         logits: torch.Tensor = self.score((self.own(own) + self.shared(shared)).relu_())[..., 0]
-        return logits + self.order * self.places * (len(self.places) / 2)
+        return logits + self.order * self.places * self.order_scale
 
 
 class PartsPolicy(ActorCriticPolicy):
@@ -52,20 +53,27 @@ class PartsPolicy(ActorCriticPolicy):
 
     Args:
         part_units: the hidden units of that network.
+        order_scale: the factor on the learned preference for later places. By default it is half the parts.
+            At a large L that preference then outgrows all else, and the agent only ever asks one part.
         net_arch: the critic's hidden layers.
     """
 
     def __init__(
-        self, *arguments: Any, part_units: int = 16, net_arch: Sequence[int] = (64, 64), **options: Any
+        self,
+        *arguments: Any,
+        part_units: int = 16,
+        order_scale: float | None = None,
+        net_arch: Sequence[int] = (64, 64),
+        **options: Any,
     ) -> None:
         options["net_arch"] = {"pi": [], "vf": list(net_arch)}
         super().__init__(*arguments, **options)
         assert isinstance(self.action_space, Discrete)
-        self.part_units = part_units
-        self.action_net = _PartScores(int(self.action_space.n), part_units)
+        self._own_arguments = {"part_units": part_units, "order_scale": order_scale, "net_arch": net_arch}
+        self.action_net = _PartScores(int(self.action_space.n), part_units, order_scale)
         self.optimizer = self.optimizer_class(self.parameters(), **self.optimizer.defaults)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         """What Stable-Baselines3 saves beside the weights."""
         parameters: Any = super()._get_constructor_parameters()
-        return {**parameters, "part_units": self.part_units, "net_arch": parameters["net_arch"]["vf"]}
+        return {**parameters, **self._own_arguments}

@@ -26,8 +26,9 @@ from privgym.core.numbers import ceil_log2, floor_log2, read_whole
 from privgym.search.priors import Prior
 from privgym.search.problem import Problem
 
-MOST_LEVEL = 16
+MOST_LEVEL = 64
 MOST_PARTS = 64
+_MOST_GROUP = 16  # Under a prior, groups grow up to this size or, if L is larger, up to MOST_LEVEL.
 _FREE_HALVINGS = 2  # By default, the learner makes so many of two-phase's open halvings by choice.
 _FINEST_BITS = 15  # Under a prior ε is at least 2⁻¹⁶, and queries show all but the last halving.
 _SHARE_OF_LIMIT = 0.9  # Under past values, since the audit widens each piece to whole cells of their grain.
@@ -62,10 +63,11 @@ class Layout(NamedTuple):
 
         Args:
             problem: one on [0, 1), with or without a prior.
-            parts: by default those of two-phase, which is L, 2L or 4L, or under a prior the cheapest.
+            parts: by default those of two-phase, which is L, 2L or 4L as far as they fit, or under a
+                prior the cheapest.
 
         Raises:
-            PrivgymError: if L is above 16, the parts are too many, or the prior needs too large groups.
+            PrivgymError: if L is above 64, the parts are too many, or the prior needs too large groups.
         """
         if problem.level > MOST_LEVEL:
             raise PrivgymError(
@@ -74,7 +76,9 @@ class Layout(NamedTuple):
         if parts is None and problem.prior:
             return cheapest_layout(problem)
         if parts is None:
-            parts = problem.level << min(problem.open_rounds, _FREE_HALVINGS)
+            parts = problem.level << min(
+                problem.open_rounds, _FREE_HALVINGS, floor_log2(Fraction(MOST_PARTS, problem.level))
+            )
         most = min(math.floor(1 / problem.delta), MOST_PARTS)
         if not min(2, most) <= (parts := read_whole("parts", parts, least=1)) <= most:
             raise PrivgymError(
@@ -123,10 +127,14 @@ def cheapest_layout(problem: Problem) -> Layout:
     return min(layouts, key=Layout.replication_queries)
 
 
+def _largest_group(level: int) -> int:
+    return _MOST_GROUP if level <= _MOST_GROUP else MOST_LEVEL
+
+
 def _too_peaked(problem: Problem, parts: str) -> PrivgymError:
     return PrivgymError(
         f"the relative environment has no private strategy on {parts} for {problem}, since no groups of "
-        f"up to {MOST_LEVEL} hide the target: use the strategy 'planned', or the discrete environment"
+        f"up to {_largest_group(problem.level)} hide the target: use the strategy 'planned'"
     )
 
 
@@ -151,7 +159,7 @@ def _least_group(prior: Prior, level: int, forced: int, parts: int) -> int | Non
     limit = 1 / level - _MARGIN
     if prior.sample_size:  # The audit allows for what past values leave unknown.
         limit = (limit - prior.sampling_error(level)) * _SHARE_OF_LIMIT
-    for size in range(level, min(parts, MOST_LEVEL) + 1):
+    for size in range(level, min(parts, _largest_group(level)) + 1):
         starts = np.cumsum([0, *group_sizes(parts, size)[:-1]])
         if level == 1 or np.maximum.reduceat(masses, starts, axis=1).sum() <= limit:
             return size

@@ -144,7 +144,7 @@ def test_other_parts_can_need_fewer_queries_than_two_phase():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"level": 17, "delta": "1/64"}, "at most 16"),
+        ({"level": 65, "delta": "1/128", "epsilon": "1/256"}, "at most 64"),
         ({"parts": 17}, "parts must be from 2 to 16"),
         ({"parts": 2.5}, "parts must be a whole number"),
     ],
