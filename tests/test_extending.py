@@ -14,9 +14,11 @@ from test_docs import ROOT, commands, examples
 import privgym
 from privgym.agents import NativeVecEnv, Settings, train
 from privgym.agents.games.hyperparameters import ALGORITHMS
+from privgym.agents.games.table import game_of
 from privgym.baselines.allocation.allocators import ALLOCATORS
 from privgym.baselines.search.models import MODELS
-from privgym.envs import IDS
+from privgym.benchmarking.judges import judge_of
+from privgym.envs import IDS, DiscreteSearch, register
 
 PAGE = ROOT / "CONTRIBUTING.md"
 SUITE = """
@@ -113,7 +115,7 @@ def own_registry(tmp_path):
 
 
 def test_the_example_environment_serves_every_command(cli):
-    for command in commands(PAGE):
+    for command in commands(PAGE)[:-1]:
         status, _, error = cli(*command)
         assert status == 0, error
     assert json.loads(Path("runs/thirds/run.json").read_text())["settings"]["adversary"] == "exact"
@@ -121,6 +123,31 @@ def test_the_example_environment_serves_every_command(cli):
     assert gym.make_vec("ThirdsSearch-v0", 4).action_masks().nonzero()[1].tolist() == [3] * 4
     alone = subprocess.run([sys.executable, "-m", "privgym", "report", "runs/thirds"], capture_output=True)
     assert alone.returncode == 2 and b"--env FILE.py:ThirdsSearch-v0" in alone.stderr
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_example_game_with_new_moves_takes_one_folder_and_one_row(seed, cli):
+    Path("steps").mkdir()
+    Path("steps/game.py").write_text(examples(PAGE)[1])
+    Path("steps/steps.toml").write_text(examples(PAGE, "toml")[0])
+    status, out, error = cli(*commands(PAGE)[-1], "--seed", seed, "--json")
+    assert status == 0 and json.loads(out)["passed"], error
+    assert json.loads(Path("runs/steps/run.json").read_text())["settings"]["hyperparameters"]["layers"] == [
+        16
+    ]
+    assert privgym.load_strategy("runs/steps").run(lambda query: True).queries == (0.5, 0.625, 0.75, 0.875)
+
+
+def test_a_subclass_sets_its_own_hyperparameters_group_and_judge():
+    Path("own.toml").write_text("tuned = { copies = 7, layers = [3] }")
+    Path("judge.py").write_text("def Judge(env, arguments): return 'mine', env")
+
+    class Own(DiscreteSearch):
+        name, training, group, judge = "own", Path("own.toml"), "my group", "judge.py:Judge"
+
+    register(Own)
+    assert Settings.create(privgym.Problem(), "own").hyperparameters == {"copies": 7, "layers": [3]}
+    assert game_of(Own).group == "my group" and judge_of("own", {}) == ("mine", "own")
 
 
 @pytest.mark.parametrize("env", ["thirds.py:thirds", "others.py:Mirrored-v0", "others.py:OneQuery-v0"])
@@ -162,11 +189,11 @@ def test_a_subclass_of_the_budget_environment_is_judged_by_the_oracle(cli, monke
 
 def test_the_example_strategy(monkeypatch, capsys):
     monkeypatch.setitem(MODELS["basic"].strategies, "sweep", None)
-    exec(examples(PAGE)[1], {})
+    exec(examples(PAGE)[2], {})
     assert "accurate, private: 7 queries" in capsys.readouterr().out
 
 
 def test_the_example_algorithm(monkeypatch, tmp_path):
-    monkeypatch.setitem(ALGORITHMS, "TRPO", tomllib.loads(examples(PAGE, "toml")[0])["TRPO"])
+    monkeypatch.setitem(ALGORITHMS, "TRPO", tomllib.loads(examples(PAGE, "toml")[1])["TRPO"])
     history = train(Settings.create(privgym.Problem("1/8", "1/4", 2), algorithm="TRPO"), tmp_path / "run", 1)
     assert privgym.audit(tmp_path / "run").score == history[-1].score
