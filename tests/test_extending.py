@@ -138,7 +138,8 @@ def test_the_example_game_with_new_moves_takes_one_folder_and_one_row(seed, cli)
     assert privgym.load_strategy("runs/steps").run(lambda query: True).queries == (0.5, 0.625, 0.75, 0.875)
 
 
-def test_a_subclass_sets_its_own_hyperparameters_group_and_judge():
+def test_a_subclass_sets_its_own_hyperparameters_group_and_judge(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     Path("own.toml").write_text("tuned = { copies = 7, layers = [3] }")
     Path("judge.py").write_text("def Judge(env, arguments): return 'mine', env")
 
