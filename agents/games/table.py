@@ -176,6 +176,7 @@ GAMES: dict[type, Game] = {
         _HERE / "public.toml",
         variant=_by_problems,
         evaluate=later("privgym.agents.training.evaluators:public"),
+        policy="privgym.agents.training.lean_policy:DistinctRowsPolicy",
         whole_episodes=False,
         lowers_queries=True,
     ),

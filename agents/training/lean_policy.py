@@ -7,6 +7,7 @@ and normalises only when probabilities are needed. CONTRIBUTING.md has the gain.
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import torch
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 
@@ -51,3 +52,27 @@ class LeanPolicy(MaskableActorCriticPolicy):
 
     def _get_action_dist_from_latent(self, latent_pi: torch.Tensor) -> Any:
         return _MaskedCategorical(self.action_net(latent_pi))
+
+
+class DistinctRowsPolicy(LeanPolicy):
+    """A LeanPolicy whose updates run the networks once for each distinct observation and mask of a batch.
+
+    The gradients are the same. It is faster where many episodes pass through the same states, as in the
+    public game, which has no positions in its observations.
+    """
+
+    def evaluate_actions(
+        self, obs: Any, actions: torch.Tensor, action_masks: torch.Tensor | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
+        if action_masks is None:
+            return super().evaluate_actions(obs, actions)
+        rows = np.hstack([obs, action_masks])
+        # Sorting one weighted sum for each row is far quicker than sorting the rows.
+        sums = rows @ np.sin(np.arange(1, rows.shape[1] + 1))
+        _, firsts, copies = map(torch.from_numpy, np.unique(sums, return_index=True, return_inverse=True))
+        latent_pi, latent_vf = self.mlp_extractor(obs.index_select(0, firsts))
+        distribution = _MaskedCategorical(self.action_net(latent_pi))
+        distribution.apply_masking(action_masks.index_select(0, firsts))
+        values = self.value_net(latent_vf).index_select(0, copies)
+        log_probs = distribution.logits.flatten().index_select(0, copies * action_masks.shape[1] + actions)
+        return values, log_probs, distribution.entropy().index_select(0, copies)

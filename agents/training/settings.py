@@ -83,7 +83,11 @@ class Settings:
         """
         arguments = {name: value for name, value in arguments.items() if value is not None}
         if env is None:
-            chosen = {"seed": seed, "algorithm": algorithm, "hyperparameters": hyperparameters}
+            chosen: dict[str, Any] = {
+                "seed": seed,
+                "algorithm": algorithm,
+                "hyperparameters": hyperparameters,
+            }
             arguments |= {"adversary": adversary} if adversary else {}
             choices, reason = choose_env(
                 lambda name: cls.create(problem, name, **chosen | arguments),

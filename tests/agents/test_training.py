@@ -232,6 +232,26 @@ def test_the_lean_policy_has_the_stock_policys_probabilities():
     assert np.bincount(actions) / 20_000 == pytest.approx(expected, abs=0.015) and actions.min() == 1
 
 
+def test_an_update_on_distinct_observations_has_the_stock_policys_gradients():
+    import gymnasium as gym
+    import torch
+    from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
+
+    from privgym.agents.training.lean_policy import DistinctRowsPolicy
+
+    spaces = gym.spaces.Box(0, 1, (6,)), gym.spaces.Discrete(4), lambda _: 0.0
+    torch.manual_seed(0)
+    stock, ours = MaskableActorCriticPolicy(*spaces), DistinctRowsPolicy(*spaces)
+    ours.load_state_dict(stock.state_dict())
+    seen, actions, weights = torch.randint(2, (500, 6)).float(), torch.randint(4, (500,)), torch.rand(3, 500)
+    masks = (torch.rand(500, 4) < 0.5).scatter(1, actions[:, None], True)
+    for policy in (stock, ours):
+        outputs = torch.stack([each.flatten() for each in policy.evaluate_actions(seen, actions, masks)])
+        (outputs * weights).mean().backward()
+    for left, right in zip(stock.parameters(), ours.parameters(), strict=True):
+        assert left.grad.any() and torch.allclose(left.grad, right.grad, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("env", "algorithm"),
     [
