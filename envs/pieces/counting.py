@@ -4,7 +4,7 @@ It follows `privgym.baselines.search.counting`, with contexts that do not depend
 
 | given                                        | it predicts                                 |
 |----------------------------------------------|---------------------------------------------|
-| nothing                                      | that half the moves cut the learner's piece |
+| nothing                                      | that half the moves are aimed at that piece |
 | the queries left, and the piece's size       | whether the move does                       |
 | the slot, and every piece's size, side, age  | the move                                    |
 | the slot, and all the moves so far           | the move                                    |
@@ -49,7 +49,7 @@ def _describe(
             out.codes[BY_HISTORY, entry] = mix(histories[at], -2 - slot)
             out.codes[KIND, entry] = is_own
             out.codes[SYMBOL, entry] = move
-            out.chances[entry] = 0.5
+            out.chances[entry] = 0.5 + (0.5 if is_own else -0.5) / count
             out.shares[entry] = 1.0 if is_own else 1 / max(count - 1, 1)
             entry += 1
         histories[at] = mix(histories[at], move)

@@ -155,7 +155,7 @@ class PieceEpisodes(Episodes):
         self._guesses_by_belief = knows_policy or self._counts is self.game.adversary
         self._foretold: Floats | None = None
         # Under another belief the same actions would be other moves, so a first batch cannot be replayed.
-        self._is_first_batch, self._to_replay = self._to_replay is not None, None
+        self._to_replay = None
 
     def queries_for(self, actions: Actions) -> Floats:
         count = len(self.over)
@@ -195,22 +195,9 @@ class PieceEpisodes(Episodes):
         if self.game.shaped or not pieces.left:
             self.latest_guess = self._guess(shown)
             success = self.latest_guess.success(self.low, self.high)
-            if self._is_first_batch and not pieces.left:
-                success = self._success_if_taught(shown)
             self.success = np.where(self.learners.owns == NOWHERE, 1.0, success)
         if not pieces.left and self._follower and not self.oracle:
             self._follower.teach()
-
-    def _success_if_taught(self, shown: Floats) -> Floats:
-        """The success in each half of the batch, of an adversary that has counted the other half."""
-        success = np.empty(len(shown))
-        problem = self._rules.problem
-        halves = np.array_split(np.arange(len(shown)), 2)
-        for taught, scored in (halves, halves[::-1]):
-            adversary = CountingAdversary()
-            adversary.learn(problem, shown[taught], shown[taught], self.targets[taught])
-            success[scored] = adversary.success(shown[scored], self.low[scored], self.high[scored], problem)
-        return success
 
     def _teach(self, adversary: CountingAdversary) -> None:
         """`_learn` has done that, since the adversary that counts may not be the game's."""

@@ -15,7 +15,7 @@ SMALL = {"epsilon": "1/16", "delta": "1/8", "level": 2}
 
 
 def test_an_agent_finds_thirds_from_the_reward_alone(tmp_path):
-    """Four equal pieces would need 21 queries here. Any seed passes in the end, since training starts again."""
+    """Four equal pieces would need 21 queries here. Any seed passes in the end, by restarts."""
     problem = Problem("1/256", "1/16", 3)
     train(Settings.create(problem, "pieces", seed=1, hyperparameters={"patience": 0}), tmp_path)
     audit = privgym.audit(tmp_path, samples=1)

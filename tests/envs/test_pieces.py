@@ -204,17 +204,6 @@ def test_the_default_adversary_learns_to_tell_a_leaky_order_from_a_private_one()
     assert late_success(own_first) > 0.7 > late_success(replicate)
 
 
-def test_the_copies_of_a_first_batch_teach_one_another():
-    def first_success(policy):
-        envs = gym.make_vec(PIECES, 512)
-        observations, _ = envs.reset(seed=0)
-        for _ in range(13):
-            observations, _, _, _, info = envs.step(np.array([policy(each) for each in observations]))
-        return info["adversary_success"].mean()
-
-    assert first_success(own_first) > first_success(replicate) + 0.2
-
-
 def test_two_branches_may_not_start_with_the_same_query():
     class Same(PublicStrategy):
         units, first_memory = 8, 0
