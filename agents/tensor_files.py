@@ -7,8 +7,9 @@ from typing import Any
 
 import safetensors.torch
 import torch
+from safetensors import SafetensorError
 
-from privgym.core.errors import StorageError
+from privgym.core.errors import StorageError, reporting
 from privgym.core.files import write_atomically
 
 Tensors = dict[str, torch.Tensor]
@@ -38,13 +39,11 @@ def load(path: Path) -> tuple[Tensors, dict[str, Any]]:
     """
     if path.is_dir():
         raise StorageError(f"{path} is a folder, and a safetensors file was expected")
-    try:
+    with reporting(StorageError, f"{path} is damaged or missing", OSError, TypeError, SafetensorError):
         with safetensors.safe_open(path, framework="pt") as file:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
             metadata = file.metadata() or {}
         intact = _checksum(tensors, metadata.get("record", "")) == metadata.get("sha256")
-    except (OSError, TypeError, safetensors.SafetensorError) as error:
-        raise StorageError(f"{path} is damaged or missing: {error}") from error
     if not intact:
         raise StorageError(f"{path} is damaged: its content does not match its checksum")
     return tensors, json.loads(metadata["record"])

@@ -16,7 +16,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from privgym.agents import tensor_files
 from privgym.agents.policies.provenance import note_masking
 from privgym.agents.policies.wrappers import Wrappers
-from privgym.core.errors import PrivgymError, StorageError
+from privgym.core.errors import PrivgymError, StorageError, explaining
 from privgym.core.numbers import Floats, read_whole
 from privgym.core.streams import stream
 from privgym.search.adversary import Adversary, PastEpisode, read_sharpness
@@ -178,10 +178,8 @@ class LearnedAdversary(Adversary):
         """
         path = Path(path)
         if path.exists():
-            try:
+            with explaining("will not replace a file that is no saved adversary: "):
                 read_saved(path)
-            except StorageError as error:
-                raise StorageError(f"will not replace a file that is no saved adversary: {error}") from error
         tensors, record = self.state()
         weights = {name: tensor for name, tensor in tensors.items() if "/weights/" in name}
         tensor_files.save(path, weights, record)

@@ -32,7 +32,7 @@ from privgym.agents.policies.vec_env import OneEnvVecEnv
 from privgym.agents.policies.wrappers import Wrappers, snapshot
 from privgym.auditing.hidden_state import is_layer
 from privgym.baselines import ADVERSARIES
-from privgym.core.errors import PrivgymError, StrategyError
+from privgym.core.errors import PrivgymError, StrategyError, reporting
 from privgym.core.numbers import SLACK
 from privgym.envs.search.env import SearchEnv
 from privgym.envs.single import BatchEnv
@@ -156,10 +156,8 @@ def _rewrap(wrapper: Any, attribute: str, inner: object, memo: dict[int, Any]) -
         memo.setdefault(id(layer), inner)
     if "class_attributes" in state:  # A VecEnvWrapper's list of its own class's members.
         memo[id(state["class_attributes"])] = state["class_attributes"]
-    try:
+    with reporting(PrivgymError, f"cannot copy the wrapper {type(wrapper).__name__}", TypeError):
         vars(clone).update(copy.deepcopy(state, memo) | {attribute: inner})
-    except TypeError as error:
-        raise PrivgymError(f"cannot copy the wrapper {type(wrapper).__name__}: {error}") from error
     return clone
 
 

@@ -1,6 +1,7 @@
 """Loading a Stable-Baselines3 zip file, or a run of the RL Baselines3 Zoo, with the environment that it had.
 
 Both hold pickles, so loading one runs whatever code its author put there. The caller must have asked.
+That code can raise anything, so any failure counts as a fault of the file.
 """
 
 import io
@@ -16,7 +17,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
 
-from privgym.core.errors import PrivgymError, StorageError
+from privgym.core.errors import PrivgymError, StorageError, reporting
 from privgym.core.files import zoo_settings
 from privgym.envs import IDS, AuditedEnv, make_unwrapped
 from privgym.envs.registration import env_class, env_id_of
@@ -48,15 +49,13 @@ def load_with_env(
     base = _fitting_env(model, env, problem, arguments)
     vec_env: VecEnv = DummyVecEnv([lambda: base])
     if normalizer:
-        try:
+        with reporting(StorageError, f"{normalizer} is no VecNormalize for {path}", Exception):
             vec_env = VecNormalize.load(str(normalizer), vec_env)
-        except Exception as error:  # Unpickling can raise anything.
-            raise StorageError(f"{normalizer} is no VecNormalize for {path}: {error!r}") from error
     return model, vec_env
 
 
 def _load_zip(path: Path) -> BaseAlgorithm:
-    try:
+    with reporting(StorageError, f"{path} does not load as a Stable-Baselines3 model", Exception):
         data: Any = load_from_zip_file(path, device="cpu")[0]
         kind = next(
             each
@@ -64,8 +63,6 @@ def _load_zip(path: Path) -> BaseAlgorithm:
             if issubclass(data["policy_class"], each.policy_aliases[_alias(each)])
         )
         model: BaseAlgorithm = kind.load(path, device="cpu", custom_objects={"buffer_size": 1})
-    except Exception as error:  # Unpickling can raise anything.
-        raise StorageError(f"{path} does not load as a Stable-Baselines3 model: {error!r}") from error
     return model
 
 
@@ -129,7 +126,7 @@ def _zoo_env(settings: Path, env_name: str | None, normalizer: Path | None) -> V
         from rl_zoo3.utils import create_test_env, get_saved_hyperparams
     except ImportError as error:
         raise PrivgymError("a run of the Zoo needs its package: pip install rl_zoo3") from error
-    try:
+    with reporting(StorageError, f"{settings.parent} does not load as a run of the Zoo", Exception):
         options = yaml.unsafe_load((settings / "args.yml").read_bytes())
         env_id = env_id_of(options["env"])
         if env_name and env_id_of(env_name) != env_id:
@@ -148,8 +145,4 @@ def _zoo_env(settings: Path, env_name: str | None, normalizer: Path | None) -> V
                 hyperparams=hyperparameters,
                 env_kwargs=arguments,
             )
-    except PrivgymError:
-        raise
-    except Exception as error:  # Its settings can hold any code.
-        raise StorageError(f"{settings.parent} does not load as a run of the Zoo: {error!r}") from error
     return env

@@ -23,7 +23,7 @@ from privgym.agents.training.history import Progress, best_of
 from privgym.agents.training.learner import Learner
 from privgym.agents.training.settings import Settings
 from privgym.baselines.search.models import least_queries
-from privgym.core.errors import StorageError
+from privgym.core.errors import explaining
 from privgym.core.numbers import read_whole
 
 _CHECKPOINT_SECONDS = 2.0  # Between checkpoints, unless the policy improves or the run ends.
@@ -33,10 +33,8 @@ def _load_checkpoint(
     run: run_folder.RunFolder,
 ) -> tuple[tensor_files.Tensors, dict[str, Any], list[Progress]]:
     """The checkpoint's tensors, its record, and the history in that record."""
-    try:
+    with explaining(after=". Delete it to train again; the best policy is kept"):
         tensors, record = run.load(run_folder.CHECKPOINT)
-    except StorageError as error:
-        raise StorageError(f"{error}. Delete it to train again; the best policy is kept") from error
     return tensors, record, [Progress(**entry) for entry in record["history"]]
 
 

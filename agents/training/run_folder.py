@@ -41,12 +41,10 @@ class RunFolder:
         if not file.is_file():
             raise StorageError(f"{path} is not a run folder, or is damaged: it has no {MANIFEST}")
         manifest = files.read_versioned(file, FORMAT, VERSION)
-        try:
+        with files.parsing(file):
             stored = Settings(**manifest["settings"])
             self._fingerprint = fingerprint(stored)
             intact = self._fingerprint == manifest["fingerprint"]
-        except (LookupError, TypeError) as error:
-            raise files.damaged(file, error) from error
         if not intact:
             raise StorageError(f"{file} is damaged or was edited: its settings do not match its fingerprint")
         self.settings = replace(stored, arguments=upgraded(stored.arguments))

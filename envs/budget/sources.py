@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from privgym.core.errors import PrivgymError
+from privgym.core.errors import PrivgymError, explaining
 from privgym.core.numbers import Floats
 from privgym.core.streams import stream
 
@@ -26,6 +26,10 @@ CENTRES = 10
 GENERATED_ROWS = 336_776
 _GENERATED_SOURCES = 48
 _POOL_SIZE = 1024
+_NO_OPTIONS = (
+    ". A public table takes none of the file options of `privgym mine`: it must be Parquet, or CSV with its "
+    "header first"
+)
 
 
 class Source(NamedTuple):
@@ -116,14 +120,9 @@ def public_columns(table: str | os.PathLike[str]) -> list[PublicColumn]:
     """
     from privgym.core.tables import reading as tables
 
-    with tables.flights_file() if table == "flights" else nullcontext(table) as path:
-        try:
-            columns = tables.read_numeric_columns(path)
-        except PrivgymError as error:
-            raise PrivgymError(
-                f"{error}. A public table takes none of the file options of `privgym mine`: it must be "
-                "Parquet, or CSV with its header first"
-            ) from None
+    file = tables.flights_file() if table == "flights" else nullcontext(table)
+    with file as path, explaining(after=_NO_OPTIONS):
+        columns = tables.read_numeric_columns(path)
     return varying_columns(columns)
 
 

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from privgym.core.errors import explaining
 from privgym.core.numbers import Actions
 from privgym.core.tables.columns import Column
 from privgym.envs.batch import read_choices
@@ -26,7 +27,6 @@ from privgym.mining.answers import Answer
 from privgym.mining.intervals import UNIT
 from privgym.mining.mechanisms import Curator
 from privgym.mining.purchases import METHODS, OFFER_COUNT, Release
-from privgym.mining.question_fields import naming
 from privgym.mining.questions import Question
 from privgym.mining.releases import release_for
 
@@ -108,7 +108,7 @@ def buy_answers(
         question = asked[now.question]
         purchase = episode.purchase(action[0] - 1)
         column = columns[now.question]
-        with naming(question.place):
+        with explaining(f"{question.place}: "):
             release = release_for(column, question.statistic, now, purchase, curator)
         answered_before = now.answered
         episode.advance(action, np.array([release]))

@@ -24,8 +24,8 @@ from filelock import FileLock
 from privgym.api.strategies import StrategyLike, audit, is_run_folder, load_strategy
 from privgym.auditing.walk import Walk, run_on
 from privgym.baselines.search.models import strategies_for
-from privgym.core.errors import PrivgymError, StorageError, StrategyError
-from privgym.core.files import damaged, digest, naming, read_versioned, write_atomically
+from privgym.core.errors import PrivgymError, StorageError, StrategyError, explaining
+from privgym.core.files import digest, naming, parsing, read_versioned, write_atomically
 from privgym.core.numbers import read_whole
 from privgym.search.coins import CoinSeed, coins_from
 from privgym.search.leaves import Point, TooLarge
@@ -204,10 +204,8 @@ class Search:
             write_atomically(path, _padded_json(self._record), _OWNER_ONLY)
 
     def _check_replaces(self, path: Path) -> None:
-        try:
+        with explaining(f"{path} is in the way: choose another file. "):
             stored = _read(path)
-        except StorageError as error:
-            raise StorageError(f"{path} is in the way: choose another file. {error}") from error
         ours = self._record
         if stored.id == ours.id:
             # Its last answer may be one that this search has taken back since.
@@ -335,13 +333,11 @@ def _read(path: Path) -> _Record:
     if not path.is_file():
         raise StorageError(f"there is no search in {path}: it is not a file")
     whole = read_versioned(path, FORMAT, VERSION)
-    try:
+    with parsing(path):
         if digest(whole["content"]) != whole["sha256"]:
             raise ValueError("its checksum does not match")
         record = _Record(**whole["content"], undone=whole.get("undone", []))
         return replace(record, problem=upgraded(record.problem))
-    except (ValueError, LookupError, TypeError) as error:
-        raise damaged(path, error) from error
 
 
 def resume(file: str | os.PathLike[str], strategy: StrategyLike | None = None) -> Search:

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from privgym.benchmarking.records import Json, Key, Result
 from privgym.benchmarking.suite import STOCK_FUNCTION, Algorithm, Strict, Suite, describe_errors
 from privgym.core import files
-from privgym.core.errors import StorageError
+from privgym.core.errors import StorageError, explaining
 
 MANIFEST = "benchmark.json"
 _MANIFEST_FORMAT = "privgym benchmark"
@@ -92,12 +92,10 @@ class BenchmarkFolder:
         results = {}
         for key in self.jobs():
             if (file := self._file(key)).exists():
-                try:
+                with explaining(after=". Delete it to run that job again"):
                     results[key] = _read(file, _JOB_FORMAT, Result)
                     if results[key].key != key:
                         raise StorageError(f"{file} holds another job, {results[key].key}")
-                except StorageError as error:
-                    raise StorageError(f"{error}. Delete it to run that job again") from error
         return results
 
     def outdated(self, algorithms: dict[str, Algorithm]) -> list[Result]:

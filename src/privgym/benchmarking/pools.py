@@ -18,7 +18,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from privgym.benchmarking.records import Job, Result
-from privgym.core.errors import PrivgymError
+from privgym.core.errors import PrivgymError, reporting
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _TRIES = 2
@@ -99,10 +99,8 @@ def connect(address: str) -> Iterator[Any]:
         raise PrivgymError("a cluster needs Dask: install privgym with its extra `cluster`") from None
     dask: Any = distributed
     with dask.utils.silence_logging_cmgr(logging.CRITICAL + 1):
-        try:
+        with reporting(PrivgymError, f"cannot reach a Dask scheduler at {address}", OSError, ValueError):
             client = dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise PrivgymError(f"cannot reach a Dask scheduler at {address}: {error}") from error
         with client:
             try:  # The scheduler unpickles each job's function, which it then must be able to import.
                 client.run_on_scheduler(pkgutil.resolve_name, f"{__name__}:_TRIES")

@@ -5,13 +5,13 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from privgym.core.errors import StorageError
+from privgym.core.errors import StorageError, reporting
 
 PARTIAL = ".privgym-partial"  # The suffix of a file that is still being written.
 LOCK = ".lock"
@@ -77,12 +77,10 @@ def read_versioned(file: Path, form: str, version: int) -> dict[str, Any]:
         StorageError: if the file is damaged, or has another format or a later version.
         OSError: if it cannot be read.
     """
-    try:
+    with parsing(file):
         content: dict[str, Any] = json.loads(file.read_bytes())
         found_form = content["format"]
         found_version = content["version"]
-    except (ValueError, LookupError, TypeError) as error:
-        raise damaged(file, error) from error
     if found_form != form or found_version not in range(1, version + 1):
         raise StorageError(
             f"{file} has format {found_form!r} version {found_version!r}, and this privgym reads {form!r} "
@@ -91,9 +89,9 @@ def read_versioned(file: Path, form: str, version: int) -> dict[str, Any]:
     return content
 
 
-def damaged(file: Path, error: Exception) -> StorageError:
-    """The error to raise when parsing `file` has failed with `error`."""
-    return StorageError(f"{file} is damaged: {type(error).__name__}: {error}")
+def parsing(file: Path) -> AbstractContextManager[None]:
+    """A context in which a failure to parse `file` raises StorageError, which calls the file damaged."""
+    return reporting(StorageError, f"{file} is damaged", ValueError, LookupError, TypeError)
 
 
 @contextmanager

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from privgym.core.errors import PrivgymError
+from privgym.core.errors import PrivgymError, explaining
 from privgym.core.tables.arrays import as_objects
 from privgym.core.tables.dialect import DOUBTFUL, NUMBER, Dialect
 from privgym.mining.filters import read_where
@@ -21,22 +20,13 @@ _BOUND = r"[=<>]\s*([-+]?\d*[.,]\d+)"  # A number with a mark, in a filter.
 _DECIMAL_COMMA = r"[-+]?\d*,\d+([eE][-+]?\d+)?"
 
 
-@contextmanager
-def naming(place: str) -> Iterator[None]:
-    """Put a question's place before any PrivgymError from the body."""
-    try:
-        yield
-    except PrivgymError as error:
-        raise type(error)(f"{place}: {error}") from None
-
-
 def from_dictionaries(given: Any) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each question's place, and its filled fields."""
     for number, fields in enumerate(given if isinstance(given, Iterable) else [given], 1):
         place = f"question {number}"
         if not isinstance(fields, Mapping):
             raise PrivgymError(f"{place}: give a file's path, or a list with a dictionary for each question")
-        with naming(place):
+        with explaining(f"{place}: "):
             names = _field_names(list(fields))
         pairs = zip(names, as_objects(list(fields.values())), strict=True)
         yield place, {name: cell for name, cell in pairs if cell not in (None, "")}
@@ -64,7 +54,7 @@ def _file_cells(path: Path) -> tuple[str, list[tuple[str, list[str]]]]:
     if path.stat().st_size > _MOST_BYTES:
         raise PrivgymError(f"{path} is too large for a file of questions")
     dialect = Dialect(encoding=public_encoding(path))
-    with path.open("rb") as file, naming(str(path)):
+    with path.open("rb") as file, explaining(f"{path}: "):
         separator, rows = Lines("".join(read_chunks(file, dialect)), dialect).public_rows("tolerance", FIELDS)
     if not rows:
         raise PrivgymError(
@@ -81,7 +71,7 @@ def from_file(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each question's place, and its filled fields, with numbers read."""
     separator, rows = _file_cells(path)
     (place, header), *rows = rows
-    with naming(place):
+    with explaining(f"{place}: "):
         names = _field_names(header)
     numbers = [
         number
@@ -96,7 +86,7 @@ def from_file(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     is_european |= separator != "," and any(re.fullmatch(_DECIMAL_COMMA, number) for number in numbers)
     for place, cells in rows:
         if any(cells):
-            with naming(place):
+            with explaining(f"{place}: "):
                 fields = _fields(names, cells, is_european)
             yield place, fields
 

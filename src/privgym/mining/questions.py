@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from privgym.core.errors import PrivgymError
+from privgym.core.errors import PrivgymError, explaining
 from privgym.core.numbers import is_finite
 from privgym.core.tables.columns import Column
 from privgym.mining import estimates, filters, quantile_windows, question_fields
 from privgym.mining.filters import Selection, read_where
 from privgym.mining.options import read_statistic
 from privgym.mining.purchases import MEAN, QUANTILE, SHARE
-from privgym.mining.question_fields import NUMBER_FIELDS, naming
+from privgym.mining.question_fields import NUMBER_FIELDS
 from privgym.mining.statistics import Count, Mean, Quantile, Share
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def read_questions(source: QuestionSource) -> list[Question]:
     for place, fields in rows:
         if len(questions) == MOST_QUESTIONS:
             raise PrivgymError(f"{place}: there may be at most {MOST_QUESTIONS:,} questions")
-        with naming(place):
+        with explaining(f"{place}: "):
             question = _question(place, fields, len(questions) + 1)
             if question.name in questions:
                 raise PrivgymError(f"the name {question.name!r} is taken by {questions[question.name].place}")
@@ -89,7 +89,7 @@ def columns_for(questions: list[Question], table: "Table", whole_rows: float = 0
     """
     columns: list[Column] = []
     for question in questions:
-        with naming(question.place):
+        with explaining(f"{question.place}: "):
             if not columns:
                 filters.load(table, [each.selection for each in questions])
             columns.append(question.selection.open(table, whole_rows))

@@ -12,7 +12,7 @@ import re
 from pathlib import Path
 
 from privgym.core.errors import StorageError
-from privgym.core.files import damaged, read_versioned, write_atomically
+from privgym.core.files import read_versioned, write_atomically
 
 PAGE = "report.html"
 LIST = ".report.json"
@@ -77,5 +77,5 @@ def _listed(path: Path) -> Checksums:
         return {}
     listed = read_versioned(path, _FORMAT, _VERSION).get("files")
     if not isinstance(listed, dict) or not all(re.fullmatch(_FILE_NAME, name) for name in listed):
-        raise damaged(path, ValueError("it names files that no report has"))
+        raise StorageError(f"{path} is damaged: it names files that no report has")
     return listed

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 
-from privgym.core.errors import StrategyError
+from privgym.core.errors import StrategyError, reporting
 from privgym.core.time_limits import TIMEOUT, Guard, Runaway
 from privgym.search.coins import Coins
 from privgym.search.leaves import Point
@@ -58,10 +58,8 @@ class FunctionStrategy(Strategy):
         self._function = function
         self._timeout = timeout
         self.user_code = UserCode(function, "run")
-        try:
+        with reporting(StrategyError, f"{self.name} cannot be a strategy", ValueError):
             parameters = list(inspect.signature(function).parameters.values())
-        except ValueError as error:
-            raise StrategyError(f"{self.name} cannot be a strategy: {error}") from error
         # In `search(ask, steps=6)`, the second parameter is a setting.
         self._second_is_coins = any(
             each.kind <= each.POSITIONAL_OR_KEYWORD and (each.default is each.empty or each.name == "coins")
