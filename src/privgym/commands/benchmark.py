@@ -7,6 +7,7 @@ import typer
 
 from privgym.api import publishing
 from privgym.commands import options
+from privgym.commands.options import option
 from privgym.envs.registration import load_env
 
 if TYPE_CHECKING:
@@ -15,18 +16,15 @@ if TYPE_CHECKING:
 
 def benchmark(
     suite: Annotated[str, typer.Option(help="quick, standard, full, or a TOML file.")] = "quick",
-    out: Annotated[
-        Path | None, options.option("The folder for the results.", "benchmark-results/SUITE")
-    ] = None,
+    out: Annotated[Path | None, option("The folder for the results.", "benchmark-results/SUITE")] = None,
     algorithm: Annotated[
-        list[str] | None,
-        options.option("Add an algorithm, as [NAME=]file.py:function. It can be repeated.", False),
+        list[str] | None, option("Add an algorithm, as [NAME=]file.py:function. It can be repeated.")
     ] = None,
     only: Annotated[
         bool, typer.Option("--only", help="Run those algorithms, and not the suite's own.")
     ] = False,
-    cluster: Annotated[str | None, options.option("The address of a Dask scheduler.", "this machine")] = None,
-    workers: Annotated[int | None, options.option("Jobs at a time on this machine.", "one a core")] = None,
+    cluster: Annotated[str | None, option("The address of a Dask scheduler.", "this machine")] = None,
+    workers: Annotated[int | None, option("Jobs at a time on this machine.", "one a core")] = None,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Run failed jobs again.")] = False,
     as_json: options.Json = False,
 ) -> None:
@@ -68,11 +66,10 @@ def report(
         typer.Argument(exists=True, help="A run's or a benchmark's folder, a zip file, or a run of the Zoo."),
     ],
     out: Annotated[
-        Path | None,
-        options.option("The folder for the report.", "the same folder, or report for a saved model"),
+        Path | None, option("The folder for the report.", "the same folder, or report for a saved model")
     ] = None,
     env: Annotated[
-        list[str] | None, options.option("FILE.py:ID of an environment of your own, or a zip file's.", False)
+        list[str] | None, option("FILE.py:ID of an environment of your own, or a zip file's.")
     ] = None,
     *,
     problem_options: options.ProblemOptions,

@@ -3,13 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from privgym.api import comparisons
 from privgym.api.allocation import EPISODES, compare_allocators
 from privgym.baselines import ADVERSARIES
 from privgym.commands import options
-from privgym.commands.options import given, refuse
+from privgym.commands.options import given, option, refuse
 from privgym.envs import AuditedEnv
 from privgym.envs.registration import env_class, load_env
 from privgym.search.adversary import Adversary
@@ -20,34 +18,24 @@ if TYPE_CHECKING:
 
 
 def compare(
-    strategies: Annotated[
-        list[str] | None,
-        typer.Argument(
-            help="Run folders, names, file.py:function, zip files or Zoo runs.", metavar="[STRATEGY]..."
-        ),
-    ] = None,
+    strategies: options.Strategies = None,
     env: Annotated[
-        str | None,
-        typer.Option(help="budget and workload compare allocators. Others, or FILE.py:ID, set the problem."),
+        str | None, option("budget and workload compare allocators. Others, or FILE.py:ID, set the problem.")
     ] = None,
     *,
     problem_options: options.ProblemOptions,
     adversary: Annotated[
         list[str] | None,
-        typer.Option(
-            help=f"learned, to train an attacker on each strategy; or exact, {options.OTHER_ADVERSARIES}. "
+        option(
+            f"learned, to train an attacker on each strategy; or exact, {options.OTHER_ADVERSARIES}. "
             "Repeat it for more columns.",
-            show_default="exact",
+            "exact",
         ),
     ] = None,
     budget_options: options.BudgetOptions,
-    episodes: Annotated[
-        int | None, typer.Option(min=2, help="Budget: the paired episodes.", show_default=str(EPISODES))
-    ] = None,
-    seed: Annotated[int, typer.Option(min=0, help="Seed of the picture, sampling and attackers.")] = 0,
-    out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the pictures.")] = Path(
-        "figures"
-    ),
+    episodes: Annotated[int | None, option("Budget: the paired episodes.", str(EPISODES), min=2)] = None,
+    seed: Annotated[int, option("Seed of the picture, sampling and attackers.", min=0)] = 0,
+    out: Annotated[Path, option("The folder for the pictures.", file_okay=False)] = Path("figures"),
     model_options: options.SavedModelOptions,
     as_json: options.Json = False,
 ) -> None:

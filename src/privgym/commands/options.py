@@ -24,13 +24,13 @@ OTHER_ADVERSARIES = (
 )
 
 
-def option(help: str, default: bool | str = True) -> Any:
+def option(help: str, default: bool | str = True, *flags: str, **more: Any) -> Any:
     """A Typer option. `default` is what the help shows as its default: True for the value, or words."""
-    return typer.Option(help=help, show_default=default)
+    return typer.Option(*flags, help=help, show_default=default, **more)
 
 
 class Group(dict[str, Any]):
-    """Options that several commands take. A command gets those that the user set, as one dictionary."""
+    """Options that go together. A command gets those that the user set, as one dictionary."""
 
 
 _PROBLEM = Group(
@@ -41,11 +41,7 @@ _PROBLEM = Group(
     level=Annotated[int, option("L: private means leak ≤ 1/L.", "4")],
     range=Annotated[
         tuple[str, str],
-        typer.Option(
-            help="The target's range, in the units of epsilon and delta.",
-            metavar="LOW HIGH",
-            show_default="0 1",
-        ),
+        option("The target's range, in the units of epsilon and delta.", "0 1", metavar="LOW HIGH"),
     ],
     prior=Annotated[
         str,
@@ -83,6 +79,12 @@ _SAVED_MODEL = Group(
 ProblemOptions = Annotated[dict[str, Any], _PROBLEM]
 BudgetOptions = Annotated[dict[str, Any], _BUDGET]
 SavedModelOptions = Annotated[dict[str, Any], _SAVED_MODEL]
+Strategies = Annotated[
+    list[str] | None,
+    typer.Argument(
+        help="Run folders, names, file.py:function, zip files or Zoo runs.", metavar="[STRATEGY]..."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 

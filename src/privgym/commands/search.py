@@ -12,7 +12,7 @@ from privgym.api import searches
 from privgym.api.comparisons import own_problem
 from privgym.api.strategies import load_strategy
 from privgym.commands import options
-from privgym.commands.options import given, refuse
+from privgym.commands.options import given, option, refuse
 from privgym.core.errors import PrivgymError, StorageError
 from privgym.search.problem import Problem
 
@@ -27,19 +27,17 @@ class Answer(StrEnum):
 def search(
     file: Annotated[Path, typer.Argument(help="The search's file. If there is none, a search starts.")],
     answer: Annotated[
-        Answer | None, typer.Option(case_sensitive=False, help="Whether the target is at least the query.")
+        Answer | None, option("Whether the target is at least the query.", case_sensitive=False)
     ] = None,
     to: Annotated[
-        int | None,
-        typer.Option(min=1, help="The number of the query that is answered, which makes a repeat harmless."),
+        int | None, option("The number of the query that is answered, which makes a repeat harmless.", min=1)
     ] = None,
     undo: Annotated[
-        int | None,
-        typer.Option(min=1, help="Take back the answer with this number, if the next query has none yet."),
+        int | None, option("Take back the answer with this number, if the next query has none yet.", min=1)
     ] = None,
     strategy: Annotated[
         str | None,
-        options.option("A name, a run folder or file.py:function.", "planned, with coins if that is cheaper"),
+        option("A name, a run folder or file.py:function.", "planned, with coins if that is cheaper"),
     ] = None,
     *,
     problem_options: options.ProblemOptions,

@@ -3,43 +3,32 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from privgym.api import sweeps
 from privgym.api.comparisons import own_problem
 from privgym.commands import options
+from privgym.commands.options import option
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import read_fraction
 from privgym.envs.registration import load_env
 
 
 def sweep(
-    strategies: Annotated[
-        list[str] | None,
-        typer.Argument(
-            help="Run folders, names, file.py:function, zip files or Zoo runs.",
-            metavar="[STRATEGY]...",
-            show_default="replicated-bisection, two-phase, planned and planned-with-coins",
-        ),
-    ] = None,
-    vary: Annotated[str, typer.Option(help=f"One of {', '.join(sweeps.AXES)}.")] = "epsilon",
+    strategies: options.Strategies = None,
+    vary: Annotated[str, option(f"One of {', '.join(sweeps.AXES)}.")] = "epsilon",
     values: Annotated[
-        str | None, options.option("The values, with commas between.", "a range that suits the problem")
+        str | None, option("The values, with commas between.", "a range that suits the problem")
     ] = None,
     *,
     problem_options: options.ProblemOptions,
-    out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the CSV and the PDF.")] = Path(
-        "figures"
-    ),
-    env: Annotated[
-        str | None, options.option("A zip file's environment, or FILE.py:ID of one of your own.", False)
-    ] = None,
+    out: Annotated[Path, option("The folder for the CSV and the PDF.", file_okay=False)] = Path("figures"),
+    env: Annotated[str | None, option("A zip file's environment, or FILE.py:ID of one of your own.")] = None,
     model_options: options.SavedModelOptions,
     as_json: options.Json = False,
 ) -> None:
     """Show queries against epsilon or the level, or the least leak against the queries, with the bounds.
 
-    The problem defaults to that of the first run folder.
+    The strategies default to replicated-bisection, two-phase, planned and planned-with-coins, and the problem
+    to that of the first run folder.
     """
     with options.output(as_json) as (console, result):
         from privgym.reporting.sweep_files import write_sweep
@@ -47,11 +36,8 @@ def sweep(
         env = load_env(env) if env else None
         sources = options.load_models(strategies or (), env, problem_options, **model_options)
         default = own_problem(sources)
-        numbers = (
-            None
-            if values is None
-            else [_read_value(vary, each) for each in values.split(",") if each.strip()]
-        )
+        entries = filter(None, map(str.strip, (values or "").split(",")))
+        numbers = None if values is None else [_read_value(vary, each) for each in entries]
         if numbers and vary in ("epsilon", "level"):  # The default of that parameter need not fit the others.
             problem_options.setdefault(vary, numbers[0])
         elif vary == "epsilon" and (delta := problem_options.get("delta")):
@@ -70,8 +56,8 @@ def sweep(
 
 def _read_value(vary: str, text: str) -> str | int:
     if vary not in ("level", "queries"):
-        return text.strip()
+        return text
     try:
         return int(text)
     except ValueError:
-        raise PrivgymError(f"the values of {vary} are whole numbers, not {text.strip()!r}") from None
+        raise PrivgymError(f"the values of {vary} are whole numbers, not {text!r}") from None

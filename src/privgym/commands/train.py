@@ -11,7 +11,7 @@ from privgym.agents.games.choosing import MODEL_OPTIONS, choose_env
 from privgym.agents.games.hyperparameters import ALGORITHMS
 from privgym.agents.games.table import ACROSS_PROBLEMS, game_of
 from privgym.commands import options
-from privgym.commands.options import given, refuse
+from privgym.commands.options import Group, given, option, refuse
 from privgym.core.errors import PrivgymError
 from privgym.envs import IDS, AuditedEnv
 from privgym.envs.registration import env_class, load_env
@@ -21,48 +21,34 @@ if TYPE_CHECKING:
     from privgym.agents import Settings
 
 
+_GAME = Group(
+    queries=Annotated[
+        str,
+        option("Queries an episode, or 'least' to lower them while training passes.", "at most two-phase's"),
+    ],
+    parts=Annotated[int, option("Relative: the parts of a region.", "the cheapest")],
+    mask=Annotated[str, option("Discrete: midpoints or all.", "midpoints")],
+    resolution=Annotated[str, option("Continuous: the step of the queries, 0 for none.", "auto")],
+    penalty=Annotated[float, option("Cost of the leak.", "by environment")],
+)
+
+
 def train(
     env: Annotated[
-        str | None,
-        options.option(f"One of {', '.join(IDS)}, or FILE.py:ID.", "relative, or what the options need"),
+        str | None, option(f"One of {', '.join(IDS)}, or FILE.py:ID.", "relative, or what the options need")
     ] = None,
     *,
     problem_options: options.ProblemOptions,
-    queries: Annotated[
-        str | None,
-        typer.Option(
-            help="Queries an episode, or 'least' to lower them while training passes.",
-            show_default="at most two-phase's",
-        ),
-    ] = None,
+    game_options: Annotated[dict[str, Any], _GAME],
     adversary: Annotated[
-        list[str] | None,
-        typer.Option(
-            help=f"exact, learned, learned-counts, {options.OTHER_ADVERSARIES}.", show_default="exact"
-        ),
+        list[str] | None, option(f"exact, learned, learned-counts, {options.OTHER_ADVERSARIES}.", "exact")
     ] = None,
     algorithm: Annotated[
-        str | None, options.option(f"One of {', '.join(ALGORITHMS)}.", "MaskablePPO, or PPO with no masks")
+        str | None, option(f"One of {', '.join(ALGORITHMS)}.", "MaskablePPO, or PPO with no masks")
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, help="Seed of the run.")] = 0,
-    out: Annotated[
-        Path | None, typer.Option(help="The run folder.", show_default="a folder in runs/")
-    ] = None,
-    steps: Annotated[
-        int | None, typer.Option(min=1, help="End after this many steps.", show_default="by environment")
-    ] = None,
-    parts: Annotated[
-        int | None, typer.Option(help="Relative: the parts of a region.", show_default="the cheapest")
-    ] = None,
-    mask: Annotated[
-        str | None, typer.Option(help="Discrete: midpoints or all.", show_default="midpoints")
-    ] = None,
-    resolution: Annotated[
-        str | None, typer.Option(help="Continuous: the step of the queries, 0 for none.", show_default="auto")
-    ] = None,
-    penalty: Annotated[
-        float | None, typer.Option(help="Cost of the leak.", show_default="by environment")
-    ] = None,
+    seed: Annotated[int, option("Seed of the run.", min=0)] = 0,
+    out: Annotated[Path | None, option("The run folder.", "a folder in runs/")] = None,
+    steps: Annotated[int | None, option("End after this many steps.", "by environment", min=1)] = None,
     across_problems: Annotated[
         bool | None, typer.Option("--across-problems", help="Public: train one agent for all problems.")
     ] = None,
@@ -76,11 +62,11 @@ def train(
     with options.output(as_json) as (console, result):
         if len(set(adversary or ())) > 1:
             raise PrivgymError("training takes one --adversary: score others with `privgym compare`")
-        if queries is not None and queries != "least" and not queries.isdecimal():
-            raise PrivgymError(f"--queries takes a whole number or 'least', not {queries!r}")
-        budget = int(queries) if queries and queries.isdecimal() else queries
-        env_options = given(queries=budget, penalty=penalty, parts=parts, mask=mask, resolution=resolution)
-        env_options |= given(adversary=adversary[0] if adversary else None) | budget_options
+        env_options = game_options | given(adversary=adversary[0] if adversary else None) | budget_options
+        if (queries := env_options.get("queries", "least")) != "least":
+            if not queries.isdecimal():
+                raise PrivgymError(f"--queries takes a whole number or 'least', not {queries!r}")
+            env_options["queries"] = int(queries)
         from privgym.commands.progress import train_and_compare
 
         def settings_for(name: str) -> "Settings":
