@@ -461,14 +461,6 @@ def _observe(episodes: Episodes, market: Market, out: Observations) -> None:
             seen[Field.PROGRESS + offer] = min(max(mean * progress_per_gain, 0), 1)
 
 
-@compiled
-def _masks(episodes: Episodes, market: Market, out: Masks) -> None:
-    for at in range(len(episodes)):
-        out[at, 0] = True  # A drop is always on offer.
-        for offer in range(_OFFER_COUNT):
-            out[at, offer + 1] = _affords(episodes[at], market, offer)
-
-
 class Allocations(BudgetEpisodes):
     """Episodes of budget allocation in one market."""
 
@@ -520,8 +512,9 @@ class Allocations(BudgetEpisodes):
         return observations
 
     def masks(self) -> Masks:
-        masks = np.empty((len(self.over), _OFFER_COUNT + 1), np.bool_)
-        _masks(self.episodes, self.market, masks)
+        masks = np.ones((len(self.over), _OFFER_COUNT + 1), np.bool_)
+        privacy, compute = self.episodes["privacy"][:, None], self.episodes["compute"][:, None]
+        masks[:, 1:] = (self.market.costs[PRIVACY] <= privacy) & (self.market.costs[COMPUTE] <= compute)
         return masks
 
     def describe(self, offer: int) -> tuple[int, float]:

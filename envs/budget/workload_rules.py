@@ -116,6 +116,7 @@ class Appraisal(NamedTuple):
     chances: Floats
     """That each offer answers the question at once."""
     surpluses: Floats
+    """Minus infinity for an offer that a budget does not allow."""
     outlays: Floats
     """What each offer's privacy would have been worth if it had been left over."""
     worths: Floats
@@ -239,9 +240,8 @@ def _advance(
             episode.latest_low = episode.low
             episode.latest_high = episode.high
             episode.latest_estimate = episode.estimate
-            rewards[at], stays_open = pay(
-                episode, purchase.charge, purchase.rows, purchases.is_answered(episode)
-            )
+            is_answered = purchases.is_answered(episode)
+            rewards[at], stays_open = pay(episode, purchase.charge, purchase.rows, is_answered)
             if stays_open:
                 continue
         if episode.question + 1 < episode.questions:
@@ -326,25 +326,18 @@ def _appraise(state: _State, workload: Workload, over: Masks, out: Appraisal) ->
 
 
 @compiled
-def _plans(state: _State, privacy_lots: Floats, compute_lots: Floats, out: Floats) -> None:
+def _plans(state: _State, out: Floats) -> None:
     for at in range(len(out)):
         episode = state.episodes[at]
         for offer in range(OFFER_COUNT):
             purchase = offered(episode, offer)
             if affords(episode, purchase.charge, purchase.rows):
                 expected = forecast(episode, purchase, _fill(state, at, episode.column))
-                goes_on = (
-                    (1 - expected.chance)
-                    * (expected.later_chance > 0)
-                    * can_go_on(episode, purchase, expected)
-                )
+                may_go_on = expected.later_chance > 0 and can_go_on(episode, purchase, expected)
+                goes_on = (1 - expected.chance) * may_go_on
                 out[at, offer, CHANCE] = expected.chance + goes_on * expected.later_chance
-                out[at, offer, PRIVACY_COST] = (
-                    purchase.charge + goes_on * expected.later_privacy
-                ) / privacy_lots[at]
-                out[at, offer, COMPUTE_COST] = (purchase.rows + goes_on * expected.later_rows) / compute_lots[
-                    at
-                ]
+                out[at, offer, PRIVACY_COST] = purchase.charge + goes_on * expected.later_privacy
+                out[at, offer, COMPUTE_COST] = purchase.rows + goes_on * expected.later_rows
 
 
 @compiled
@@ -400,15 +393,6 @@ def _observe(state: _State, over: Masks, appraisal: Appraisal, out: Observations
         for offer in range(OFFER_COUNT):
             seen[Field.CHANCES + offer] = min(max(chances[at, offer], 0), 1)
             seen[Field.MERITS + 1 + offer] = _merit(max(best, 0) - surpluses[at, offer] / value)
-
-
-@compiled
-def _masks(episodes: Episodes, out: Masks) -> None:
-    for at in range(len(episodes)):
-        out[at, 0] = True  # A drop is always on offer.
-        for offer in range(OFFER_COUNT):
-            purchase = offered(episodes[at], offer)
-            out[at, offer + 1] = affords(episodes[at], purchase.charge, purchase.rows)
 
 
 @compiled
@@ -480,8 +464,8 @@ class Workloads(BudgetEpisodes):
         return observations
 
     def masks(self) -> Masks:
-        masks = np.empty((len(self.over), OFFER_COUNT + 1), np.bool_)
-        _masks(self.episodes, masks)
+        masks = np.ones((len(self.over), OFFER_COUNT + 1), np.bool_)
+        masks[:, 1:] = self.appraisal().surpluses > -np.inf
         return masks
 
     def situation(self) -> Situation:
@@ -489,5 +473,7 @@ class Workloads(BudgetEpisodes):
         privacy_lots = (episodes["first_privacy"] + 1) / episodes["questions"] / 0.5
         compute_lots = (episodes["first_compute"] + 1) / episodes["questions"] / 1.2
         plans = np.zeros((len(self.over), OFFER_COUNT, 3))
-        _plans(self._state, privacy_lots, compute_lots, plans)
+        _plans(self._state, plans)
+        plans[..., PRIVACY_COST] /= privacy_lots[:, None]
+        plans[..., COMPUTE_COST] /= compute_lots[:, None]
         return self._situation(plans, privacy_lots, compute_lots, episodes["mean_value"] / 2.4)

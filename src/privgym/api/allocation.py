@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from privgym.baselines.allocation.allocators import ALLOCATORS, Allocator, check_is_known, earnings, scenarios
+from privgym.baselines.allocation.oracle import oracle_value
+from privgym.baselines.allocation.workload_oracle import workload_oracle_value
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import Floats, read_whole
 from privgym.envs import make_unwrapped
+from privgym.envs.budget.markets import AnyMarket
+from privgym.envs.budget.rendering import Decisions
 from privgym.envs.budget.workloads import Workload
 
 if TYPE_CHECKING:
     from privgym.agents.policies.allocators import AllocatorPolicy
-    from privgym.baselines.allocation.allocators import Allocator
-    from privgym.envs.budget.markets import AnyMarket
-    from privgym.envs.budget.rendering import Decisions
 
 EPISODES = 500
 
@@ -64,20 +66,13 @@ class AllocatorComparison:
     episodes: int
     best_scripted: str
     rows: tuple[AllocatorRow, ...]
-    example: "Decisions" = field(repr=False)
-    scripted_example: "Decisions" = field(repr=False)
+    example: Decisions = field(repr=False)
+    scripted_example: Decisions = field(repr=False)
 
     def to_json(self) -> dict[str, Any]:
         """What `privgym compare --env budget --json` prints, except for the pictures."""
-        rows = [asdict(row) for row in self.rows]
-        bounds = {"oracle": self.rows[-1].value}
-        return {
-            "arguments": self.arguments,
-            "episodes": self.episodes,
-            "best_scripted": self.best_scripted,
-            "bounds": bounds,
-            "rows": rows,
-        }
+        about = {"arguments": self.arguments, "episodes": self.episodes, "best_scripted": self.best_scripted}
+        return about | {"bounds": {"oracle": self.rows[-1].value}, "rows": list(map(asdict, self.rows))}
 
 
 def in_words(arguments: dict[str, Any]) -> str:
@@ -94,15 +89,12 @@ class OracleEpisodes:
     oracle: Floats
 
     @classmethod
-    def of(cls, market: "AnyMarket", episodes: int, seed: int) -> "OracleEpisodes":
+    def of(cls, market: AnyMarket, episodes: int, seed: int) -> "OracleEpisodes":
         """Draw scenarios, and solve each for the oracle.
 
         Raises:
             PrivgymError: if there are fewer than 2 episodes, or the oracle earns nothing in any.
         """
-        from privgym.baselines.allocation.allocators import scenarios
-        from privgym.baselines.allocation.oracle import oracle_value
-        from privgym.baselines.allocation.workload_oracle import workload_oracle_value
 
         drawn = scenarios("comparison", seed, read_whole("episodes", episodes, least=2))
         solve: Any = workload_oracle_value if isinstance(market, Workload) else oracle_value
@@ -122,16 +114,14 @@ class OracleEpisodes:
 class _Batched(NamedTuple):
     """An allocator that plays many episodes at once. It has the methods of `AllocatorPolicy`."""
 
-    allocator: "Allocator"
-    market: "AnyMarket"
+    allocator: Allocator
+    market: AnyMarket
 
     def earnings(self, scenarios: Floats) -> Floats:
-        from privgym.baselines.allocation.allocators import earnings
 
         return earnings(self.allocator, self.market, scenarios)
 
-    def decisions(self, scenario: float) -> "Decisions":
-        from privgym.envs.budget.rendering import Decisions
+    def decisions(self, scenario: float) -> Decisions:
 
         return Decisions.played(self.market, scenario, self.allocator)
 
@@ -172,7 +162,6 @@ def compare_allocators(
         PrivgymError: if a source is unknown or is a search agent, an argument is out of range, or the budgets
             are too small to answer any question.
     """
-    from privgym.baselines.allocation.allocators import ALLOCATORS, check_is_known
 
     given = [source for source in sources if not (isinstance(source, str) and source in ALLOCATORS)]
     for source in given:

@@ -12,10 +12,11 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from privgym.baselines.allocation.allocators import ALLOCATORS, Allocator, check_is_known
 from privgym.core.errors import explaining
 from privgym.core.numbers import Actions
 from privgym.core.tables.columns import Column
@@ -30,19 +31,15 @@ from privgym.mining.purchases import METHODS, OFFER_COUNT, Release
 from privgym.mining.questions import Question
 from privgym.mining.releases import release_for
 
-if TYPE_CHECKING:
-    from privgym.baselines.allocation.allocators import Allocator
-
 DEFAULT_ALLOCATOR = "re-solving"
 
 
-def find_allocator(source: Any) -> tuple["Allocator", str]:
+def find_allocator(source: Any) -> tuple[Allocator, str]:
     """What `mine_questions` takes as `allocator`, as a function of a batch of episodes, and its name.
 
     Raises:
         PrivgymError: if it is unknown, or is no agent for a workload.
     """
-    from privgym.baselines.allocation.allocators import ALLOCATORS, check_is_known
 
     if isinstance(source, str) and source == "auto":
         return _auto(), source
@@ -59,7 +56,7 @@ def find_allocator(source: Any) -> tuple["Allocator", str]:
     return workload_allocator(source), name_of(source)
 
 
-def _auto() -> "Allocator":
+def _auto() -> Allocator:
     """The shipped agent, which earns most, while privacy is scarce. Else `re-solving`, which spends least."""
     script, _ = find_allocator("re-solving")
     load_agent = cache(lambda: find_allocator("pretrained")[0])  # It imports torch, which takes seconds.
@@ -76,7 +73,7 @@ def _auto() -> "Allocator":
 def buy_answers(
     asked: list[Question],
     columns: list[Column],
-    choose: "Allocator",
+    choose: Allocator,
     curator: Curator,
     most_rows: int,
     confidence: float,
