@@ -149,6 +149,9 @@ def test_a_subclass_sets_its_own_hyperparameters_group_and_judge(tmp_path, monke
     register(Own)
     assert Settings.create(privgym.Problem(), "own").hyperparameters == {"copies": 7, "layers": [3]}
     assert game_of(Own).group == "my group" and judge_of("own", {}) == ("mine", "own")
+    Path("own.toml").write_text('trainer = "mine:Trainer"')
+    with pytest.raises(privgym.PrivgymError, match="names a trainer"):
+        Settings.create(privgym.Problem(), "own")
 
 
 @pytest.mark.parametrize("env", ["thirds.py:thirds", "others.py:Mirrored-v0", "others.py:OneQuery-v0"])

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from privgym.agents.games.table import game_of
+from privgym.core.errors import PrivgymError
 from privgym.envs.single import BatchEnv
 
 Hyperparameters = dict[str, Any]
@@ -37,10 +38,15 @@ def training_table(kind: type[BatchEnv[Any]], variant: str | None = None) -> dic
 
     Returns:
         Every key that this module's docstring lists, with a default where the file has none.
+
+    Raises:
+        PrivgymError: if it names a trainer of its own, which would be ignored.
     """
     table: dict[str, Any] = {"steps": 1_000_000, "tuned": {}, "variants": {}, "stock": {}}
     if file := game_of(kind).training:
         table |= tomllib.loads(file.read_text("utf-8"))
+    if not table.get("trainer", "privgym.").startswith("privgym."):
+        raise PrivgymError(f"{file} names a trainer, but one loop trains all games: give it a row in GAMES")
     changes: dict[str, Any] = table["variants"].get(variant, {})
     return table | changes | {"tuned": table["tuned"] | changes.get("tuned", {})}
 

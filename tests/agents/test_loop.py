@@ -131,3 +131,20 @@ def test_the_advice_names_only_training_that_is_known_to_pass(tmp_path):
     advice = why_hopeless(Settings.create(problem, "discrete"))
     assert "--env relative" in advice and "--queries" not in advice
     assert "--env" not in why_hopeless(Settings.create(replace(problem, watched=0.9), "discrete", queries=7))
+
+
+@pytest.mark.parametrize("level", [17, 20, 33, 64])
+def test_a_large_level_stays_relative_and_starts_at_lower_levels_in_the_same_spaces(level):
+    problem = Problem("1/1024", "1/256", level)
+    settings = Settings.create(problem)
+    env = settings.make_env()
+    assert env.name == "relative" and env.queries <= privgym.audit("two-phase", problem).queries
+    rungs = [settings.make_env(**rung.changes) for rung in settings.game.ladder(env, "exact", 0)]
+    assert [rung.problem.level for rung in rungs] == [4, 8, 16, level]
+    assert all(rung.observation_space == env.observation_space for rung in rungs)
+    assert RelativeSearch("1/1024", "1/256", level).action_space.n <= 64
+
+
+def test_a_level_past_the_relative_games_falls_to_the_grid_and_says_why():
+    with pytest.warns(UserWarning, match="uses the discrete environment.*level of at most 64, not 65"):
+        Settings.create(Problem("1/128", "1/128", 65), queries=127)
