@@ -8,12 +8,11 @@ from privgym.auditing.verdict import Audit
 from privgym.baselines import ADVERSARIES
 from privgym.baselines.search.models import least_queries, model_of
 from privgym.core.numbers import share
+from privgym.core.printing import TextTable
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy
 
 if TYPE_CHECKING:
-    from rich.console import Group
-
     from privgym.agents import Attack
 
 _SHORT_NAMES = {
@@ -86,7 +85,7 @@ class Row:
         }
 
 
-def comparison_table(problem: Problem, rows: Sequence[Row], named: Sequence[str] = ()) -> "Group":
+def comparison_table(problem: Problem, rows: Sequence[Row], named: Sequence[str] = ()) -> TextTable:
     """A comparison as a table with notes. Names are shown as they are, never read as markup.
 
     Args:
@@ -96,11 +95,6 @@ def comparison_table(problem: Problem, rows: Sequence[Row], named: Sequence[str]
             their best. Without attackers, every scored adversary has a column, but for the blind guess
             "prior", which does equally well against every strategy.
     """
-    from rich import box
-    from rich.console import Group
-    from rich.table import Table
-    from rich.text import Text
-
     attacks = next((row.attacks for row in rows if row.attacks), ())
     scored = list(next((row.audit.adversaries for row in rows if row.audit), ADVERSARIES))
     names = list(named) if attacks else [name for name in scored if name != "prior" or name in named]
@@ -119,41 +113,28 @@ def comparison_table(problem: Problem, rows: Sequence[Row], named: Sequence[str]
         ]
         legend = "; ".join(filter(None, [*trained, legend, f"fixed = the best of {', '.join(scored)}"]))
 
-    table = Table(title=Text(str(problem)), box=box.SIMPLE_HEAD, padding=(0, 0), show_edge=False)
-    table.add_column("", overflow="fold")
-    for heading in ("queries", "acc.", "private", "leak", "cover", *headings):
-        table.add_column(heading, justify="right", no_wrap=True, min_width=len(heading))
-    for row in rows:
-        style = "green" if row.audit and row.audit.passed else ""
-        table.add_row(*(Text(cell, style) for cell in _cells(row, names, len(attacks))))
-    table.add_section()
-    notes = []
+    cells = [*(_cells(row, names, len(attacks)) for row in rows), []]
+    notes = [
+        f"acc. = accuracy. leak = the best possible adversary's success, private if ≤ 1/{problem.level}.",
+        "cover = privacy in the worst case: the targets that fit any one transcript need at least so many "
+        "intervals of length δ. It decides no verdict.",
+        f"These figures hold under the prior {problem.prior_name}.",
+        _standings(problem, rows),
+        f"Success of weaker adversaries: {legend}.",
+        model_of(problem).caveat,
+    ]
     for bound in model_of(problem).bounds.values():
         value = bound.value(problem)
-        table.add_row(bound.title, "–" if value is None else f"{value:.4g}")
+        cells.append([bound.title, "–" if value is None else f"{value:.4g}"])
         if value is None:
             notes.append(f"{bound.title} applies only where {bound.regime}.")
         elif value <= 0:
             notes.append(f"{bound.title} is not positive here, so it says nothing.")
-
-    return Group(
-        table,
-        Text(""),
-        Text(
-            f"acc. = accuracy. leak = the best possible adversary's success, private if ≤ 1/{problem.level}."
-        ),
-        Text(
-            "cover = privacy in the worst case: the targets that fit any one transcript need at least "
-            "so many intervals of length δ. It decides no verdict."
-        ),
-        Text(f"These figures hold under the prior {problem.prior_name}."),
-        Text(_standings(problem, rows)),
-        Text(f"Success of weaker adversaries: {legend}."),
-        Text(model_of(problem).caveat),
-        *map(Text, notes),
-        *(Text(note) for row in rows if (note := _note(row))),
-        *(Text(f"\n{row.strategy.name}: {row.explanation}") for row in rows if row.explanation),
-    )
+    notes += filter(None, map(_note, rows))
+    notes += [f"\n{row.strategy.name}: {row.explanation}" for row in rows if row.explanation]
+    passing = [index for index, row in enumerate(rows) if row.audit and row.audit.passed]
+    figures = "queries", "acc.", "private", "leak", "cover", *headings
+    return TextTable(str(problem), [""], figures, cells, notes, passing)
 
 
 def _standings(problem: Problem, rows: Sequence[Row]) -> str:
