@@ -86,8 +86,10 @@ _DIALECT = Group(
 
 def _read_dialect(given: dict[str, Any]) -> Dialect:
     """The file options. For `--quote` and `--escape`, "none" and "" mean that there is no such character."""
-    absent = [name for name in ("quote", "escape") if given.get(name, '"').lower() in ("", "none")]
-    return Dialect(**given | dict.fromkeys(absent))
+    for name in ("quote", "escape"):
+        if name in given and given[name].lower() in ("", "none"):
+            given[name] = None
+    return Dialect(**given)
 
 
 def mine(
