@@ -2,7 +2,7 @@
 
 python benchmarks/ablation_relative.py
 
-Nothing is tuned again for an aid that is missing. It takes about six minutes of one core.
+Nothing is tuned again for an aid that is missing. It takes about four minutes of one core.
 """
 
 import statistics

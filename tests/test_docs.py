@@ -18,7 +18,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = [page for page in PAGES if page.name != "CONTRIBUTING.md"]  # test_extending.py runs that one.
 TUTORIAL = ROOT / "docs/tutorial.md"
-SLOW = re.compile("--env budget|train --env workload|--noise|--adversary learned|^benchmark")
+SLOW = re.compile("--env budget|train --env workload|--noise|--adversary learned|^benchmark|--train")
 
 
 def examples(page, language="python"):

@@ -39,9 +39,10 @@ MAY_IMPORT = {
     "benchmarking": [""],
     "reporting": ["benchmarking"],
     "api.publishing": ["reporting"],
-    "commands": ["api.publishing"],
+    "api.trained_sweeps": ["benchmarking"],
+    "commands": ["api.publishing", "api.trained_sweeps"],
     "cli": ["commands"],
-    "__init__": ["api.publishing"],
+    "__init__": ["api.publishing", "api.trained_sweeps"],
     "__main__": ["cli"],
 }
 

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from privgym.agents import tensor_files
+from privgym.agents.games.table import ACROSS_PROBLEMS
 from privgym.agents.training.settings import Settings
 from privgym.core import files
 from privgym.core.errors import StorageError
+from privgym.envs.registration import env_class
 from privgym.search.prior_reading import upgraded
 
 FORMAT = "privgym run"
@@ -26,6 +28,12 @@ LOGS = "tensorboard"
 def fingerprint(settings: Settings) -> str:
     """The SHA-256 of a run's settings. It ties the manifest, the policy and the checkpoint to one run."""
     return files.digest(asdict(settings))
+
+
+def name_of(settings: Settings) -> str:
+    """The default name of a run's folder, which is the same for equal settings."""
+    game = ACROSS_PROBLEMS if settings.variant == ACROSS_PROBLEMS else env_class(settings.env_id).name
+    return f"{game}-{fingerprint(settings)[:6]}"
 
 
 class RunFolder:

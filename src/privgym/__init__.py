@@ -12,6 +12,7 @@ from privgym.api.saved_models import load_model
 from privgym.api.searches import Search, resume
 from privgym.api.strategies import audit, from_policy, load_strategy
 from privgym.api.sweeps import Sweep, sweep
+from privgym.api.trained_sweeps import train_sweep
 from privgym.auditing.verdict import Audit
 from privgym.core.errors import PrivgymError, StorageError, StrategyError
 from privgym.envs import play
@@ -53,4 +54,5 @@ __all__ = [
     "resume",
     "simulate_questions",
     "sweep",
+    "train_sweep",
 ]

@@ -13,12 +13,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from privgym.api.comparisons import Comparison
-from privgym.api.sweeps import Sweep, sweep
+from privgym.api.sweeps import Point, Sweep, sweep
 from privgym.auditing.beliefs import observe
 from privgym.auditing.tally import weigh
 from privgym.baselines import strategies_for
 from privgym.baselines.search.adversaries import STRONGEST, load_adversary
 from privgym.baselines.search.models import least_queries, model_of
+from privgym.colours import colours_of
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import floor_log2
 from privgym.envs.rendering import add_legend
@@ -34,28 +35,19 @@ from privgym.search.units import unscaled
 if TYPE_CHECKING:
     from privgym.agents.training.history import Progress
 
-_STRATEGY_COLOURS = (
-    "#999999",
-    "#0072b2",
-    "#009e73",
-    "#cc79a7",
-    "#56b4e9",
-    "#332288",
-    "#882255",
-    "#117733",
-    "#999933",
-)
 _BOUND_COLOURS = ("#d55e00", "#e69f00", "#8c564b", "#7b3294", "#666600", "#1b2a41", "#000000")
 _BOUND_LINES = {"lower": "--", "other": "--", "upper": ":", "asymptote": "-."}
 _STYLES = {"planned": "x", "planned-with-coins": "+"}  # They often lie on two-phase's line.
 _MARKERS = "*DPXsv"
-_AGENT_COLOUR = "#c0392b"
+_FAILURE: dict[str, Any] = {"marker": "x", "ls": "none", "ms": 9, "mew": 2, "zorder": 4, "clip_on": False}
 _TITLES = {"replicated-bisection": "Replicated Bisection"}
 
 
-def _new_figure() -> tuple[Figure, Axes]:
+def _new_figure(panels: int = 1) -> tuple[Figure, Axes]:
+    """A figure with panels above one another, and the lowest of them."""
     figure = Figure(figsize=(9, 5.2), dpi=110, layout="constrained")
-    return figure, figure.subplots()
+    figure.subplots(panels, sharex=True)
+    return figure, figure.axes[-1]
 
 
 def _bits_label(problem: Problem) -> str:
@@ -88,12 +80,13 @@ def queries_figure(comparison: Comparison) -> Figure:
     least = [least_queries(each) for each in problems]
 
     figure, axes = _new_figure()
-    for (name, make), colour in zip(scripted.items(), cycle(_STRATEGY_COLOURS)):
+    colours = colours_of(row.strategy.name for row in comparison.rows)
+    for name, make in scripted.items():
         audit = next(row.audit for row in reversed(comparison.rows) if row.strategy.name == name)
         counts = np.array([make(each).planned_queries for each in problems], float)
         leaks = (audit and audit.private is False) or (counts < least).any()
         label = f"{name} (not private)" if leaks else name
-        axes.plot(bits, counts, _STYLES.get(name, ".-"), color=colour, label=label)
+        axes.plot(bits, counts, _STYLES.get(name, ".-"), color=colours[name], label=label)
 
     # The chart is as high as Replicated Bisection, and as any bound that is at most three times that.
     tallest = scripted.get("replicated-quantiles", scripted["replicated-bisection"])
@@ -118,7 +111,7 @@ def queries_figure(comparison: Comparison) -> Figure:
             own_bits,
             audit.queries,
             _MARKERS[index % len(_MARKERS)],
-            color=_AGENT_COLOUR,
+            color=colours[name],
             ms=9 if index else 13,
             mfc=None if audit.passed else "none",
             label=f" {shorten(name)}\n {audit.finding}",
@@ -134,47 +127,81 @@ def queries_figure(comparison: Comparison) -> Figure:
 def sweep_figure(swept: Sweep) -> Figure:
     """Plot a sweep: a line for each strategy, the best lower bound and, if there is one, the asymptote.
 
-    A marker is hollow where the strategy does not pass. Against the queries, none is.
+    An agent that was trained on several seeds has a line through their median, in a band from the least to
+    the most. Against ε or L, those are of the seeds that pass. Against the queries they are of all the seeds,
+    and a second panel shows the accuracy. A cross marks each failure.
 
     Args:
-        swept: from `privgym.sweep`.
+        swept: from `privgym.sweep` or `privgym.train_sweep`.
 
     Returns:
         A Matplotlib figure.
     """
-    shows_leak = swept.vary == "queries"
-
-    def position(value: Any) -> float:
-        return math.log2(swept.problem.span / value) if swept.vary == "epsilon" else float(value)
-
-    figure, axes = _new_figure()
-    scripted = strategies_for(swept.problem)
-    colours = cycle(_STRATEGY_COLOURS[1:])
-    for index, name in enumerate(swept.strategies()):
-        points = [point for point in swept.points if point.strategy == name]
-        across = np.array([position(swept.value_of(point)) for point in points])
-        heights = np.array([point.leak if shows_leak else point.queries for point in points], float)
-        passed = np.array([shows_leak or point.passed for point in points])
-        colour = _AGENT_COLOUR if index == 0 and name not in scripted else next(colours)
-        style: dict[str, Any] = {
-            "color": colour,
-            "marker": "osD^vP"[index % 6],
-            "ms": max(6 - 0.5 * index, 4) if index else 10,
-        }
-        is_statistical = any(point.passed and point.statistical for point in points)
-        label = f" {_TITLES.get(name, shorten(name))}" + " (statistical)" * is_statistical
-        axes.plot(across, heights, mfc="white", **style)
-        axes.plot(across[passed], heights[passed], ls="none", **style)
-        axes.plot([], [], label=label, **style)
-    across = np.array([position(value) for value in swept.values])
+    heights = ["queries"] if swept.vary != "queries" else ["accuracy", "leak"] if swept.seeds else ["leak"]
+    figure, axes = _new_figure(len(heights))
+    panels = dict(zip(heights, figure.axes, strict=True))
+    if len(panels) > 1:
+        level = swept.problem.level
+        axes.axhline(1 / level, color="#666666", ls=":", lw=1.2, label=f" private: leak ≤ 1/{level}")
+    for height, panel in panels.items():
+        for index, (name, colour) in enumerate(colours_of(swept.strategies()).items()):
+            size = max(6 - 0.5 * index, 4) if index else 10
+            _plot_strategy(panel, swept, name, height, color=colour, marker="osD^vP"[index % 6], ms=size)
+        panel.set_ylabel(height)
+        panel.spines[["top", "right"]].set_visible(False)
+    across = [_position(swept, value) for value in swept.values]
     for (title, line), dashes in zip(swept.lines().items(), cycle(("--", ":"))):
         axes.plot(across, np.array(line, float), dashes, color="black", lw=1.2, label=f" {title}", zorder=3)
-    label = {"epsilon": _bits_label(swept.problem), "level": "L", "queries": "queries"}[swept.vary]
-    axes.set(xlabel=label, ylabel="leak" if shows_leak else "queries", ylim=(0, None), title=swept.title)
+    if any(_is_failure(swept, point) for point in swept.points):
+        axes.plot([], [], color="black", label=" does not pass", in_layout=False, **_FAILURE)
+    for panel in panels.values():
+        panel.set_ylim(0, 1.15 if swept.vary == "queries" else None)
+    axes.set_xlabel(_bits_label(swept.problem) if swept.vary == "epsilon" else swept.symbol)
     axes.locator_params(axis="x", integer=True)
-    axes.spines[["top", "right"]].set_visible(False)
-    add_legend(axes, loc="upper right" if shows_leak else "upper left")
+    figure.axes[0].set_title(swept.title)
+    if len(panels) > 1:
+        add_legend(figure, handles=axes.get_legend_handles_labels()[0], loc="outside right center")
+    else:
+        add_legend(axes, loc="upper right" if swept.vary == "queries" else "upper left")
     return figure
+
+
+def _position(swept: Sweep, value: Any) -> float:
+    """Where a value of the sweep's axis is drawn."""
+    return math.log2(swept.problem.span / value) if swept.vary == "epsilon" else float(value)
+
+
+def _is_failure(swept: Sweep, point: Point) -> bool:
+    """Against the queries, a script's line is its least leak, which is not meant to be within the limit."""
+    return not point.passed and (swept.vary != "queries" or point.seed is not None)
+
+
+def _plot_strategy(axes: Axes, swept: Sweep, name: str, height: str, **style: Any) -> None:
+    """One strategy's line, band and failures. `height` names the field of its points that is drawn."""
+    groups = swept.by_value(name)
+    across = [_position(swept, value) for value in groups]
+    spreads = []  # The least, the median and the most at each value.
+    for position, points in zip(across, groups.values(), strict=True):
+        counted = [each for each in points if each.passed or each.seed is None or swept.vary == "queries"]
+        heights = [getattr(each, height) for each in counted if each.leak is not None]
+        spreads.append(np.quantile(heights or [math.nan], (0, 0.5, 1)))
+        failed = [getattr(each, height) or 0 for each in points if _is_failure(swept, each)]
+        if failed:  # One that has no figures is marked on the axis.
+            axes.plot([position] * len(failed), failed, color=style["color"], **_FAILURE)
+        if failed and len(points) > 1 and height != "accuracy":
+            note = f"{len(points) - len(failed)}/{len(points)} pass"
+            place: dict[str, Any] = {"xytext": (0, 9), "textcoords": "offset points", "ha": "center"}
+            axes.annotate(note, (position, max(failed + heights)), color=style["color"], size=8, **place)
+    least, median, most = np.reshape(spreads, (-1, 3)).T
+    points = [point for group in groups.values() for point in group]
+    label = f" {_TITLES.get(name, shorten(name))}"
+    if len(swept.seeds) > 1 and any(point.seed is not None for point in points):
+        label += f", {len(swept.seeds)} seeds"
+        style["lw"] = 4  # So that it shows beneath a script's line.
+        axes.fill_between(across, least, most, color=style["color"], alpha=0.2, lw=0)
+    label += " (statistical)" * any(point.passed and point.statistical for point in points)
+    marked = [not all(_is_failure(swept, each) for each in group) for group in groups.values()]
+    axes.plot(across, median, label=label, markevery=marked, **style)
 
 
 def _mark_restarts(axes: Axes, history: Sequence["Progress"]) -> None:

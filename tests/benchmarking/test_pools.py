@@ -115,6 +115,21 @@ def test_a_cluster_needs_no_shared_disk_and_survives_a_killed_worker(start, tmp_
     assert not [file for name in ("first", "second") for file in (tmp_path / name).rglob("*.json")]
 
 
+def test_a_sweep_trains_on_a_cluster_and_gets_its_runs_back(start, tmp_path):
+    found = tmp_path / "at"
+    start("-m", "dask", "scheduler", *LOCAL, "--port", "0", "--scheduler-file", found, folder="scheduler")
+    wait_until(lambda: found.exists() and found.read_text().endswith("}"))
+    address = json.loads(found.read_text())["address"]
+    start("-m", "dask", "worker", address, *LOCAL, "--nthreads", "1", "--no-nanny", folder="worker")
+    problem = privgym.Problem("1/8", "1/4", 2)
+    swept = privgym.train_sweep(
+        problem=problem, values=["1/8"], seeds=[0], out=tmp_path / "runs", cluster=address
+    )
+    agent = swept.points[0]
+    assert agent.passed and privgym.audit(agent.run).queries == agent.queries == 4
+    assert not list((tmp_path / "worker").rglob("run.json"))
+
+
 def test_a_scheduler_without_privgym_is_a_clear_error(start, tmp_path):
     lacking = "import sys; sys.modules['privgym'] = None; from dask.cli import run_cli; run_cli()"
     found = tmp_path / "at"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from privgym.api.comparison_rows import standing
 from privgym.api.comparisons import own_problem
 from privgym.api.saved_models import with_models_loaded
-from privgym.api.strategies import StrategyLike, audit, is_run_folder, load_strategy
+from privgym.api.strategies import StrategyLike, audit, is_run_folder, load_strategy, named_strategies
 from privgym.baselines import bounds
 from privgym.baselines.search.models import least_queries, model_of, strategies_for, two_phase_queries
 from privgym.baselines.search.optimum import least_leak, most_queries
@@ -29,7 +29,11 @@ _MOST_TRIED_LEVEL = 64  # Of the levels that a strategy is made for, in search o
 
 
 class Point(NamedTuple):
-    """One strategy on one problem. Its figures are None if it is an agent that does not carry over to it."""
+    """One strategy on one problem. Its figures are None if it is an agent that does not carry over to it.
+
+    An agent that was trained for the sweep has its `seed` and its `run` folder. If that crashed, it has an
+    `error` and no figures.
+    """
 
     strategy: str
     problem: Problem
@@ -40,6 +44,9 @@ class Point(NamedTuple):
     exact: bool = False
     cover: int | None = None
     statistical: bool = False
+    seed: int | None = None
+    run: str | None = None
+    error: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Its problem and its figures, with how far it is from the lower bound."""
@@ -50,13 +57,13 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Sweep(Printable):
-    """What `sweep` measured. It prints as a table.
+    """What `sweep` or `train_sweep` measured. It prints as a table.
 
     Attributes:
         problem: the problem whose other parameters stay fixed.
         vary: one of `AXES`.
         values: of that axis, in order.
-        points: by strategy, and then by value.
+        points: by strategy, then by value, and then by seed.
     """
 
     problem: Problem
@@ -70,8 +77,15 @@ class Sweep(Printable):
         return {"epsilon": "ε", "level": "L", "queries": "queries"}[self.vary]
 
     @property
+    def seeds(self) -> list[int]:
+        """Those that agents were trained on, if any were."""
+        return list(dict.fromkeys(point.seed for point in self.points if point.seed is not None))
+
+    @property
     def title(self) -> str:
         """What is shown, and the parameters that stay fixed."""
+        if self.vary == "queries" and self.seeds:
+            return f"Accuracy and leak at {self.problem}"
         varied = {"epsilon": "ε = ", "level": "L = ", "queries": "L = "}[self.vary]
         fixed = ", ".join(each for each in str(self.problem).split(", ") if not each.startswith(varied))
         return f"{'Least leak' if self.vary == 'queries' else 'Queries'} at {fixed}"
@@ -94,6 +108,14 @@ class Sweep(Printable):
     def value_of(self, point: Point) -> Any:
         """Where a point lies on the axis."""
         return point.queries if self.vary == "queries" else getattr(point.problem, self.vary)
+
+    def by_value(self, strategy: str) -> dict[Any, list[Point]]:
+        """A strategy's points at each value where it has any: one, or one for each seed."""
+        groups: dict[Any, list[Point]] = {}
+        for point in self.points:
+            if point.strategy == strategy:
+                groups.setdefault(self.value_of(point), []).append(point)
+        return groups
 
     def bounds(self) -> list[dict[str, Any]]:
         """For each value, the model's bounds and the best lower one, or else the lower bound on the leak."""
@@ -123,14 +145,14 @@ class Sweep(Printable):
         from rich.text import Text
 
         names = self.strategies()
-        points = {(point.strategy, self.value_of(point)): point for point in self.points}
+        columns = [self.by_value(name) for name in names]
         lines = self.lines()
         table = Table(title=Text(self.title), box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0))
         headings = [_TWO_LINES.get(name, name) for name in names]
         for heading in (self.symbol, *headings, *(title.replace(" ", "\n") for title in lines)):
             table.add_column(Text(heading), justify="right", overflow="fold")
         for index, value in enumerate(self.values):
-            cells = [self._cell(points.get((name, value))) for name in names]
+            cells = ["\n".join(map(self._cell, column.get(value, []))) or "–" for column in columns]
             heights = [line[index] for line in lines.values()]
             label = self.problem.show(value) if self.vary == "epsilon" else str(value)
             table.add_row(label, *cells, *("–" if each is None else f"{each:.4g}" for each in heights))
@@ -138,14 +160,20 @@ class Sweep(Printable):
             note = "Each cell is the least leak of an accurate version with at most so many queries."
         else:
             note = "Each cell has the queries, and in brackets how many that is above the best lower bound."
+        if self.seeds:
+            figures = ", with its accuracy and leak" * (self.vary == "queries")
+            note += (
+                f" The trained agent has a line for each seed ({', '.join(map(str, self.seeds))}){figures}."
+            )
         return Group(table, Text(""), Text(f"{note} ~ = from samples."))
 
-    def _cell(self, point: Point | None) -> str:
-        if point is None:
-            return "–"
+    def _cell(self, point: Point) -> str:
         if point.queries is None or point.leak is None:
-            return "fails"
+            return "crashed" if point.error else "fails"
         mark = "" if point.exact else "~"
+        if self.vary == "queries" and point.seed is not None:
+            verdict = "passes" if point.passed else "does not pass"
+            return f"{mark}{share(point.accuracy)}, {mark}{share(point.leak)} ({verdict})"
         if self.vary == "queries":
             return mark + share(point.leak)
         above = point.queries - least_queries(point.problem)
@@ -182,25 +210,32 @@ def sweep(
     """
     sources = with_models_loaded(sources, problem, trust=trust)
     problem = problem or own_problem(sources)
+    axis = axis_of(problem, vary, values)
+    chosen = [_load_agent(each, problem) for each in dict.fromkeys(sources)]
+    chosen = chosen or [name for name in _DEFAULTS if name in strategies_for(problem)]
+    if vary == "queries":
+        points = [point for source in chosen for point in _least_leaks(source, problem, axis)]
+        points += [] if sources else _grid_optima(problem, axis)
+    else:
+        problems = [_varied(problem, vary, value) for value in axis]
+        points = [point for source in chosen for point in _along(source, problems)]
+    return Sweep(problem, vary, tuple(axis), tuple(points))
+
+
+def axis_of(problem: Problem, vary: str, values: Sequence[Any] | None) -> list[Any]:
+    """The values that `sweep` takes, checked and in order, or else its default ones."""
     if vary not in AXES:
         raise PrivgymError(f"cannot vary {vary!r}: choose from {', '.join(AXES)}")
     if values is not None and not 1 <= len(values) <= MOST_VALUES:
         raise PrivgymError(f"a sweep takes from 1 to {MOST_VALUES} values, not {len(values)}")
-    chosen = [_load_agent(each, problem) for each in dict.fromkeys(sources)]
-    chosen = chosen or [name for name in _DEFAULTS if name in strategies_for(problem)]
     if vary == "queries":
         problem.unit.check_basic("a sweep over the queries")
         most = two_phase_queries(problem) + problem.level
         usual = range(problem.bisections, most + 1, math.ceil((most - problem.bisections) / 40))
-        axis = sorted({read_queries(problem, each) for each in values or usual})
-        points = [point for source in chosen for point in _least_leaks(source, problem, axis)]
-        points += [] if sources else _grid_optima(problem, axis)
-    else:
-        given = [_varied(problem, vary, each) for each in values or ()]
-        problems = sorted(set(given or _usual_problems(problem, vary)), key=lambda p: (-p.epsilon, p.level))
-        axis = [getattr(each, vary) for each in problems]
-        points = [point for source in chosen for point in _along(source, problems)]
-    return Sweep(problem, vary, tuple(axis), tuple(points))
+        return sorted({read_queries(problem, each) for each in (usual if values is None else values)})
+    given = (_varied(problem, vary, each) for each in (() if values is None else values))
+    problems = set(given) or _usual_problems(problem, vary)
+    return sorted({getattr(each, vary) for each in problems}, reverse=vary == "epsilon")
 
 
 def _load_agent(source: StrategyLike, problem: Problem) -> StrategyLike:
@@ -228,7 +263,7 @@ def _usual_problems(problem: Problem, vary: str) -> Iterator[Problem]:
             yield _varied(problem, vary, value)
 
 
-def _measure(strategy: Strategy) -> Point:
+def measure(strategy: Strategy) -> Point:
     """The audit's figures. Where a certificate alone gives them, the weaker adversaries are not scored."""
     problem = strategy.problem
     trusted = problem.model == "basic" and strategy.user_code is None
@@ -268,7 +303,7 @@ def _along(source: StrategyLike, problems: Sequence[Problem], most: float = math
             continue
         if (strategy.planned_queries or 0) > most:
             return
-        yield _measure(strategy)
+        yield measure(strategy)
     if len(refusals) == len(problems):
         raise refusals[0]
 
@@ -277,7 +312,7 @@ def _least_leaks(source: StrategyLike, problem: Problem, counts: Sequence[int]) 
     """For each count, the accurate version of a source that leaks least. Repeats pad it to that count."""
     levels = range(1, min(problem.span // problem.delta, max(_MOST_TRIED_LEVEL, problem.level)) + 1)
     problems = [replace(problem, level=level) for level in levels]
-    is_made_for_level = isinstance(source, Strategy) or source in strategies_for(problem)
+    is_made_for_level = isinstance(source, Strategy) or source in named_strategies(problem)
     versions = list(_along(source, problems if is_made_for_level else [problem], max(counts)))
     for count in counts:
         fitting = [each for each in versions if each.accuracy == 1 and (each.queries or 0) <= count]
@@ -292,4 +327,4 @@ def _grid_optima(problem: Problem, counts: Sequence[int]) -> list[Point]:
     cells = problem.span / problem.epsilon
     most = most_queries(int(cells)) if cells.denominator == 1 else -1
     solved = (count for count in counts if count <= most)
-    return [_measure(least_leak(problem, count).strategy)._replace(queries=count) for count in solved]
+    return [measure(least_leak(problem, count).strategy)._replace(queries=count) for count in solved]

@@ -12,13 +12,15 @@ import pkgutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from privgym.benchmarking.records import Job, Result
 from privgym.core.errors import PrivgymError, reporting
+from privgym.core.numbers import read_whole
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _TRIES = 2
@@ -72,6 +74,27 @@ class Processes:
         self._stopped = True
         for process in list(self._running):
             process.kill()
+
+
+@contextmanager
+def open_pool(
+    cluster: str | None, workers: int | None
+) -> Iterator[Callable[[Sequence[Job]], Generator[Result]]]:
+    """Yield what runs jobs: on the Dask cluster at an address, or else here, by default one on each core.
+
+    Raises:
+        PrivgymError: if both are given, or as `connect` does.
+    """
+    if cluster is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        yield partial(
+            on_this_machine, workers=read_whole("workers", cores if workers is None else workers, least=1)
+        )
+    elif workers is not None:
+        raise PrivgymError("workers applies only to this machine: a cluster has its own")
+    else:
+        with connect(cluster) as client:
+            yield partial(on_cluster, client=client)
 
 
 def on_this_machine(jobs: Sequence[Job], workers: int) -> Generator[Result]:

@@ -29,6 +29,8 @@ class Job(Strict):
         code: the file that holds the algorithm, if it was given as one.
         env_source: the module or the file that registers the entry's environment.
         scripted: whether a scripted adversary takes the default's place, as in a suite of format 1.
+        run_files: for a job of a sweep, the files of the run folder that it trains, as `training_jobs` packs
+            them. Its result's `findings` are those files afterwards.
     """
 
     key: Key
@@ -37,6 +39,7 @@ class Job(Strict):
     code: Code | None = None
     env_source: str | Code = "privgym"
     scripted: bool = False
+    run_files: dict[str, str] = {}
 
 
 class Result(Strict):

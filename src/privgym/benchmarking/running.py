@@ -1,6 +1,5 @@
 """Running the jobs of a suite that its folder lacks."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -10,7 +9,6 @@ from privgym.benchmarking.folder import MANIFEST, BenchmarkFolder, claim
 from privgym.benchmarking.records import Job, Result
 from privgym.benchmarking.suite import SUITES, env_source, load_algorithms, load_suite
 from privgym.core.errors import PrivgymError
-from privgym.core.numbers import read_whole
 
 ProgressCallback = Callable[[Result | None, int, int], None]
 """Gets None and then each result, with the number of jobs that are finished and the number in all."""
@@ -31,9 +29,6 @@ def run_suite(
 
     `privgym.benchmark` documents the arguments and the errors.
     """
-    if cluster is not None and workers is not None:
-        raise PrivgymError("workers applies only to this machine: a cluster has its own")
-    workers = read_whole("workers", _cores() if workers is None else workers, least=1)
     suite, suite_algorithms, suite_folder = load_suite(source)
     if source in SUITES and (path / MANIFEST).exists():
         stored = BenchmarkFolder(path)
@@ -51,7 +46,7 @@ def run_suite(
             raise PrivgymError(f"{name} fits none of the suite's problems")
 
     with ExitStack() as stack:
-        client = None if cluster is None else stack.enter_context(pools.connect(cluster))
+        run_jobs = stack.enter_context(pools.open_pool(cluster, workers))
         folder = stack.enter_context(claim(path, suite, algorithms))
         finished = {
             key
@@ -76,13 +71,8 @@ def run_suite(
                 jobs.append(job)
         finished_count = len(keys) - len(jobs)
         progress(None, finished_count, len(keys))
-        results = pools.on_cluster(jobs, client) if client else pools.on_this_machine(jobs, workers)
-        for result in stack.enter_context(closing(results)):
+        for result in stack.enter_context(closing(run_jobs(jobs))):
             folder.save(result)
             finished_count += 1
             progress(result, finished_count, len(keys))
         yield folder
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -21,11 +21,14 @@ def _work(job: Job, scratch: Path) -> Json:
     """Do the job, and return the fields of its result."""
     from privgym.agents.benchmark.task import Skipped, Task, run_algorithm
     from privgym.benchmarking.judges import judge_of
+    from privgym.benchmarking.training_jobs import train_packed
 
     entry = job.entry
     algorithm = job.algorithm
     source = job.env_source
     run_source(source if isinstance(source, str) else str(source.local_path(scratch)))
+    if job.run_files:
+        return {"findings": train_packed(job.run_files, entry.steps, scratch / "run")}
     judge = judge_of(entry.env, entry.arguments)
     if algorithm is None or job.key.seed is None:
         return judge.baselines()

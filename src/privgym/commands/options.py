@@ -124,6 +124,8 @@ def refuse(conflict: str, options: dict[str, Any]) -> None:
 def default_problem(env: str) -> Problem:
     """The problem of a search environment that is made with no arguments."""
     made: Any = make_unwrapped(env)
+    if not hasattr(made, "problem"):
+        raise PrivgymError(f"the {made.name} environment plays no search problem")
     problem: Problem = made.problem
     return problem
 
@@ -139,6 +141,13 @@ def read_problem(default: Problem, options: dict[str, Any]) -> Problem:
         kept["epsilon"] = f"{default.unit.epsilon} of the range"
         kept["delta"] = f"{default.unit.delta} of the range"
     return Problem(**kept | options)
+
+
+def read_budget(queries: str) -> int | str:
+    """The value of --queries: a whole number, or "least"."""
+    if queries != "least" and not queries.isdecimal():
+        raise PrivgymError(f"--queries takes a whole number or 'least', not {queries!r}")
+    return int(queries) if queries.isdecimal() else queries
 
 
 def load_models(

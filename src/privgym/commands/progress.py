@@ -10,7 +10,6 @@ from rich.progress import Progress as ProgressBar
 
 from privgym import figures
 from privgym.agents import Settings, use_one_thread
-from privgym.agents.games.table import ACROSS_PROBLEMS
 from privgym.agents.training import loop, run_folder
 from privgym.agents.training.history import Progress, best_of
 from privgym.agents.training.prospects import known_to_pass, why_hopeless
@@ -19,7 +18,6 @@ from privgym.api.comparisons import Comparison
 from privgym.baselines.search.models import least_queries
 from privgym.commands.showing import show
 from privgym.core.errors import StrategyError
-from privgym.envs.registration import env_class
 from privgym.reporting.one_run import compare_run, results_of
 from privgym.reporting.writing import write_report
 
@@ -28,8 +26,7 @@ _LINE_SECONDS = 5.0  # The training time between two lines of progress.
 
 def default_folder(settings: Settings) -> Path:
     """The folder in runs/ that is named after a run's settings."""
-    name = ACROSS_PROBLEMS if settings.variant == ACROSS_PROBLEMS else env_class(settings.env_id).name
-    return Path("runs") / f"{name}-{run_folder.fingerprint(settings)[:6]}"
+    return Path("runs") / run_folder.name_of(settings)
 
 
 def train_and_compare(settings: Settings, out: Path | None, steps: int, console: Console) -> dict[str, Any]:

@@ -63,10 +63,8 @@ def train(
         if len(set(adversary or ())) > 1:
             raise PrivgymError("training takes one --adversary: score others with `privgym compare`")
         env_options = game_options | given(adversary=adversary[0] if adversary else None) | budget_options
-        if (queries := env_options.get("queries", "least")) != "least":
-            if not queries.isdecimal():
-                raise PrivgymError(f"--queries takes a whole number or 'least', not {queries!r}")
-            env_options["queries"] = int(queries)
+        if "queries" in env_options:
+            env_options["queries"] = options.read_budget(env_options["queries"])
         from privgym.commands.progress import train_and_compare
 
         def settings_for(name: str) -> "Settings":

@@ -17,12 +17,12 @@ from matplotlib.ticker import EngFormatter
 from privgym.baselines.search.models import least_queries, model_of
 from privgym.benchmarking.records import Json
 from privgym.benchmarking.scores import Results
+from privgym.colours import colours_of
 from privgym.core.files import slug
 from privgym.core.numbers import share
 from privgym.figures import shorten
 from privgym.reporting.verdicts import baseline_rows, shortfall
 
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#8c564b")
 _GREY = "#8a8f98"
 _LABEL_SHARE = 0.05  # Of a curve's width, which the label of a budget takes.
 STYLE: Any = {
@@ -95,8 +95,8 @@ def _chart(section: str, name: str, alt: str, figure: Figure) -> Chart:
     return Chart(section, name, alt, svg, as_pdf(figure))
 
 
-def _colour(results: Results, algorithm: str) -> str:
-    return _COLOURS[results.algorithms.index(algorithm) % len(_COLOURS)]
+def _colour(results: Results, name: str) -> str:
+    return colours_of([*results.algorithms, name])[name]
 
 
 def _panel(title: str, height: float) -> tuple[Figure, Axes]:
@@ -122,7 +122,7 @@ def _search_bars(results: Results, problem: str) -> Iterator[_Bar]:
         note = f"{row['queries']:.4g}"
         if not row["passed"]:
             note += f", {shortfall(row)}"
-        yield _Bar(row["strategy"], row["queries"], note, _GREY, row["passed"])
+        yield _Bar(row["strategy"], row["queries"], note, _colour(results, row["strategy"]), row["passed"])
 
 
 def _allocation_bars(results: Results, problem: str) -> Iterator[_Bar]:
