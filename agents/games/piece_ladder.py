@@ -10,6 +10,7 @@
 
 The halvings are those that two-phase makes of each of its parts. Each rung has the finest ε that two-phase
 reaches with its queries, so there is little room to waste any. That is an aid, though no rung shows a move.
+Where the parts are much wider than δ, the shortest problems have answers that mislead, and are left out.
 """
 
 from dataclasses import replace
@@ -23,6 +24,8 @@ from privgym.envs import PieceSearch
 from privgym.search.problem import Problem
 
 _JOINS = {0: 0.0, 1: 0.0, 2: 0.2, 3: 0.3, 8: 0.5}  # By the number of halvings.
+_JOINS_IF_WIDE = {2: 0.0, 3: 0.1, 8: 0.5}
+_WIDE_PART = 1.5  # Times δ.
 _OWN_JOINS = 0.4
 _SMALL_HALVINGS = (2, 3)
 _MOST_HALVINGS = 6  # A finer problem teaches nothing more, so the run's own is played with so many.
@@ -35,8 +38,12 @@ def _rung(problem: Problem, spare: int, joins: float, penalty: float) -> Rung:
 
 
 def ladder(env: PieceSearch, adversary: str | None, seed: int) -> list[Rung]:
-    """The rungs above. A network, a saved adversary or a function serves only the run's own problem."""
-    if adversary not in ("exact", DEFAULT, *ADVERSARIES) or env.has_own_arguments():
+    """The rungs above. Only the run's own problem serves other adversaries, or a learner with coins."""
+    if (
+        env.rules.mask == "accurate"
+        or adversary not in ("exact", "learned-policy", DEFAULT, *ADVERSARIES)
+        or env.has_own_arguments()
+    ):
         return [Rung({})]
     problem, penalty = env.problem, env.game.penalty
     spare = env.queries - two_phase_queries(problem)
@@ -50,8 +57,9 @@ def ladder(env: PieceSearch, adversary: str | None, seed: int) -> list[Rung]:
         )
         for halvings in _SMALL_HALVINGS
     ]
-    for halvings, joins in _JOINS.items():
-        epsilon = Fraction(1, problem.level << (problem.open_rounds + halvings))
+    part = Fraction(1, problem.level << problem.open_rounds)
+    for halvings, joins in (_JOINS if part < _WIDE_PART * problem.delta else _JOINS_IF_WIDE).items():
+        epsilon = part / 2**halvings
         if epsilon <= problem.delta:
             rungs.append(_rung(replace(problem, epsilon=epsilon), max(spare, 0), joins, penalty))
     too_fine = max(problem.rounds - problem.open_rounds - _MOST_HALVINGS, 0)

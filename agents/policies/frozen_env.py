@@ -12,7 +12,7 @@ are copied, and two of privgym's are put between them:
     the environment       a copy
 
 Wrappers that only record are left out. So are the adversary and the wrappers that change rewards, unless some
-layer could show the rewards to the policy.
+layer could show the rewards to the policy. A counting adversary stays if its belief is in the observation.
 
 A verdict holds for a uniform target, and for a policy that repeats itself. `_EpisodeControl` therefore checks
 that no layer changes how the target is drawn, or draws on the environment's generator.
@@ -32,8 +32,10 @@ from privgym.agents.policies.vec_env import OneEnvVecEnv
 from privgym.agents.policies.wrappers import Wrappers, snapshot
 from privgym.auditing.hidden_state import is_layer
 from privgym.baselines import ADVERSARIES
+from privgym.baselines.search.counting import CountingAdversary
 from privgym.core.errors import PrivgymError, StrategyError, reporting
 from privgym.core.numbers import SLACK
+from privgym.envs import PieceSearch
 from privgym.envs.search.env import SearchEnv
 from privgym.envs.single import BatchEnv
 from privgym.search.adversary import Adversary, FunctionAdversary
@@ -58,7 +60,9 @@ class FrozenEnv:
         memo: dict[int, Any] = {}  # For `deepcopy`: what stands for each original, by the original's id.
         if isinstance(wrappers.base, SearchEnv):
             adversary = wrappers.base.game.adversary
-            memo[id(adversary)] = _copy_adversary(adversary) if shows_rewards else ADVERSARIES["prior"]
+            shows_belief = isinstance(wrappers.base, PieceSearch) and isinstance(adversary, CountingAdversary)
+            is_seen = shows_rewards or shows_belief
+            memo[id(adversary)] = _copy_adversary(adversary) if is_seen else ADVERSARIES["prior"]
         inner = wrappers.inner if shows_rewards else []
         self.base: BatchEnv[Any] = copy.deepcopy(wrappers.base, memo)
         # A normaliser's statistics are copied even if the policy can reach them, so that they stay frozen.

@@ -24,6 +24,7 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
+from privgym.agents.adversaries.exact import ExactAdversary
 from privgym.agents.training.piece_features import describe
 from privgym.agents.training.pieces_policy import OWN, PieceNetwork
 from privgym.core.numbers import Floats, Masks, Observations
@@ -143,7 +144,8 @@ class EveryTarget(OnPolicyAlgorithm):
             shares[cut, moves[cut] // CUT_COUNT], shares[cut, -1] = SHARES[moves[cut] % CUT_COUNT].T
             needs = halvings_needed(_to_sides(pieces.states[:, BITS], moves) + np.log2(shares))
 
-            batch.foretell(likelihoods)
+            if isinstance(batch.game.adversary, ExactAdversary):
+                batch.foretell(likelihoods)
             self._last_obs, _, dones, infos = env.step(actions)
             self.num_timesteps += env.num_envs
             sources = np.where(pieces.states[:, BELIEF] > 0, pieces.states[:, SOURCE], -1).astype(np.int64)
@@ -153,7 +155,9 @@ class EveryTarget(OnPolicyAlgorithm):
             )
             posterior = np.take_along_axis(_to_sides(joint, moves) * shares, sources, 1) * (sources >= 0)
             posterior /= np.maximum(posterior.sum(axis=1, keepdims=True), np.finfo(float).tiny)
-            callback.update_locals({"dones": dones, "infos": infos})
+            callback.update_locals(
+                {"obs_tensor": observations, "actions": actions, "dones": dones, "infos": infos}
+            )
             if not callback.on_step():
                 return False
         self._penalty = batch.game.penalty

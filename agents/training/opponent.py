@@ -8,9 +8,12 @@ from stable_baselines3.common.callbacks import BaseCallback
 from privgym.agents.adversaries.by_name import LEARNED, fixed_adversary
 from privgym.agents.adversaries.exact import SHARPNESS, ExactAdversary
 from privgym.agents.adversaries.learned import LearnedAdversary
+from privgym.agents.adversaries.piece_imitation import PieceImitator
 from privgym.agents.tensor_files import Tensors
 from privgym.agents.training.settings import Settings
 from privgym.baselines.search.counting import CountingAdversary
+from privgym.core.streams import stream
+from privgym.envs import PieceSearch
 from privgym.search.adversary import Adversary
 
 
@@ -22,6 +25,11 @@ def make_opponent(settings: Settings, env: Any) -> tuple[Adversary | None, list[
     if name == ExactAdversary.name:
         exact = ExactAdversary(sharpness)
         return exact, [exact.callback()]
+    if name == PieceImitator.name and isinstance(env, PieceSearch) and "algorithm" not in hyperparameters:
+        imitator = PieceImitator(
+            env.rules.choices, int(stream("adversary", settings.seed).integers(2**63)), sharpness
+        )
+        return imitator, [imitator.callback()]
     if name in LEARNED:
         learned = LEARNED[name](env.problem, settings.seed, sharpness)
         updates = hyperparameters.get("adversary_updates", 16)
@@ -36,7 +44,7 @@ def state_of(adversary: Adversary | None) -> tuple[Tensors, Any]:
     if isinstance(adversary, CountingAdversary):
         arrays, record = adversary.state()
         return {f"counts.{name}": torch.from_numpy(array) for name, array in arrays.items()}, record
-    return adversary.state() if isinstance(adversary, LearnedAdversary) else ({}, None)
+    return adversary.state() if isinstance(adversary, LearnedAdversary | PieceImitator) else ({}, None)
 
 
 def restore(adversary: Adversary | None, tensors: Tensors, record: Any) -> None:
@@ -44,5 +52,5 @@ def restore(adversary: Adversary | None, tensors: Tensors, record: Any) -> None:
     if record and isinstance(adversary, CountingAdversary):
         arrays = {name.removeprefix("counts."): tensor.numpy() for name, tensor in tensors.items()}
         adversary.restore(arrays, record)
-    elif record and isinstance(adversary, LearnedAdversary):
+    elif record and isinstance(adversary, LearnedAdversary | PieceImitator):
         adversary.restore(tensors, record)

@@ -120,8 +120,8 @@ def _follow(states: Floats, counts: Integers, moves: Integers, responses: Masks,
 class PieceEpisodes(Episodes):
     """The return is minus `MISS_COST` for each halving still needed, minus `penalty` times the success.
 
-    The pieces carry the belief of the game's adversary, if that is the exact or the counting one. Any other
-    only guesses, so a counting adversary of this batch's own supplies the belief.
+    The pieces carry the belief of the game's adversary, if that counts or has a model of the policy. Any
+    other only guesses, so a counting adversary of this batch's own supplies the belief.
 
     Attributes:
         pieces: as the adversary knows them.
@@ -148,8 +148,6 @@ class PieceEpisodes(Episodes):
         count = len(self.over)
         self.pieces = Pieces(self._rules.sizes, self._rules.queries, count)
         self.learners = Learners(np.arange(count), np.zeros(count, np.int64))
-        if not isinstance(self._counts, CountingAdversary):  # The audit's copy leaves adversaries out.
-            self._counts = CountingAdversary()
         knows_policy = self.game.adversary.knows_policy
         self._follower = None if knows_policy else PieceFollower(self._counts, self.pieces)
         self._guesses_by_belief = knows_policy or self._counts is self.game.adversary
