@@ -5,7 +5,7 @@ BIN := .venv/bin
 .PHONY: run test test-bounds test-lowest lint docs setup
 
 run: setup
-	$(BIN)/privgym train --epsilon 1/64 --delta 1/16 --level 4 $(ARGS)
+	$(BIN)/privgym train --env pieces --epsilon 1/64 --delta 1/16 --level 4 $(ARGS)
 
 test: setup
 	$(BIN)/pytest -n 2 $(ARGS)

@@ -32,7 +32,7 @@ FIRST_PASS = {"patience": 0}
 
 
 def trained(problem, seed, folder, steps=None, **choices):
-    """Train for at most MOST_SECONDS. Returns the steps and the seconds of the first pass, and all the seconds."""
+    """Train for at most MOST_SECONDS. Returns the first pass's steps and seconds, and all the seconds."""
     started = time.process_time()
     passes = []
 
@@ -135,7 +135,7 @@ def without_pairs():
 
 
 def with_one_target():
-    """Only the real target's term of the gradient counts, and a trace follows the real target's side of a cut."""
+    """Only the real target's term of the gradient counts, and a trace follows its side of each cut."""
     update = every_target.EveryTarget.train
 
     def train_on_one(self):

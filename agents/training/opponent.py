@@ -12,6 +12,7 @@ from privgym.agents.adversaries.piece_imitation import PieceImitator
 from privgym.agents.tensor_files import Tensors
 from privgym.agents.training.settings import Settings
 from privgym.baselines.search.counting import CountingAdversary
+from privgym.core.errors import PrivgymError
 from privgym.core.streams import stream
 from privgym.envs import PieceSearch
 from privgym.search.adversary import Adversary
@@ -25,7 +26,11 @@ def make_opponent(settings: Settings, env: Any) -> tuple[Adversary | None, list[
     if name == ExactAdversary.name:
         exact = ExactAdversary(sharpness)
         return exact, [exact.callback()]
-    if name == PieceImitator.name and isinstance(env, PieceSearch) and "algorithm" not in hyperparameters:
+    if name == PieceImitator.name and isinstance(env, PieceSearch):
+        if "algorithm" in hyperparameters:
+            raise PrivgymError(
+                f"in the piece game, {name} serves only the default algorithm: use learned-counts"
+            )
         imitator = PieceImitator(
             env.rules.choices, int(stream("adversary", settings.seed).integers(2**63)), sharpness
         )

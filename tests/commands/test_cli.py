@@ -78,7 +78,7 @@ def test_the_table_has_agents_baselines_and_bounds_and_keeps_names_as_text(cli):
     name = "[red]$x_{$ :smile:"
     shutil.copytree(STORED, name)
     Path("attack.py").write_text("def guess(queries): return 0.5")
-    status, out, _ = cli("compare", name, "--adversary", "attack:guess")
+    status, out, _ = cli("compare", name, "--adversary", "prior", "--adversary", "attack:guess")
     rows = [" ".join(line.split()) for line in out.splitlines()]
     assert status == 0 and "ε = 1/16, δ = 1/8, L = 2" in rows
     assert any(row.startswith(f"{name} 5 1 yes 0.500") and row.endswith("0.125 0.125") for row in rows)
@@ -150,7 +150,8 @@ def test_each_adversary_gets_a_column(cli, monkeypatch):
         monkeypatch.setattr(f"privgym.agents.{kind}.updates", 1)
     Path("guess.py").write_text("def middle(queries): return 0.5\ndef outside(queries): return 9")
     both = ("--adversary", "guess.py:middle", "--adversary", "guess.py:outside")
-    rows = [" ".join(line.split()) for line in cli("compare", *SMALL[:6], *both)[1].splitlines()]
+    printed = cli("compare", *SMALL[:6], "--adversary", "prior", *both)[1]
+    rows = [" ".join(line.split()) for line in printed.splitlines()]
     assert rows[1].endswith("prior given1 given2") and rows[3].endswith("0.250 0.250 0.000")
     assert any("given1 = guess.py:middle, given2 = guess.py:outside" in row for row in rows)
 
