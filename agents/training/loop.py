@@ -17,7 +17,7 @@ from typing import Any
 
 from privgym.agents import tensor_files
 from privgym.agents.adversaries.learned import LearnedAdversary
-from privgym.agents.training import logs, run_folder
+from privgym.agents.training import logs, modes, run_folder
 from privgym.agents.training.cycles import Cycles
 from privgym.agents.training.history import Progress, best_of
 from privgym.agents.training.learner import Learner
@@ -76,6 +76,9 @@ def train(
 ) -> list[Progress]:
     """Train an agent until it passes the audit or, if the run lowers its queries, passes with no fewer.
 
+    If the greedy mode never passes, the run keeps a sampled mode in its place where that is the better
+    strategy. `privgym.load_strategy(folder)` gives the mode that was kept.
+
     Args:
         settings: from `Settings.create`.
         folder: a new or empty folder, which will keep the best policy. If it holds this run already, the run
@@ -84,7 +87,7 @@ def train(
         report: gets the history on resuming, and after each rollout.
 
     Returns:
-        The history, with an entry for each rollout since the run began.
+        The history, with an entry on the greedy mode for each rollout since the run began.
 
     Raises:
         StorageError: if the folder holds another run or other files, is in use, or is damaged.
@@ -139,6 +142,8 @@ def train(
                     best = latest
                     run.save(run_folder.POLICY, model.policy.state_dict(), {"progress": best.to_json()})
                 is_last = budget is None or latest.steps >= steps
+                if is_last:  # Before the checkpoint, so that a run which is killed here does it on resuming.
+                    modes.choose_mode(run, modes.Stored(model.policy.state_dict(), latest))
                 if is_last or improved or time.monotonic() > saved_at + _CHECKPOINT_SECONDS:
                     _save_checkpoint(run, learner, history)
                     saved_at = time.monotonic()

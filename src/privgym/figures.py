@@ -307,7 +307,7 @@ def agent_figure(comparison: Comparison) -> Figure:
     carries_over = type(unscaled(row.strategy)).transfer is not Strategy.transfer and problem.model == "basic"
     if not (carries_over and row.audit and row.audit.passed):
         return queries_figure(comparison)
-    swept = sweep(row.strategy, "replicated-bisection", problem=problem)
+    swept = sweep(row.strategy, "replicated-bisection", "two-phase", problem=problem)
     name = row.strategy.name
     points = (
         each._replace(strategy="trained agent") if each.strategy == name else each for each in swept.points

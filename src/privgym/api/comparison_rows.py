@@ -10,7 +10,7 @@ from privgym.baselines.search.models import least_queries, model_of
 from privgym.core.numbers import share
 from privgym.core.printing import TextTable
 from privgym.search.problem import Problem
-from privgym.search.strategy import Strategy
+from privgym.search.strategy import Strategy, mode_of
 
 if TYPE_CHECKING:
     from privgym.agents import Attack
@@ -64,6 +64,7 @@ class Row:
     def to_json(self) -> dict[str, Any]:
         """The strategy's name and description, and its audit's fields."""
         names: dict[str, Any] = {"strategy": self.strategy.name, "description": self.strategy.description}
+        names |= {"mode": mode} if (mode := mode_of(self.strategy)) else {}
         if self.audit:
             row = names | {key: value for key, value in self.audit.to_json().items() if key != "problem"}
             row |= standing(self.strategy.problem, self.audit.queries, self.audit.passed and self.audit.exact)

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 from privgym.api.comparison_rows import Row, comparison_table
 from privgym.api.saved_models import with_models_loaded
 from privgym.api.strategies import StrategyLike, audit, is_run_folder, load_adversaries, load_strategy
-from privgym.baselines import bounds, strategies_for
+from privgym.baselines import ADVERSARIES, bounds, strategies_for
 from privgym.baselines.search.models import least_queries, model_of
 from privgym.core.errors import PrivgymError
 from privgym.core.printing import Printable
 from privgym.envs.registration import env_class
 from privgym.search.functions import MOST_QUERIES_A_RUN
 from privgym.search.problem import Problem
-from privgym.search.strategy import Strategy
+from privgym.search.strategy import Strategy, mode_of
 from privgym.search.units import Maker
 
 if TYPE_CHECKING:
@@ -85,6 +85,26 @@ def _baselines(problem: Problem, sources: Sequence[StrategyLike], env: str | Non
     return baselines
 
 
+def with_other_mode(comparison: Comparison, seed: int) -> Comparison:
+    """The comparison with a row for its first agent's other mode, below that agent's, if it has one.
+
+    A greedy mode gets the whole audit. A sampled one gets a glance, since its whole audit can take minutes.
+    """
+    agent, *baselines = comparison.rows
+    if agent.strategy.other_mode is None:
+        return comparison
+    try:
+        other = agent.strategy.other_mode()
+        other.name = f"its {mode_of(other)} mode"
+        if mode_of(other) == "greedy":
+            found = audit(other, seed=seed)
+        else:
+            found = model_of(other.problem).auditor(other, list(ADVERSARIES.values()), seed=seed).glance()
+    except PrivgymError:  # It cannot be audited in that mode.
+        return comparison
+    return replace(comparison, rows=(agent, Row(other, found, is_baseline=True), *baselines))
+
+
 def _samples(baseline: Strategy) -> int | None:
     """In the basic model, no script's verdict hangs on many samples, so long ones get few."""
     if baseline.problem.model != "basic" or baseline.problem.prior:
@@ -100,6 +120,7 @@ def compare(
     seed: int = 0,
     trust: bool = False,
     env: str | None = None,
+    sample: bool | None = None,
 ) -> Comparison:
     """Audit the given strategies, and all the baselines for their problem.
 
@@ -113,6 +134,7 @@ def compare(
         trust: whether a source may be a zip file or a run of the Zoo, as `load_model` takes them.
         env: an environment whose own baselines are added, as "relative" adds "one-line-rule". Those of a run
             folder's environment always are.
+        sample: whether run folders play their sampled mode. By default, each plays the mode that it kept.
 
     Returns:
         A row for each source, and then one for each other baseline.
@@ -126,7 +148,10 @@ def compare(
     kinds = [attacker] if isinstance(attacker, type) else list(attacker or ())
     if kinds:
         problem.check_basic("a learned adversary")
-    given = [load_strategy(source, problem) for source in dict.fromkeys(sources)]
+    given = [
+        load_strategy(source, problem, sample=sample if is_run_folder(source) else None)
+        for source in dict.fromkeys(sources)
+    ]
     rows = [Row(each, audit(each, adversaries=scored, seed=seed)) for each in given]
     limit = min([MOST_QUERIES_A_RUN, *(each.most_queries for each in scored)])
     for baseline in _baselines(problem, sources, env):

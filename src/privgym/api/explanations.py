@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,30 +12,19 @@ from privgym.api.comparison_rows import standing_in_words
 from privgym.auditing import causes
 from privgym.auditing.auditor import Auditor
 from privgym.auditing.sampling import Sampler
-from privgym.auditing.tally import missed_shares, weigh
 from privgym.auditing.verdict import Audit
 from privgym.baselines.search.models import least_queries, model_of, strategies_for
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import share
 from privgym.envs.relative.baseline import one_line_rule
 from privgym.search.problem import Problem
-from privgym.search.strategy import Strategy
+from privgym.search.strategy import Strategy, mode_of
 
 _MOST_LEAVES = 20_000  # A larger tree is not kept, and random runs take its place.
 _EFFORT = 200_000  # The work that a set of random runs aims at, in queries of a plain function.
 _FEWEST_RUNS, _MOST_RUNS = 16, 400
-_MOST_MODE_RUNS = 48  # Each needs its posterior.
 _NARROW = 1 + 1e-6  # A bracket of ε, but for rounding.
 _CLEAR_DIFFERENCE = 0.1  # Between the leaks of two modes, one of which is sampled.
-
-
-class _Mode(NamedTuple):
-    """A policy's figures in one mode. The leak is None where it is too much work."""
-
-    accuracy: float
-    leak: float | None
-    exact: bool = False
-    passed: bool = False
 
 
 class Explanation:
@@ -158,23 +147,19 @@ class Explanation:
 
     @property
     def _is_sampled(self) -> bool:
-        return self._strategy.description.startswith("sampled")
+        return mode_of(self._strategy) == "sampled"
 
     @cached_property
-    def _other_mode(self) -> _Mode | None:
-        """The figures of the same policy in its other mode, if it has one."""
+    def _other_mode(self) -> Audit | None:
+        """A quick audit of the policy's other mode, if it has one."""
         if self._strategy.other_mode is None:
             return None
         try:
             other = self._strategy.other_mode()
-            runs = min(self._runs(other), _MOST_MODE_RUNS)
-            auditor = model_of(self._problem).auditor(other, effort=10 * _EFFORT, samples=runs)
-            if not self._is_sampled:
-                return _estimate(auditor.sampler, runs)
-            found = auditor.measure()
+            auditor = model_of(self._problem).auditor(other, effort=10 * _EFFORT, samples=_FEWEST_RUNS)
+            return auditor.measure() if self._is_sampled else auditor.glance()
         except PrivgymError:  # Such as for a function that returns actions, and not their probabilities.
             return None
-        return _Mode(found.accuracy, None if found.leak_is_bound else found.leak, found.exact, found.passed)
 
     def _modes(self) -> Iterator[str]:
         if (other := self._other_mode) is None:
@@ -184,7 +169,7 @@ class Explanation:
         figure = share if other.exact else "about {:.2f}".format
         yield f"This is the policy's {own_name} mode. Its {other_name} mode's accuracy is"
         yield f"{figure(other.accuracy)}, against {share(audit.accuracy)} here."
-        if other.leak is None or self._problem.model == "watched":
+        if other.leak_is_bound:
             yield "That mode's leak takes an audit of its own."
             return
         yield f"Its leak is {figure(other.leak)}, against {share(audit.leak)}."
@@ -219,8 +204,8 @@ class Explanation:
 
     def _training_advice(self) -> Iterator[str]:
         audit, other = self._audit, self._other_mode
-        if other and other.passed and self._is_sampled:
-            yield "Use the greedy mode, which passes."
+        if other and other.passed:
+            yield f"Use the {'greedy' if self._is_sampled else 'sampled'} mode, which passes."
             return
         best_scripted = max(audit.adversaries.values(), default=1)
         if audit.private is False and best_scripted < (audit.leak + 1 / self._problem.level) / 2:
@@ -231,20 +216,6 @@ class Explanation:
                 "The command 'privgym train --env relative' is known to pass at its defaults, here with "
                 f"{queries} queries. It uses PPO with PartsPolicy, the exact adversary and fresh starts."
             )
-
-
-def _estimate(sampler: Sampler, runs: int) -> _Mode:
-    """The figures from a few runs. The leak needs a strategy that works out its own posteriors."""
-    strategy = sampler.strategy
-    samples = [sampler.run() for _ in range(runs)]
-    accuracy = 1 - missed_shares([each.leaf for each in samples], strategy.problem).mean()
-    chances = []
-    for each in samples:
-        if not (pieces := strategy.posterior(each.transcript)):
-            return _Mode(accuracy, None)
-        best = weigh(pieces, strategy.problem)
-        chances.append(best.window_mass / best.total if best.total else 1.0)
-    return _Mode(accuracy, float(np.mean(chances)))
 
 
 def _listed(items: Sequence[str]) -> str:

@@ -369,6 +369,9 @@ def resume(file: str | os.PathLike[str], strategy: StrategyLike | None = None) -
                 "resume(file, strategy) or with --strategy"
             )
         strategy = load_strategy(strategy, problem)
+        if strategy.other_mode and _fingerprint(strategy, record.coin_seed) != record.fingerprint:
+            with suppress(PrivgymError):  # The search may have been started in a run's other mode.
+                strategy = strategy.other_mode()
     if _fingerprint(strategy, record.coin_seed) != record.fingerprint:
         raise StrategyError(f"{strategy.name} does not ask what the strategy that started {path} did")
     return Search(record, strategy)

@@ -45,7 +45,11 @@ def is_run_folder(source: object) -> bool:
 
 
 def load_strategy(
-    source: StrategyLike, problem: Problem | None = None, *, sample: bool = False, timeout: float = TIMEOUT
+    source: StrategyLike,
+    problem: Problem | None = None,
+    *,
+    sample: bool | None = None,
+    timeout: float = TIMEOUT,
 ) -> Strategy:
     """Make a strategy from anything that can stand for one.
 
@@ -56,7 +60,8 @@ def load_strategy(
         problem: the problem to play. A strategy and a run folder for one problem know their own. An agent
             of the relative or the public environment may be given another, such as one with a finer ε. It
             then gets the fewest queries with which it is certified there.
-        sample: whether a run folder's agent plays its sampled mode, and not its greedy one.
+        sample: whether a run folder's agent plays its sampled mode, and not its greedy one. By default, it
+            plays the mode that the run kept.
         timeout: the seconds that a function may take in one run, not counting the oracle's time.
 
     Returns:

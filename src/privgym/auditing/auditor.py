@@ -20,6 +20,7 @@ states of one shape no longer have one mass. The harder models have subclasses i
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -29,7 +30,7 @@ from privgym.auditing.certificate import Certificate, SelfCertifying, certify
 from privgym.auditing.cover import least_cover
 from privgym.auditing.floats import as_sent, floats_matter
 from privgym.auditing.replay import replay_all, replay_at_random, with_state_check
-from privgym.auditing.sampling import Sampler, rule_out_misses, sampled_audit
+from privgym.auditing.sampling import Sampler, rough_audit, rule_out_misses, sampled_audit
 from privgym.auditing.tally import best_guesses, masses_of, missed_shares, rounding_slack, successes
 from privgym.auditing.verdict import Audit
 from privgym.auditing.walk import FairCoins, Walk, run_cost
@@ -51,6 +52,10 @@ _TRIAL_RUNS = 30  # The random runs that judge whether a walk is worth starting.
 _SPOT_CHECKS = 32  # The replays of a tree that was not found by running the strategy.
 _SMALL_TREE = 4096  # Up to so many leaves a walk is quick, and it scores the weaker adversaries exactly.
 _SCORED_SAMPLES = 300  # The runs on which the weaker adversaries are scored, beside a certificate.
+_GLANCE_WALK = 400_000  # The work that a glance may spend on a walk.
+_GLANCE_SAMPLING = 60_000  # The work that its random runs aim at.
+_GLANCE_RUNS = 8, 64  # The fewest and the most of those.
+_GLANCE_TRIALS = 3
 _PRINTED_PRECISION = 1e-10  # The last digit that an audit prints.
 
 
@@ -132,6 +137,25 @@ class Auditor:
             scores = sampled_audit(self.sampler, self.adversaries, self.samples, _SCORED_SAMPLES)
             return self._finish(_certified(proof, scores), None)
         return self._finish(self._sample(), None)
+
+    def glance(self) -> Audit:
+        """A quick audit of a policy's mode: exact if its tree is tiny, and otherwise from a few runs.
+
+        Their bounds hold, but are wide. This sets the auditor's `effort` and `samples`.
+        """
+        fair = Sampler(self.strategy, self.seed, "fair trials")
+        trials = [fair.run(FairCoins).leaf for _ in range(_GLANCE_TRIALS)]
+        cost = max(run_cost(self.strategy, leaf.queries) for leaf in trials)
+        self.effort = _GLANCE_WALK
+        self.samples = int(np.clip(_GLANCE_SAMPLING // cost, *_GLANCE_RUNS))
+        # With fair coins, the mean of 1/mass is the number of leaves (Knuth's estimate).
+        masses = masses_of(trials, self.strategy.problem)
+        if masses.all() and cost * np.mean(1 / masses) <= 2 * self.effort:
+            with suppress(TooLarge):
+                leaves = self.strategy.leaves(self.effort)
+                return self.of_leaves(leaves or list(Walk(self.strategy, self.effort)))
+        sampler = Sampler(self.strategy, self.seed, "glance")
+        return self._finish(rough_audit(sampler, self.adversaries, self.samples), None)
 
     def of_leaves(self, leaves: Sequence[Leaf]) -> Audit:
         """The exact audit, given all the leaves of the strategy's tree. None of them is replayed."""

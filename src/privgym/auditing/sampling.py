@@ -201,6 +201,15 @@ def sampled_audit(
     return found
 
 
+def rough_audit(sampler: Sampler, adversaries: Sequence[Adversary], runs: int) -> Audit:
+    """An audit from a few runs and no walks. The leak needs a strategy that works out its own posteriors."""
+    strategy = sampler.strategy
+    samples = [sampler.run() for _ in range(runs)]
+    method = _Method.TRIVIAL if strategy.posterior(samples[0].transcript) is None else _Method.EXACT
+    masses = [_weigh(sampler, each, method) for each in samples]
+    return _summarise(strategy.problem, [each.leaf for each in samples], masses, adversaries, method, RISK)
+
+
 def rule_out_misses(found: Audit, sampler: Sampler, effort: int) -> Audit:
     """Play `HIT_RUNS` more runs, if only the accuracy of a strategy with coins keeps it from passing.
 

@@ -85,7 +85,8 @@ class WatchedAuditor(Auditor):
         """Random runs, with the queries that the adversary misses hidden."""
         random = stream("watching", self.seed)
         if leaves is None:
-            drawn = [self.sampler.replayed_run().leaf for _ in range(_SCORED_RUNS // 10)]
+            runs = min(self.samples or _SCORED_RUNS, _SCORED_RUNS // 10)
+            drawn = [self.sampler.replayed_run().leaf for _ in range(runs)]
         else:
             masses = np.array([leaf.mass for leaf in leaves])
             chosen = random.choice(len(leaves), _SCORED_RUNS, p=masses / masses.sum())

@@ -32,6 +32,7 @@ def compare(
             "exact",
         ),
     ] = None,
+    mode: options.ModeOption = None,
     budget_options: options.BudgetOptions,
     episodes: Annotated[int | None, option("Budget: the paired episodes.", str(EPISODES), min=2)] = None,
     seed: Annotated[int, option("Seed of the picture, sampling and attackers.", min=0)] = 0,
@@ -52,7 +53,10 @@ def compare(
         if env and not issubclass(env_class(env), AuditedEnv):
             takes = env_class(env).parameters() | {"episodes"}
             unfit = {name: value for name, value in budget_options.items() if name not in takes}
-            refuse(f"--env {env_class(env).name}", problem_options | given(adversary=adversary) | unfit)
+            refuse(
+                f"--env {env_class(env).name}",
+                problem_options | given(adversary=adversary, mode=mode) | unfit,
+            )
             with console.status("Tuning the scripted allocators, and playing"):
                 allocators = compare_allocators(
                     *dict.fromkeys([*(strategies or ()), "pretrained"]), seed=seed, env=env, **budget_options
@@ -63,10 +67,17 @@ def compare(
         sources = options.load_models(strategies or (), env, problem_options, **model_options)
         default = comparisons.own_problem(sources, options.default_problem(env) if env else None)
         problem = options.read_problem(default, problem_options)
+        sample = options.read_mode(mode, sources)
         fixed, attackers = _read_adversaries(adversary or [], problem)
         with console.status("Auditing, and training attackers" if attackers else "Auditing"):
             audited = comparisons.compare(
-                *sources, problem=problem, adversaries=fixed, attacker=attackers, seed=seed, env=env
+                *sources,
+                problem=problem,
+                adversaries=fixed,
+                attacker=attackers,
+                seed=seed,
+                env=env,
+                sample=sample,
             )
         episode = comparison_episode(audited, fixed[0] if fixed else None, seed)
         figures = {"queries": queries_figure(audited), "episode": episode}

@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from enum import StrEnum
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_args
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 import typer
 
 from privgym.api.saved_models import is_saved_model, with_models_loaded
+from privgym.api.strategies import is_run_folder
 from privgym.core.errors import PrivgymError
 from privgym.envs import make_unwrapped
 from privgym.search.problem import Problem
@@ -31,6 +33,23 @@ def option(help: str, default: bool | str = True, *flags: str, **more: Any) -> A
 
 class Group(dict[str, Any]):
     """Options that go together. A command gets those that the user set, as one dictionary."""
+
+
+class Mode(StrEnum):
+    """Whether a policy takes its likeliest action, or draws one."""
+
+    GREEDY = "greedy"
+    SAMPLED = "sampled"
+
+
+ModeOption = Annotated[Mode | None, option("The mode of a run folder's agent.", "the one that it kept")]
+
+
+def read_mode(mode: Mode | None, sources: Sequence[object]) -> bool | None:
+    """`--mode` as `load_strategy` takes it. It is refused unless some source is a run folder."""
+    if not any(map(is_run_folder, sources)):
+        refuse("a strategy that is no run folder", given(mode=mode))
+    return None if mode is None else mode is Mode.SAMPLED
 
 
 _PROBLEM = Group(

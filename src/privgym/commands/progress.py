@@ -20,6 +20,7 @@ from privgym.commands.showing import show
 from privgym.core.errors import StrategyError
 from privgym.reporting.one_run import compare_run, results_of
 from privgym.reporting.writing import write_report
+from privgym.search.strategy import mode_of
 
 _LINE_SECONDS = 5.0  # The training time between two lines of progress.
 
@@ -69,6 +70,7 @@ def train_and_compare(settings: Settings, out: Path | None, steps: int, console:
     if isinstance(comparison, Comparison):
         console.print(_conclusion(comparison, settings, history[-1].steps), style="bold")
         result["passed"] = result["rows"][0]["passed"]
+        result["mode"] = result["rows"][0].get("mode")
         if result["passed"] and settings.queries_patience is not None:
             result["least_queries"] = best_of(history).queries
             console.print(_how_it_was_lowered(settings, history), style="bold")
@@ -141,6 +143,7 @@ def _conclusion(comparison: Comparison, settings: Settings, steps: int) -> str:
     assert audit is not None
     outcome = f"accuracy {audit.accuracy:.6g} and leak {audit.leak:.6g} with {audit.queries} queries"
     outcome += " (a statistical verdict)" * audit.statistical
+    outcome += ", in its sampled mode" * (mode_of(comparison.rows[0].strategy) == "sampled")
     if not audit.passed:
         retry = f"Raise --steps to go on, or try another --seed. {known_to_pass(settings)}".rstrip()
         advice = why_hopeless(settings) or retry

@@ -41,6 +41,7 @@ def search(
     ] = None,
     *,
     problem_options: options.ProblemOptions,
+    mode: options.ModeOption = None,
     no_check: Annotated[
         bool, typer.Option("--no-check", help="Start even if the strategy is not accurate and private.")
     ] = False,
@@ -69,8 +70,9 @@ def search(
         else:
             sources = [strategy] if strategy else ["planned", "planned-with-coins"]
             problem = options.read_problem(own_problem(sources), problem_options)
+            sample = options.read_mode(mode, sources)
             with console.status("Auditing"):
-                loaded = [load_strategy(source, problem) for source in sources]
+                loaded = [load_strategy(source, problem, sample=sample) for source in sources]
                 current = min(loaded, key=lambda each: each.planned_queries or 0).start(check=not no_check)
             current.save(file)
         result |= current.to_json() | {"file": str(file)}

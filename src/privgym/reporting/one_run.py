@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from privgym.agents.games.table import ACROSS_PROBLEMS, game_of
 from privgym.api.allocation import AllocatorComparison, in_words
-from privgym.api.comparisons import Comparison, compare
+from privgym.api.comparisons import Comparison, compare, with_other_mode
 from privgym.api.strategies import from_policy, is_run_folder
 from privgym.benchmarking import findings
 from privgym.benchmarking.records import Key, Result
@@ -24,10 +24,11 @@ if TYPE_CHECKING:
 def compare_run(
     folder: Path, settings: "Settings", problem: Problem | None = None
 ) -> Comparison | AllocatorComparison:
-    """Compare the best agent of a run with the baselines, by its environment's judge."""
+    """Compare the best agent of a run with the baselines, and with its other mode, by its game's judge."""
     from privgym.benchmarking.judges import judge_of
 
-    return judge_of(settings.env_id, settings.arguments).compare(folder, problem, settings.seed)
+    found = judge_of(settings.env_id, settings.arguments).compare(folder, problem, settings.seed)
+    return with_other_mode(found, settings.seed) if isinstance(found, Comparison) else found
 
 
 def measure(source: Any, problem: Problem | None, history: Sequence["Progress"]) -> Results:
@@ -59,7 +60,7 @@ def results_of(
     """The results of one problem with two jobs: the agent's, and the baselines'.
 
     Args:
-        comparison: its first row is the agent, and the rest are the baselines.
+        comparison: its first row is the agent. Its other mode may follow, and the rest are the baselines.
         history: the agent's learning curve, which may be empty.
         settings: those of the run folder that the agent comes from, if any.
     """
@@ -71,7 +72,11 @@ def results_of(
         group = game_of(env_class(settings.env_id) if settings else AuditedEnv).group
         heading = Heading(group, comparison.problem, agent.audit.queries, agent.strategy.description)
         agent_fields = findings.of_strategy(agent.strategy, agent.audit)
-        baseline_fields = findings.of_baselines(replace(comparison, rows=comparison.rows[1:]))
+        baselines = comparison.rows[1:]
+        if baselines[0].strategy.other_mode:
+            agent_fields["findings"]["other_mode"] = baselines[0].to_json()
+            baselines = baselines[1:]
+        baseline_fields = findings.of_baselines(replace(comparison, rows=baselines))
         label = (
             "score on validation problems" if settings and settings.variant == ACROSS_PROBLEMS else "score"
         )
@@ -88,11 +93,14 @@ def results_of(
     steps = history[-1].steps if history else None
     if settings:
         from privgym.agents.training.history import best_of
+        from privgym.agents.training.modes import kept_sampled
+        from privgym.agents.training.run_folder import RunFolder
 
+        sampled = kept_sampled(RunFolder(Path(name)))
         name = Path(name).resolve().name  # The folder's path means nothing to the report's readers.
         if history and not settings.game.keeps_latest:
-            steps = best_of(history).steps
-    baselines = Result(key=Key(problem=title), status="done", **baseline_fields)
+            steps = (sampled.progress if sampled else best_of(history)).steps
+    scripts = Result(key=Key(problem=title), status="done", **baseline_fields)
     run = Result(
         key=Key(problem=title, algorithm=name, seed=settings.seed if settings else None),
         status="done",
@@ -100,5 +108,5 @@ def results_of(
         curve=[entry.to_json() for entry in history],
         **agent_fields,
     )
-    finished = {baselines.key: baselines, run.key: run}
+    finished = {scripts.key: scripts, run.key: run}
     return Results(f"Report: {name}", {title: heading}, list(finished), finished, label)

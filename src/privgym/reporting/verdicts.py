@@ -13,6 +13,12 @@ def baseline_rows(results: Results, problem: str) -> list[Json]:
     return [row for result in results.runs(problem, None) for row in result.findings.get("rows", [])]
 
 
+def other_modes(results: Results, problem: str) -> list[Json]:
+    """In the report of one run, the same kind of row for the mode that it did not keep."""
+    runs = (run for algorithm in results.algorithms for run in results.runs(problem, algorithm))
+    return [run.findings["other_mode"] for run in runs if "other_mode" in run.findings]
+
+
 def best_script(results: Results, problem: str) -> Json | None:
     """The baseline that passes with the fewest queries, or the scripted allocator that earns most."""
     findings = next((result.findings for result in results.runs(problem, None)), {})
@@ -153,6 +159,18 @@ def _caveat(row: Json, level: int) -> str:
     return f", but is {shortfall(row)} here" + (f" ({', '.join(figures)})" if figures else "")
 
 
+def _modes_verdict(findings: Json) -> list[str]:
+    """Which of an agent's modes its run kept, and the figures of the other."""
+    if (other := findings.get("other_mode")) is None:
+        return []
+    about = "" if other["exact"] else "about "
+    leak = "" if other["leak_is_bound"] else f" and leak {about}{share(other['leak'])}"
+    return [
+        f"The run kept its {'greedy' if other['mode'] == 'sampled' else 'sampled'} mode. Its {other['mode']} "
+        f"mode has accuracy {about}{share(other['accuracy'])}{leak}."
+    ]
+
+
 def _run_verdict(results: Results, result: Result) -> list[str]:
     findings = result.findings
     name = result.key.problem
@@ -172,6 +190,7 @@ def _run_verdict(results: Results, result: Result) -> list[str]:
         f"Its accuracy is {share(findings['accuracy'])}. The best possible adversary's success, the leak, is "
         f"{leak}, against a limit of 1/{problem.level}, under the prior {problem.prior_name}. "
         f"Method: {findings['method']}.",
+        *_modes_verdict(findings),
         *_classic_verdict(baseline_rows(results, name), problem.level),
         *script,
         f"No accurate and private strategy needs fewer than {least_queries(problem)} queries{standing}.",

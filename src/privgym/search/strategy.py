@@ -220,6 +220,12 @@ class Strategy(ABC):
         return f"<Strategy {self.name}: {self.problem}>"
 
 
+def mode_of(strategy: Strategy) -> str | None:
+    """For a policy, "greedy" or "sampled", with which its description starts. None for any other strategy."""
+    first = strategy.description.partition(",")[0]
+    return first if first in ("greedy", "sampled") else None
+
+
 class Wrapper(Strategy):
     """A strategy that plays an `inner` one and changes what goes in or out. Subclasses implement `play`."""
 
