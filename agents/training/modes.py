@@ -98,8 +98,8 @@ def _glance(strategy: Strategy) -> Audit:
 
 
 def _may_count(found: Audit) -> bool:
-    """Whether an audit can show a mode to be the better one. From samples, it must look accurate."""
-    return found.exact or found.accuracy >= found.problem.accuracy
+    """Whether an audit can show a mode to be better. From samples, it must look accurate and leak under 1."""
+    return found.exact or (found.accuracy >= found.problem.accuracy and found.leak < 1)
 
 
 def _least_score(found: Audit) -> float:
