@@ -54,7 +54,7 @@ def suite(tmp_path, monkeypatch):
     (tmp_path / "tiny.toml").write_text(SUITE)
     ran = []
     monkeypatch.setattr(pools.Processes, "run", lambda self, job: ran.append(job.key) or worker.run(job))
-    monkeypatch.setattr("privgym.benchmarking.running._cores", lambda: 1)
+    monkeypatch.setattr("privgym.benchmarking.pools._cores", lambda: 1)
     monkeypatch.setattr("privgym.reporting.writing.charts", lambda results: [])
     return ran
 

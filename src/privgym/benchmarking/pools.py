@@ -86,15 +86,17 @@ def open_pool(
         PrivgymError: if both are given, or as `connect` does.
     """
     if cluster is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        yield partial(
-            on_this_machine, workers=read_whole("workers", cores if workers is None else workers, least=1)
-        )
+        workers = read_whole("workers", _cores() if workers is None else workers, least=1)
+        yield partial(on_this_machine, workers=workers)
     elif workers is not None:
         raise PrivgymError("workers applies only to this machine: a cluster has its own")
     else:
         with connect(cluster) as client:
             yield partial(on_cluster, client=client)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def on_this_machine(jobs: Sequence[Job], workers: int) -> Generator[Result]:
