@@ -170,7 +170,8 @@ def test_a_subclass_or_a_new_game_trains_and_is_audited_as_it_plays(name, advers
     )
     assert status == 0, error
     assert json.loads(Path("run/run.json").read_text())["settings"]["adversary"] == adversary
-    assert json.loads(cli("compare", "run", "--json")[1])["rows"] == json.loads(out)["rows"]
+    trained = [row for row in json.loads(out)["rows"] if not row["strategy"].endswith(" mode")]
+    assert json.loads(cli("compare", "run", "--json")[1])["rows"] == trained
     assert name != "OneQuery" or json.loads(out)["passed"]
     model = PPO("MlpPolicy", env := gym.make(f"{name}-v0"), seed=0)
     asked, over = [], False

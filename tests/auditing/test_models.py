@@ -297,6 +297,7 @@ def test_the_commands_serve_each_model(cli, options):
     code, out, err = cli("train", *problem, *options, "--steps", 1, "--out", "run", "--json")
     assert code == 0, err
     trained, compared = json.loads(out), json.loads(cli("compare", "run", "--json")[1])
+    assert trained["rows"].pop(1)["strategy"] in ("its sampled mode", "its greedy mode")
     assert trained["rows"] == compared["rows"] and all(
         imread(each).std() > 0.05 for each in trained["pictures"]
     )

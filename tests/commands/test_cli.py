@@ -29,7 +29,8 @@ BASELINES = [
 def test_train_finds_a_private_agent_and_a_second_call_only_reports(cli):
     status, out, err = cli("train", *SMALL, "--json")
     result = json.loads(out)
-    agent, *baselines = result["rows"]
+    agent, sampled, *baselines = result["rows"]
+    assert (result["mode"], sampled["strategy"], sampled["mode"]) == ("greedy", "its sampled mode", "sampled")
     assert status == 0 and result["passed"] and "The agent is accurate and private" in err
     assert (agent["queries"], agent["accuracy"], agent["leak"], agent["private"]) == (4, 1, 0.5, True)
     assert "relative moves" in agent["description"]

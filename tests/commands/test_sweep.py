@@ -58,7 +58,7 @@ def test_a_relative_run_is_a_line_and_a_run_of_the_grid_a_point(cli):
 
     axes = agent_figure(privgym.compare("mine")).axes[0]
     labels = [text.get_text().strip() for text in axes.get_legend().get_texts()]
-    assert labels == ["trained agent", "Replicated Bisection", "best lower bound", "L·log(1/ε)"]
+    assert labels == ["trained agent", "Replicated Bisection", "two-phase", "best lower bound", "L·log(1/ε)"]
     assert dict(zip(*axes.lines[0].get_data(), strict=True)).items() >= {6: 9, 32: 61}.items()
 
 
