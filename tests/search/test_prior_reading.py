@@ -259,5 +259,24 @@ def test_a_histogram_keeps_its_edges_and_its_empty_bins():
         assert support_lower(Problem("1/64", "1/16", 1, prior=prior)) == 4
 
 
+@pytest.mark.parametrize(
+    ("prior", "high", "share"),
+    [
+        (np.histogram([0.1, 0.7], [0, 0.25, 0.5, 1], density=True), 1, 1 / 2),  # Densities that are whole.
+        (np.histogram([0.1, 0.3, 0.7], [0, 0.25, 0.5, 1]), 1, 1 / 3),  # Counts with an area of 1.
+        (stats.rv_histogram(([1, 1], [0, 0.5, 2]), density=False), 2, 1 / 2),  # Masses with an area of 1.
+    ],
+)
+def test_counts_and_densities_are_not_taken_for_each_other(prior, high, share):
+    assert Problem(level=2, high=high, prior=prior).prior.below(0.25) == pytest.approx(share)
+
+
+def test_masked_entries_are_missing():
+    masked = np.ma.masked_equal([*PRICES, 20, 20], 20)
+    assert past_values(masked) == past_values(PRICES)
+    with pytest.raises(PrivgymError, match="weight 13 of the prior is NaN"):
+        bin_weights(masked)
+
+
 def test_a_window_may_hold_exactly_its_share():
     assert Problem("1/40", "1/10", 3, prior="weights:1,0,0,1,0,0,0,0,1,0").level == 3

@@ -92,7 +92,7 @@ def read_prior(source: Any, low: float, high: float, epsilon: float, delta: floa
         case {"weights": _} if isinstance(source, Mapping) and source.keys() <= _BIN_FIELDS:
             prior = _from_bins(**source)
         case [counts, edges] if np.ndim(counts) == 1 and np.shape(edges) == (len(counts) + 1,):
-            prior = _from_histogram(counts, edges, low, high)
+            prior = _from_histogram(_masses(counts, edges), edges, low, high)
         case _ if hasattr(source, "cdf"):
             prior = _from_distribution(source, low, high)
         case _:
@@ -134,7 +134,7 @@ def can_be_stored(written: object) -> bool:
 def _numbers(given: Any, what: str) -> Floats:
     with suppress(TypeError, ValueError, OverflowError):
         if (numbers := np.array(given, float)).ndim == 1:
-            return numbers
+            return np.where(np.ma.getmask(given), np.nan, numbers)  # A masked entry is a missing one.
     raise PrivgymError(f"{what} must be one sequence of numbers, not {given!r:.60}")
 
 
@@ -163,13 +163,18 @@ def _from_bins(weights: Any, edges: Any = None, **about: Any) -> BinnedPrior:
     return BinnedPrior(weights, edges=None if edges is None else _edges(edges, weights), **about)
 
 
-def _from_histogram(counts: Any, edges: Any, low: float, high: float) -> BinnedPrior:
-    """What `numpy.histogram` gives, with or without `density`. No target lies beyond its edges."""
-    weights = _weights(counts)
+def _masses(heights: Any, edges: Any) -> Floats:
+    """The masses of `numpy.histogram`'s bins. It gives counts, or densities: floats with an area of 1."""
+    weights = _weights(heights)
+    areas = weights * np.diff(_edges(edges, weights))
+    are_densities = np.asarray(heights).dtype.kind == "f" and math.isclose(areas.sum(), 1, rel_tol=1e-6)
+    return areas if are_densities else weights
+
+
+def _from_histogram(masses: Any, edges: Any, low: float, high: float) -> BinnedPrior:
+    """Bins with edges of their own, beyond which no target lies."""
+    weights = _weights(masses)
     edges = (_edges(edges, weights) - low) / (high - low)
-    widths = np.diff(edges) * (high - low)
-    if (weights % 1).any() and math.isclose(weights @ widths, 1, rel_tol=1e-6):  # They are densities.
-        weights = weights * widths
     padded = np.concatenate([[0], edges.clip(0, 1), [1]])
     shares = np.diff(edges.clip(0, 1)) / np.diff(edges)
     is_kept = np.diff(padded) > _THINNEST_BIN
