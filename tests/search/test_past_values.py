@@ -103,6 +103,19 @@ def test_evenly_spaced_prices_are_seen_though_no_two_are_alike():
     assert "clustered" in Problem(5, 2000, 4, low=0, high=10**5, prior=past_values(values)).prior_name
 
 
+@pytest.mark.parametrize(
+    ("step", "offset", "epsilon"), [(1, 0, 0.13), (1, -0.01, 0.3), (5, 0, 2), (0.5, 0, 0.1)]
+)
+def test_a_small_share_of_round_prices_is_seen(step, offset, epsilon):
+    """Smoothing them away passed a plan with a leak of 0.257, to an attacker who bets on round prices."""
+    for seed in range(3):
+        random = np.random.default_rng(seed)
+        plain = smooth(random, 300).round(2)
+        mixed = np.r_[plain[:260], (rounded(step)(random, 40) + offset).round(2)]
+        assert "clustered" in problem_of(mixed, epsilon, delta=5).prior_name
+        assert "clustered" not in problem_of(plain, epsilon, delta=5).prior_name
+
+
 def test_a_price_that_holds_most_of_a_wide_range_is_refused():
     values = np.r_[np.full(1200, 499.0), np.random.default_rng(0).uniform(0, 1e5, 800)]
     with pytest.raises(PrivgymError, match="gives the target away.* chance 0.6"):

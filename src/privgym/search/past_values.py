@@ -33,8 +33,9 @@ _MOST_DECIMALS = 6  # Of a step to which values are rounded.
 _MOST_STEPS_A_CELL = 1000  # Finer rounding is ignored.
 _NEARLY_WHOLE = 0.01  # Values that were kept as 32-bit floats are off by a little.
 _DIGITS = 14  # That a cell's edge keeps, so that it is the same float as a round value or query.
+_ROUND = np.outer(10.0 ** np.arange(-9, 16), [1, 2.5, 5]).ravel()  # Steps whose multiples people favour.
 _DEVIATIONS = 5  # By which a count of close pairs may exceed its mean.
-_SURPRISE = 9  # Minus the logarithm of the chance that smooth values fail one of the other two tests.
+_SURPRISE = 9  # Minus the logarithm of the chance that smooth values fail one of the other tests.
 
 
 def estimate_prior(values: Floats, low: float, high: float, epsilon: float, delta: float) -> BinnedPrior:
@@ -62,7 +63,8 @@ def estimate_prior(values: Floats, low: float, high: float, epsilon: float, delt
             width = step * min(range(fewest, 2 * fewest), key=lambda steps: round(epsilon / step) % steps)
         # Where a step is far below ε, it does not matter on which side of an edge a round number falls.
         cells = _cells(inside + _NEARLY_WHOLE * step * (step < narrow), low, high, width)
-        if (weights := _smoothed(cells, span / width, delta / width, epsilon / width)) is not None:
+        periods = _ROUND[(epsilon <= _ROUND) & (span / 2 > _ROUND)] / width
+        if (weights := _smoothed(cells, span / width, delta / width, epsilon / width, periods)) is not None:
             return BinnedPrior(weights, f"{count:,} past values", grain=width / span, **about)
 
     # A power of ten puts round numbers on the cells' edges, so a query there is not taken to split a cell.
@@ -99,8 +101,13 @@ def _cells(values: Floats, low: float, high: float, width: float) -> NDArray[np.
     return np.clip(nearest - (values < edges), 0, _whole((high - low) / width) - 1).astype(np.int64)
 
 
-def _smoothed(cells: NDArray[np.int64], span: float, delta: float, epsilon: float) -> Floats | None:
-    """The weights of equal bins, by the widest kernel that hides nothing, or None. Lengths are in cells."""
+def _smoothed(
+    cells: NDArray[np.int64], span: float, delta: float, epsilon: float, periods: Floats
+) -> Floats | None:
+    """The weights of equal bins, by the widest kernel that hides nothing, or None.
+
+    Lengths are in cells. `periods` are the round steps, at whose multiples some of the values may lie.
+    """
     from scipy.ndimage import gaussian_filter1d
 
     counts = np.bincount(cells, minlength=_whole(span))
@@ -115,7 +122,11 @@ def _smoothed(cells: NDArray[np.int64], span: float, delta: float, epsilon: floa
         histogram = np.diff(np.interp(bin_edges, edges, below))
         weights: Floats = gaussian_filter1d(histogram, bandwidth * bins / span) + 1 / bins
         expected = np.diff(np.interp(edges, bin_edges, np.concatenate([[0], weights.cumsum()])))
-        if not (_has_clusters(counts, expected) or _has_period(counts, expected)):
+        if not (
+            _has_clusters(counts, expected)
+            or _has_period(counts, expected)
+            or _has_round_values(counts, expected, periods)
+        ):
             return weights
         bandwidth /= 2
     return None
@@ -123,17 +134,29 @@ def _smoothed(cells: NDArray[np.int64], span: float, delta: float, epsilon: floa
 
 def _has_clusters(counts: NDArray[np.int64], expected: Floats) -> bool:
     """Whether at this width of cells, or any doubling of it, one is too full or too many pairs share one."""
-    from scipy.special import kl_div
-
     while len(counts) > 1:
         pairs = (expected**2).sum() / 2
         extra_pairs = ((counts - expected) ** 2 - counts).sum() / 2
-        fullest = kl_div(counts, expected)[counts > np.maximum(expected, 1)].max(initial=0)
-        if extra_pairs > _DEVIATIONS * (math.sqrt(pairs) + 1) or fullest > _SURPRISE + math.log(len(counts)):
+        if extra_pairs > _DEVIATIONS * (math.sqrt(pairs) + 1) or _has_full_cell(counts, expected):
             return True
         starts = np.arange(0, len(counts), 2)
         counts, expected = np.add.reduceat(counts, starts), np.add.reduceat(expected, starts)
     return False
+
+
+def _has_full_cell(counts: NDArray[Any], expected: NDArray[Any]) -> bool:
+    """Whether a cell holds more values than chance would put in any of them."""
+    from scipy.special import kl_div
+
+    fullest = kl_div(counts, expected)[counts > np.maximum(expected, 1)].max(initial=0)
+    return bool(fullest > _SURPRISE + math.log(len(counts)))
+
+
+def _has_round_values(counts: NDArray[np.int64], expected: Floats, periods: Floats) -> bool:
+    """Whether too many values end alike, as in .00 or .99. That shows even if they are a small share."""
+    middles = np.arange(len(counts)) + 0.5
+    endings = ((middles % period).astype(np.int64) for period in periods)
+    return any(_has_full_cell(np.bincount(each, counts), np.bincount(each, expected)) for each in endings)
 
 
 def _has_period(counts: NDArray[np.int64], expected: Floats) -> bool:
