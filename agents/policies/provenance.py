@@ -124,8 +124,11 @@ def _saw_normalized(model: BaseAlgorithm | BasePolicy) -> bool | None:
     )
     if isinstance(model, ARS):  # It keeps its first observation, which a normaliser takes to about 0.
         return bool((seen != raw).any())
-    # Only a normaliser makes an entry negative, unless a wrapper beneath it has done so already.
-    return bool(seen.min() < 0) if raw.min() >= 0 else None
+    if raw.min() >= 0:  # Only a normaliser makes an entry negative, unless a wrapper beneath it has done so.
+        return bool(seen.min() < 0)
+    # A replay buffer is not saved with its model. So one that is not empty was filled where the model now is.
+    buffer: Any = getattr(model, "replay_buffer", None)
+    return False if buffer is not None and buffer.size() and not model.get_vec_normalize_env() else None
 
 
 def _check_normalizer(model: BaseAlgorithm | BasePolicy, wrappers: Wrappers, vouched: bool) -> None:

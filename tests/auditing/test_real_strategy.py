@@ -389,6 +389,14 @@ def test_a_model_that_has_lost_gymnasiums_normaliser_is_refused(tmp_path):
             from_policy(PPO.load(file), env)
 
 
+def test_an_off_policy_model_is_taken_with_the_gymnasium_normaliser_that_it_has_trained_under(tmp_path):
+    model = trained(DQN, env := gym.wrappers.NormalizeObservation(gym.make(GRID, **SMALL)))
+    assert audit(from_policy(model, env)) == audit(from_policy(model, env, normalizer="none"))
+    model.save(file := tmp_path / "model")
+    with pytest.raises(PrivgymError, match="nothing shows"):
+        from_policy(DQN.load(file, env, force_reset=False))
+
+
 @pytest.mark.parametrize("with_callbacks", [True, False])
 def test_training_without_masks_is_followed(with_callbacks, tmp_path):
     """This policy sweeps up to the target and stops there, but only if no mask holds it back."""
