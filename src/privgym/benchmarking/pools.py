@@ -15,7 +15,6 @@ import tempfile
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 from privgym.benchmarking.records import Job, Result
@@ -87,12 +86,12 @@ def open_pool(
     """
     if cluster is None:
         workers = read_whole("workers", _cores() if workers is None else workers, least=1)
-        yield partial(on_this_machine, workers=workers)
+        yield lambda jobs: on_this_machine(jobs, workers)
     elif workers is not None:
         raise PrivgymError("workers applies only to this machine: a cluster has its own")
     else:
         with connect(cluster) as client:
-            yield partial(on_cluster, client=client)
+            yield lambda jobs: on_cluster(jobs, client)
 
 
 def _cores() -> int:
