@@ -131,7 +131,7 @@ def test_the_shipped_agent_keeps_up_with_re_solving():
 
 
 def test_ten_thousand_questions_spend_the_budget_to_the_end():
-    large = market(questions=10_000, table_rows=1e7, privacy=0.3)
+    large = market(questions=10_000, table_rows=1e7, privacy=0.27)
     episodes = started(large, scenarios("test", 4, 1))
     while not episodes.over[0]:
         episodes.step(re_solving(episodes))

@@ -55,8 +55,7 @@ FILTERED = [each | {"where": WHERE} for each in QUESTIONS]
 COUNTS = [(None, WHERE), ("pay", WHERE), ("sex", None), (None, None)]
 
 
-def saved(suffix):
-    frame = PEOPLE
+def saved(suffix, frame=PEOPLE):
     name = f"t.{suffix}"
     if suffix == "frame":
         return frame
@@ -102,12 +101,41 @@ def test_the_ways_to_write_a_filter(where, conditions):
         *("", "sex", "sex=", "=F", "sex!=F", "sex<>F", "sex=F or sex=M", "sex=F age>3", "30<age<60"),
         *("age>old", "age>1,000", "age>nan", "sex=F and weight>3", "sex>3", "sex=NA", 5, [5]),
         *({"sex": ["F", "M"]}, {"sex": None}, {"age": np.nan}, {"age": ">1,5"}),
+        *("sex=F or M", "sex=F|M", "sex=F,M", "sex=F;", "sex=F and", "sex='F", "sex=F and age"),
+        *("sex=F AND Age between 30 and 40", "sex=F, not pay", "sex=F & pay is null and age>3"),
+        *({"sex": "!=F"}, {"sex": "<>F"}, {"sex": "=F"}, {"age": ">=30 and <40"}),
     ],
 )
 def test_a_filter_that_could_be_misread_costs_nothing(where):
     with pytest.raises(PrivgymError):
         privgym.mine(PEOPLE, "pay", where=where, bounds=(0, 100), tolerance=9)
     assert not Account().path.exists()
+
+
+@pytest.mark.parametrize(
+    "where",
+    ["x='65 or age'", "x=“65 or age”", "x = ‘65 or age’ and age>0", {"x": "65 or age"}, "y='R and age'"],
+)
+def test_a_doubtful_value_is_taken_in_quotation_marks(where):
+    with open_table({"x": ["65 or age", "65"], "y": ["R and age", "R"], "age": [1, 1]}) as table:
+        assert Selection(None, None, read_where(where), True).open(table)[:].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "arrow", "db", "frame", "lists"])
+def test_a_date_matches_however_the_table_stores_it(suffix):
+    days = pd.DataFrame({"day": pd.to_datetime(["2020-01-31", "2020-02-01"])})
+    with open_table(saved(suffix, days)) as table:
+        assert sorted(Selection(None, None, read_where("day=2020-01-31"), True).open(table)[:]) == [0, 1]
+
+
+def test_a_function_under_a_filter_must_say_what_an_empty_block_is_worth():
+    options = {"where": "sex=F", "bounds": (0, 10), "tolerance": 0.5, "confidence": 0.999999, "budget": 100}
+    for function in (np.std, np.nanmean):
+        with pytest.raises(PrivgymError, match="an empty block"):
+            privgym.mine(PEOPLE, "age", function, **options)
+    assert not Account().path.exists()
+    found = privgym.mine(PEOPLE, "age", lambda block: np.sum(block > 0), **options)
+    assert found.met and found.low < 10 * (PEOPLE.sex == "F").mean() < found.high
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "arrow", "npy", "db", "frame", "lists"])

@@ -244,6 +244,13 @@ def test_a_view_is_refused_whatever_its_rows(schema):
     assert len(messages) == 1 and not Account().path.exists()
 
 
+def test_a_database_of_views_alone_says_so():
+    with closing(sqlite3.connect("t.db")) as opened:
+        opened.execute("CREATE VIEW t AS SELECT 40 AS age")
+    with pytest.raises(PrivgymError, match="view.*--where"):
+        privgym.mine("t.db", "age", **MEAN)
+
+
 def backwards(first, second):
     return (first < second) - (first > second)
 
@@ -256,6 +263,9 @@ def backwards(first, second):
         "CREATE TABLE t (id, raw, age AS (json_extract(json_array(raw), '$[0]')))",
         "CREATE TABLE t (id, age, other AS (own(age))); CREATE INDEX i ON t (own(id))",
         "CREATE TABLE t (id COLLATE backwards UNIQUE, age COLLATE backwards); CREATE INDEX i ON t (age)",
+        "CREATE TABLE t (id, age); CREATE INDEX i ON t (id COLLATE backwards)",
+        "CREATE TABLE t (id, age, UNIQUE (id COLLATE backwards)); CREATE INDEX i ON t (age COLLATE nocase)",
+        "CREATE TABLE t (id, age, PRIMARY KEY (id COLLATE backwards)) WITHOUT ROWID",
         "CREATE TABLE t (id PRIMARY KEY, age); CREATE INDEX i ON t (age DESC)",
         "CREATE TABLE t (id COLLATE backwards PRIMARY KEY, age) WITHOUT ROWID; CREATE INDEX i ON t (age)",
     ],
@@ -302,6 +312,13 @@ def test_a_database_in_wal_mode_reads_whole_in_a_read_only_folder(beside):
             opened.execute("PRAGMA wal_checkpoint")
         with as_a_reader_of(["t.db", *beside], 0o444) as folder, open_table(folder / "t.db") as table:
             assert table.column("age")[:].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("modes", [(0o000, 0o555), (0o444, 0o000)])
+def test_a_questions_file_that_may_not_be_read(modes):
+    Path("q.csv").write_text("statistic,tolerance\ncount,5\n")
+    with as_a_reader_of(["q.csv"], *modes) as folder, pytest.raises(PrivgymError, match="Permission denied"):
+        privgym.mine_questions({"x": AGES}, folder / "q.csv")
 
 
 @pytest.mark.parametrize("modes", [(0o000, 0o555), (0o444, 0o000)])

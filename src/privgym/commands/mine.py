@@ -134,8 +134,10 @@ def mine(
         show(estimate)
         shortfall = None if estimate.met else f"the tolerance of {one['tolerance']:g}"
     if shortfall:
+        hint = ". Few rows may match the filter, or none: check its spelling" if "where" in one else ""
         print(
-            f"privgym: the allowance ran out before {shortfall} was met. What was paid for is shown above",
+            f"privgym: the allowance ran out before {shortfall} was met. What was paid for is shown above"
+            + hint,
             file=sys.stderr,
         )
         raise typer.Exit(EXIT_TOO_WIDE)

@@ -35,6 +35,10 @@ _CONDITION = re.compile(
     rf"(?:\s*\Z|{_AND}(?=.*[=<>]))",
     re.IGNORECASE,
 )
+# Bare values that read as a choice, a list, half a filter or half a quotation, and would match nothing.
+_DOUBTFUL_VALUE = re.compile(r"\sor\s|\||[^\d\s][,;]\S|(\s(and|or)|[&;,])$|^['\"‘“]", re.IGNORECASE)
+_DOUBTFUL_ITEM = re.compile(r"\s*(!?=|[<>].*[<>])")  # The same in a dictionary: "!=F", or ">30 and <40".
+_HOW = "Write it as sex=F, age>30 or age<=65, with 'and' between several. There is no 'or' and no '!='"
 _NO_CELL = "\0"  # No cell equals this text, so comparing with it shows just which cells are filled.
 
 
@@ -52,6 +56,15 @@ class Condition(NamedTuple):
     def equals(self) -> str | None:
         """What the table's reader compares each cell with, if anything."""
         return self.value if self.relation == "=" else None
+
+    def check_is_one(self, names: list[str]) -> None:
+        """Refuse "sex=F and ill", where the value goes on with one of the table's `names`."""
+        if re.fullmatch(QUOTED, self.value.strip()):
+            return
+        for part in re.split(_AND, self.value.lower())[1:]:
+            start = f"{part.removeprefix('not ')} "
+            if any(start.startswith(f"{name.lower()} ") for name in names if not name.isdigit()):
+                raise _doubt(self.column, self.value)
 
     def holds(self, cells: Floats) -> Any:
         """Which cells meet it, as the reader gives them."""
@@ -75,11 +88,13 @@ def read_where(where: Where, tidy: Callable[[str], str] = str.strip) -> tuple[Co
         while isinstance(text, str) and (match := _CONDITION.match(text, end)):
             end = match.end()
             column = match["column"][1:-1] if re.fullmatch(QUOTED, match["column"]) else match["column"]
-            conditions.append(_checked(column, match["relation"].replace("==", "="), tidy(match["value"])))
+            value = tidy(match["value"])
+            if _DOUBTFUL_VALUE.search(value) and not re.fullmatch(QUOTED, value):
+                raise _doubt(column, value)
+            conditions.append(_checked(column, match["relation"].replace("==", "="), value))
         if not end or end < len(text):
             raise PrivgymError(
-                f"cannot read the filter {text!r}. Write it as sex=F, age>30 or age<=65, with 'and' between "
-                "several. There is no 'or' and no '!='. Quote a name or a value that has =, < or > in it"
+                f"cannot read the filter {text!r}. {_HOW}. Quote a name or a value that has =, < or > in it"
             )
     return tuple(conditions)
 
@@ -90,7 +105,16 @@ def _from_item(column: str, value: Any) -> Condition:
     text = as_written(value)
     if match := re.fullmatch(r"\s*([<>]=?)\s*([-+.\d][-+.,\de]*)\s*", text):
         return _checked(column, match[1], match[2])
+    if _DOUBTFUL_ITEM.match(text):
+        raise _doubt(column, text)
     return Condition(column, "=", text)
+
+
+def _doubt(column: str, value: str) -> PrivgymError:
+    return PrivgymError(
+        f"the filter on {column!r} has {value!r}, which does not look like one value. {_HOW}. If a cell "
+        "holds just that text, put it in quotation marks"
+    )
 
 
 def _checked(column: str, relation: str, value: str) -> Condition:
@@ -132,6 +156,8 @@ class Selection(NamedTuple):
     def open(self, table: "Table", whole_rows: float = 0) -> Column:
         """Open it, from one version of the table. `Table.column` has `whole_rows`, and the errors."""
         load(table, [self])
+        for condition in self.where:
+            condition.check_is_one(table.names)
         columns = [table.column(name, equals, whole_rows) for name, equals in self.reads]
         if self.is_count:
             return counted(columns or [table.all_rows()], self.where)

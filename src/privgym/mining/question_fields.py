@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from privgym.core.errors import PrivgymError, explaining
+from privgym.core.errors import PrivgymError, explaining, reporting
 from privgym.core.tables.arrays import as_objects
 from privgym.core.tables.dialect import DOUBTFUL, NUMBER, Dialect
 from privgym.mining.filters import read_where
@@ -69,7 +69,8 @@ def _file_cells(path: Path) -> tuple[str, list[tuple[str, list[str]]]]:
 
 def from_file(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each question's place, and its filled fields, with numbers read."""
-    separator, rows = _file_cells(path)
+    with reporting(PrivgymError, "cannot read the questions file", OSError):
+        separator, rows = _file_cells(path)
     (place, header), *rows = rows
     with explaining(f"{place}: "):
         names = _field_names(header)

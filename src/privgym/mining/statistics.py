@@ -480,7 +480,10 @@ class BlockFunction(Statistic):
         self.block_rows = read_whole("block_rows", block_rows, least=1)
 
     def check(self, request: Request) -> None:
-        """Refuse a function that gives a number for no made-up block, or names what does not exist."""
+        """Refuse a function that gives a number for no made-up block, or names what does not exist.
+
+        Under a filter, any block may be empty, so it must give a number for such a block too.
+        """
         rows = self.block_rows
         if issubclass(request.estimator, OnePass):
             rows = len(request.table) // request.estimator.blocks(len(request.table))
@@ -503,6 +506,16 @@ class BlockFunction(Statistic):
                 f"{type(first).__name__}: {first}. It must return one number. If it has an answer only for "
                 "rare blocks, let it return the middle of the bounds for the others. Nothing was charged"
             ) from first
+        if request.table.is_filtered:
+            with warnings.catch_warnings(action="ignore"):
+                try:
+                    self._value(np.full(shape, math.nan))
+                except (Exception, SystemExit) as error:
+                    raise PrivgymError(
+                        f"a filter leaves NaN in the rows that do not match, and {self._name} gives no "
+                        "number for a block of only those, which would count as the middle of the bounds. "
+                        "Let it pass over NaN, and say what an empty block is worth. Nothing was charged"
+                    ) from error
 
     def covers(self, request: Request) -> str:
         blocks = f"blocks of {self.block_rows} rows drawn with replacement"

@@ -1,5 +1,6 @@
 """Turning a table's cells into numbers. A cell's number depends on that cell and the options alone."""
 
+import re
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -97,6 +98,12 @@ def _as_text(cells: pa.Array) -> pa.Array:
         return cells.cast(pa.string())
     valid = [cell.decode(errors="ignore").encode() == cell for cell in cells.fill_null(b"").to_pylist()]
     raise BadCell(valid.index(False), _NO_TEXT)
+
+
+def _spellings(text: str) -> list[str]:
+    """The folded cells that a folded text matches. pandas and databases store a date as its midnight."""
+    is_date = re.fullmatch(r"\d{4}-\d\d-\d\d", text)
+    return [text, f"{text} 00:00:00", f"{text}t00:00:00"] if is_date else [text]
 
 
 class CellReader:
@@ -202,7 +209,7 @@ class CellReader:
             values = self._from_numbers(numbers)
             empty = empty | np.isin(numbers, self._codes)
         if self._wanted_text is not None:
-            values = _to_numpy(pc.equal(distinct, self._wanted_text))
+            values = _to_numpy(pc.is_in(distinct, pa.array(_spellings(self._wanted_text), distinct.type)))
         else:
             bad = ~is_number & ~empty
             if self.equals is not None:  # A word is unequal, but a number in another style might be equal.

@@ -21,7 +21,8 @@ NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 DOUBTFUL = r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 """A number whose one mark may be a decimal mark or a thousands mark."""
 
-QUOTED = "'[^']*'|\"[^\"]*\""
+QUOTED = "'[^']*'|\"[^\"]*\"|‘[^’]*’|“[^”]*”"
+"""Text in quotation marks, which a spreadsheet or a word processor may have curled."""
 
 _PLAIN_DECIMAL = re.compile(r"[-+]?(\d{1,15}(\.\d*)?|\.\d+)", re.ASCII)
 
@@ -98,7 +99,7 @@ class Dialect:
         A value in quotation marks is text, and so is a code with a leading zero, such as 007.
         """
         text = text.strip()
-        if len(text) > 1 and text[0] == text[-1] in "'\"":
+        if len(text) > 1 and text[0] + text[-1] in ("''", '""', "‘’", "“”"):
             return text[1:-1]
         number = None if re.match(r"[-+]?0[0-9]", text) else self.number(text)
         return text if number is None else number

@@ -35,6 +35,10 @@ _PROBES = 1500  # Ids are probed in rounds of this size, until as many rows are 
 _MOST_ROUNDS = 50  # If that takes more rounds, the ids are too sparse to sample.
 _MOST_RANGES = 128
 _FETCH_ROWS = 2**16
+_COLLATIONS = (  # Those of the columns, and those that only one of the table's indexes names.
+    "SELECT name FROM pragma_collation_list UNION "
+    "SELECT coll FROM pragma_index_list(?) AS listed, pragma_index_xinfo(listed.name)"
+)
 _CAUSES = {  # By a part of the name of SQLite's error. Its own message may quote a cell.
     "BUSY": "another program has locked it",
     "CANTOPEN": "permission denied, for it or for its -wal or -shm file",
@@ -149,8 +153,8 @@ class SqliteTable(TableFile):
         )
         self.names, self._may_be_row_id = map(list, zip(*columns, strict=True))
         # Nothing here sorts text, but SQLite wants every collation that the table's own program had.
-        for (collation,) in self._database.execute("SELECT name FROM pragma_collation_list").fetchall():
-            if collation not in ("BINARY", "NOCASE", "RTRIM"):
+        for (collation,) in self._database.execute(_COLLATIONS, (name,)).fetchall():
+            if collation.upper() not in ("BINARY", "NOCASE", "RTRIM"):
                 self._database.create_collation(collation, lambda a, b: (a > b) - (a < b))
         # All columns must be scanned in one order, so none may come from an index of its own.
         key = self._database.execute("SELECT name FROM pragma_index_list(?) WHERE origin = 'pk'", (name,))
@@ -171,11 +175,14 @@ class SqliteTable(TableFile):
     def _choose(self, tables: dict[str, int]) -> str:
         names = list(tables)
         stored = [name for name in names if tables[name]]
-        if self._wanted is None and len(stored) != 1:
+        if self._wanted is not None:
+            name = names[find_name(names, self._wanted, "table")]
+        elif len(stored) > 1 or not names:
             raise PrivgymError(
                 f"give --table, as one of its tables: {', '.join(map(repr, stored)) or 'none'}"
             )
-        name = stored[0] if self._wanted is None else names[find_name(names, self._wanted, "table")]
+        else:
+            name = (stored or names)[0]
         if name not in stored:
             raise PrivgymError(
                 f"{name!r} is a view or a virtual table, for which privacy cannot be guaranteed. Give "
