@@ -30,14 +30,19 @@ def groups(results):
 
 
 def grades(results):
-    table("problem", "grade", *results.algorithms)
-    for name in results.graded_problems:
-        row(name, results.grades.get(name, ""), *cells(results, results.by_problem[name]))
+    table("problem", "help", "grade", *results.algorithms)
+    for name in results.problems:
+        row(
+            name,
+            results.help.get(name, ""),
+            results.grades.get(name, ""),
+            *cells(results, results.by_problem[name]),
+        )
 
 
 def problems(results):
     table("problem", "what", "best script")
-    for name in results.graded_problems:
+    for name in results.problems:
         row(name, results.problems[name].description, script_in_words(results, name))
 
 
@@ -60,7 +65,7 @@ def outcome(run):
 def runs(results):
     seeds = dict.fromkeys(key.seed for key in results.jobs if key.seed is not None)
     table("problem", "algorithm", "mean", *(f"seed {seed}" for seed in seeds))
-    for problem in results.graded_problems:
+    for problem in results.problems:
         for at, (name, each) in enumerate(results.by_problem[problem].items()):
             row(
                 "" if at else problem, name, share(each.score.iqm), *map(outcome, results.runs(problem, name))

@@ -24,6 +24,13 @@ Kind = type[envs.BatchEnv[Any]]
 ACROSS_PROBLEMS = "general"
 """The variant in which one agent learns many problems at once."""
 
+HELP = {
+    "little": "each action is one query, and nothing in the game says to replicate a search",
+    "some": "the range comes cut into equal parts, shown so plainly that a one-line rule passes",
+    "much": "the learner acts on public state and sees its own leak, so that even a random network can pass",
+}
+"""How much of the solution a game of search gives away, from the least to the most."""
+
 _HERE = Path(__file__).parent
 _LOW_LEVEL = 4  # Above it, the piece game needs longer attempts.
 _SMALL_GRID = 1 / 64  # Down to this ε, bolder hyperparameters are faster. Below it, they pass less often.
@@ -44,6 +51,7 @@ class Game:
     Attributes:
         training: its TOML file of hyperparameters. Without one, it gets each algorithm's usual ones.
         group: the benchmark averages scores within a group. The same algorithms fit all of its problems.
+        help: takes the environment's arguments, and gives its key in `HELP`, or None if it is not ranked.
         defaults: takes the environment's class, the run's problem, and the arguments that the user chose, the
             adversary's name among them. It returns them with the defaults of training filled in.
         variant: takes the class and those arguments, and names the variant in `training` that applies.
@@ -63,6 +71,7 @@ class Game:
 
     training: Path | None = None
     group: str = "search, discrete actions"
+    help: Callable[[Arguments], str | None] = lambda arguments: None
     defaults: Callable[[Kind, Problem | None, Arguments], Arguments] = lambda kind, problem, chosen: chosen
     variant: Callable[[Kind, Arguments], str | None] = lambda kind, arguments: None
     evaluate: Callable[..., Any] = _AUDITED
@@ -141,7 +150,7 @@ def _by_problems(kind: Kind, arguments: Arguments) -> str:
     return "one problem" if "epsilon" in arguments or kind.has_own_arguments() else ACROSS_PROBLEMS
 
 
-_POINTS = Game(defaults=_exact_adversary, variant=_by_adversary_or_grid)
+_POINTS = Game(help=lambda arguments: "little", defaults=_exact_adversary, variant=_by_adversary_or_grid)
 _ALLOCATION = Game(
     group="allocation",
     defaults=_mixed_demand,
@@ -151,12 +160,13 @@ _ALLOCATION = Game(
 
 GAMES: dict[type, Game] = {
     envs.BatchEnv: Game(),
-    envs.SearchEnv: _POINTS,
+    envs.SearchEnv: replace(_POINTS, help=Game.help),
     envs.DiscreteSearch: replace(_POINTS, training=_HERE / "discrete.toml"),
     envs.ContinuousSearch: replace(_POINTS, training=_HERE / "continuous.toml", group="search, real actions"),
     envs.MultiSearch: replace(_POINTS, training=_HERE / "multi.toml"),
     envs.PieceSearch: Game(
         _HERE / "pieces.toml",
+        help=lambda arguments: "little",
         defaults=_coins_if_needed,
         variant=_by_level_or_mask,
         evaluate=later("privgym.agents.training.evaluators:pieces"),
@@ -167,6 +177,7 @@ GAMES: dict[type, Game] = {
     ),
     envs.RelativeSearch: Game(
         _HERE / "relative.toml",
+        help=lambda arguments: "some",
         defaults=_cheapest_parts,
         variant=_by_adversary_or_level,
         evaluate=later("privgym.agents.training.evaluators:relative"),
@@ -174,6 +185,7 @@ GAMES: dict[type, Game] = {
     ),
     envs.PublicSearch: Game(
         _HERE / "public.toml",
+        help=lambda arguments: "much",
         variant=_by_problems,
         evaluate=later("privgym.agents.training.evaluators:public"),
         policy="privgym.agents.training.lean_policy:DistinctRowsPolicy",
@@ -182,6 +194,7 @@ GAMES: dict[type, Game] = {
     ),
     envs.NoisySearch: Game(
         _HERE / "noisy.toml",
+        help=lambda arguments: "much" if arguments.get("view") == "public" else "little",
         defaults=_public_view,
         evaluate=later("privgym.agents.training.evaluators:noisy"),
         whole_episodes=False,
@@ -204,7 +217,7 @@ def game_of(kind: Kind, variant: str | None = None) -> Game:
     """The row of an environment's class, for one variant of training.
 
     A subclass's own `training` and `group` replace those of its parent's row. If it changes the rules of a
-    search, its parent's evaluator and ladder no longer hold, so it is audited as it plays.
+    search, its parent's help, evaluator and ladder no longer hold, so it is audited as it plays.
     """
     row = next(GAMES[parent] for parent in kind.__mro__ if parent in GAMES)
     row = replace(row, **{name: getattr(kind, name) for name in ("training", "group") if hasattr(kind, name)})
@@ -213,6 +226,11 @@ def game_of(kind: Kind, variant: str | None = None) -> Game:
         return replace(row, evaluate=evaluate, ladder=ladders.many_problems, lowers_queries=False)
     if kind not in GAMES and issubclass(kind, envs.AuditedEnv) and not kind.has_valid_shortcuts():
         return replace(
-            row, evaluate=_AUDITED, ladder=ladders.own_problem, whole_episodes=True, lowers_queries=False
+            row,
+            help=Game.help,
+            evaluate=_AUDITED,
+            ladder=ladders.own_problem,
+            whole_episodes=True,
+            lowers_queries=False,
         )
     return row

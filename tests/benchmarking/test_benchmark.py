@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -63,8 +64,18 @@ def contents(folder):
     return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
 
 
-SHIPPED_ENVS = {"relative", "discrete", "continuous", "public", "noisy", "multi", "budget", "workload"}
-FINGERPRINTS = {("quick", 3): "1b3c8e703644", ("standard", 3): "b1c627060e24", ("full", 3): "8fd760d8588f"}
+SHIPPED_ENVS = {
+    "pieces",
+    "relative",
+    "discrete",
+    "continuous",
+    "public",
+    "noisy",
+    "multi",
+    "budget",
+    "workload",
+}
+FINGERPRINTS = {("quick", 3): "143a0516ad2f", ("standard", 3): "406019e16289", ("full", 3): "c7892bdf0b7f"}
 
 
 @pytest.mark.parametrize("name", SUITES)
@@ -78,9 +89,49 @@ def test_a_shipped_suite_covers_everything_and_changes_only_with_its_version(nam
     assert digest([found.model_dump(), settings])[:12] == FINGERPRINTS[name, found.version]
 
 
-def test_every_problem_of_the_full_suite_starts():
+@pytest.mark.parametrize("name", SUITES)
+def test_a_shipped_suite_goes_from_the_piece_game_to_those_that_help_most(name, tmp_path):
+    found = load_suite(name)[0]
+    backwards = found.model_copy(update={"problems": dict(reversed(found.problems.items()))})
+    with claim(tmp_path / "a", found, {}) as folder, claim(tmp_path / "b", backwards, {}) as other:
+        results, sorted_again = Results.of(folder), Results.of(other)
+    assert (
+        list(results.problems) == list(found.problems) and next(iter(found.problems.values())).env == "pieces"
+    )
+    assert list(results.help.values()) == list(sorted_again.help.values())
+    ranks = {found.problems[problem].env: rank for problem, rank in results.help.items()}
+    assert list(dict.fromkeys(ranks.values())) == ["little", "some", "much"]
+    assert [ranks[env] for env in ("pieces", "relative", "public", "noisy")] == [
+        "little",
+        "some",
+        "much",
+        "much",
+    ]
+
+
+def test_the_terminal_and_the_report_show_the_help_and_the_one_line_rule(suite, cli):
+    small = 'epsilon = "1/8", delta = "1/4", level = 2'
+    problems = [
+        f'[problems.{name}]\nenv = "{env}"\nsteps = 1\narguments = {{ {small}{more} }}'
+        for name, env, more in (
+            ("parts", "relative", ""),
+            ("short", "relative", ", queries = 3"),
+            ("cuts", "pieces", ""),
+        )
+    ]
+    head = 'format = 2\nname = "mine"\nversion = 1\nseeds = [0]\nalgorithms = ["random-search"]'
+    Path("mine.toml").write_text("\n".join([head, *problems]))
+    status, out, _ = cli("benchmark", "--suite", "mine.toml", "--out", "out")
+    assert status == 0 and re.search(r"\ncuts +little .*\nparts +some ", out)
+    page = Path("out/report.html").read_text("utf-8")
+    assert page.index("little help;") < page.index("some help;")
+    assert all("one-line-rule, with no training, passes on parts." in each for each in (out, page))
+
+
+@pytest.mark.parametrize("name", SUITES)
+def test_every_problem_of_a_shipped_suite_starts(name):
     """Each takes a first step of the algorithm that fits them all, against the adversary that it gets."""
-    suite = load_suite("full")[0]
+    suite = load_suite(name)[0]
     settings = load_algorithms([("PPO", HERE)], suite)["PPO"][0].settings
     for entry in suite.problems.values():
         small = settings[entry.env] | {"copies": 2, "layers": [4], "minibatches": 1}

@@ -42,7 +42,7 @@ def benchmark(
             of jobs that are finished and the number in all.
 
     Returns:
-        What `privgym benchmark --json` prints: `suite`, `report`, `verdict`, `failed`, `grades`, and the
+        What `privgym benchmark --json` prints: `suite`, `report`, `verdict`, `failed`, `help`, `grades`, and
             rows of `groups`, `problems` and `runs`. A job that crashes is counted there, and raises nothing.
 
     Raises:

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from privgym.agents.games.table import game_of
+from privgym.agents.games.table import HELP, game_of
 from privgym.api.allocation import in_words
 from privgym.auditing.verdict import is_statistical
 from privgym.baselines.search.models import least_queries
@@ -147,12 +147,16 @@ def _grade(summaries: dict[str, Summary]) -> str:
 
 @dataclass(frozen=True)
 class Heading:
-    """What a report says about one problem. `problem` and `queries` are None for allocation."""
+    """What a report says about one problem. `problem` and `queries` are None for allocation.
+
+    `help` is the key in `HELP` of its game, if that is ranked.
+    """
 
     group: str
     problem: Problem | None
     queries: int | None
     description: str
+    help: str | None = None
 
 
 @dataclass(frozen=True)
@@ -161,7 +165,7 @@ class Results:
 
     Attributes:
         title: the report's title.
-        problems: each problem, by name.
+        problems: each problem, by name. A benchmark's go from the least help to the most.
         jobs: every job, finished or not.
         finished: the result of each that is.
         curve_label: what the learning curves measure.
@@ -180,9 +184,10 @@ class Results:
         for name, entry in folder.suite.problems.items():
             problem, queries = entry.search() or (None, None)
             about = f"{problem}; {queries} queries" if problem else in_words(entry.arguments)
-            problems[name] = Heading(
-                game_of(env_class(entry.env)).group, problem, queries, f"{about}; {entry.steps:,} steps"
-            )
+            game = game_of(env_class(entry.env))
+            about += f"; {entry.steps:,} steps"
+            problems[name] = Heading(game.group, problem, queries, about, game.help(entry.arguments))
+        problems = dict(sorted(problems.items(), key=lambda each: [*HELP, None].index(each[1].help)))
         return cls(f"Benchmark: {folder.suite}", problems, folder.jobs(), folder.results())
 
     @cached_property
@@ -273,9 +278,9 @@ class Results:
         return dict(sorted(grades.items(), key=lambda each: list(GRADES).index(each[1])))
 
     @property
-    def graded_problems(self) -> list[str]:
-        """The names of all the problems, in the order of their grades. Those with no grade come last."""
-        return list(dict.fromkeys([*self.grades, *self.problems]))
+    def help(self) -> dict[str, str]:
+        """How much help each ranked problem's game gives, as a key of `HELP`."""
+        return {name: heading.help for name, heading in self.problems.items() if heading.help}
 
     def run_rows(self) -> list[dict[str, Any]]:
         """A flat row for each job of an algorithm, finished or not, by problem and then by algorithm."""
@@ -308,7 +313,7 @@ class Results:
         return rows
 
     def to_json(self) -> dict[str, Any]:
-        """The rows of `groups`, `problems` and `runs`, and the `grades`."""
+        """The rows of `groups`, `problems` and `runs`, and each problem's `help` and `grades`."""
 
         def flat(summaries: dict[str, dict[str, Summary]]) -> list[dict[str, Any]]:
             return [each.to_json() for row in summaries.values() for each in row.values()]
@@ -317,5 +322,6 @@ class Results:
             "groups": flat(self.by_group),
             "problems": flat(self.by_problem),
             "runs": self.run_rows(),
+            "help": self.help,
             "grades": self.grades,
         }

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from privgym.agents.games.table import HELP
 from privgym.api.allocation import AllocatorComparison, in_words
 from privgym.core.numbers import share
 from privgym.core.printing import TextTable
@@ -43,7 +44,15 @@ def benchmark_table(results: dict[str, Any]) -> TextTable:
         passed += f" ({row['passed_statistically']} statistical)" if row["passed_statistically"] else ""
         above = "" if row["above_bound"] is None else f"{round(row['above_bound'], 1):g}"
         steps = "" if row["steps_to_pass"] is None else f"{row['steps_to_pass']:,.0f}"
-        names = row["scope"], results["grades"].get(row["scope"], ""), row["algorithm"]
+        problem = row["scope"]
+        names = (
+            problem,
+            results["help"].get(problem, ""),
+            results["grades"].get(problem, ""),
+            row["algorithm"],
+        )
         rows.append([*names, passed, above, steps, share(row["iqm"]), str(row["failed"] or "")])
     figures = "pass", "above\nbound", "steps\nto pass", "score", "crashed"
-    return TextTable(title, ["problem", "grade", "algorithm"], figures, rows, results["verdict"])
+    meanings = [f"{rank} help: {HELP[rank]}." for rank in HELP if rank in results["help"].values()]
+    notes = [*map(str.capitalize, meanings), *results["verdict"]]
+    return TextTable(title, ["problem", "help", "grade", "algorithm"], figures, rows, notes)

@@ -6,6 +6,7 @@ from privgym.baselines.search.quantiles import QuantileReplication
 from privgym.benchmarking.records import Json, Result
 from privgym.benchmarking.scores import Results, Summary
 from privgym.core.numbers import share
+from privgym.envs.relative.baseline import NAME as ONE_LINE_RULE
 
 
 def baseline_rows(results: Results, problem: str) -> list[Json]:
@@ -76,9 +77,20 @@ def verdict(results: Results) -> list[str]:
     ):
         if names := [name for name, each in results.grades.items() if each == grade]:
             sentences.append(f"{words} on {', '.join(names)}.")
+    if names := [name for name in results.problems if _rule_passes(results, name)]:
+        sentences.append(f"The {ONE_LINE_RULE}, with no training, passes on {', '.join(names)}.")
     if failed := len(results.failures):
         sentences.append(f"{failed} of {len(results.jobs)} jobs crashed. A run that crashed scores 0.")
     return sentences or ["No algorithm ran on any problem."]
+
+
+def _rule_passes(results: Results, problem: str) -> bool:
+    """Whether the one-line rule is among a problem's baselines, and passes within its budget of queries."""
+    budget = results.problems[problem].queries
+    rows = baseline_rows(results, problem)
+    return any(
+        row["strategy"] == ONE_LINE_RULE and row["passed"] and row["queries"] <= budget for row in rows
+    )
 
 
 def _group_verdict(results: Results, group: str) -> list[str]:

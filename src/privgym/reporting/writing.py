@@ -6,6 +6,7 @@ from typing import Any
 
 import jinja2
 
+from privgym.agents.games.table import HELP
 from privgym.api.comparison_rows import standing_in_words
 from privgym.benchmarking.scores import GRADES, RESAMPLES, Results
 from privgym.core.numbers import share
@@ -84,6 +85,7 @@ def _page(results: Results, drawn: list[Chart], tables: list[str]) -> str:
         tables=tables,
         runs=results.run_rows(),
         episodes=_episodes(results),
+        help=HELP,
         grades=GRADES,
         resamples=RESAMPLES,
         versions=sorted(versions - {""}),
