@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tomllib
+from contextlib import nullcontext
 from pathlib import Path
 
 import gymnasium as gym
@@ -132,6 +133,7 @@ def test_the_example_game_with_new_moves_takes_one_folder_and_one_row(seed, cli)
     Path("steps/steps.toml").write_text(examples(PAGE, "toml")[0])
     status, out, error = cli(*commands(PAGE)[-1], "--seed", seed, "--json")
     assert status == 0 and json.loads(out)["passed"], error
+    assert "all problems" not in error and "adversary nan" not in error
     assert json.loads(Path("runs/steps/run.json").read_text())["settings"]["hyperparameters"]["layers"] == [
         16
     ]
@@ -152,6 +154,25 @@ def test_a_subclass_sets_its_own_hyperparameters_group_and_judge(tmp_path, monke
     Path("own.toml").write_text('trainer = "mine:Trainer"')
     with pytest.raises(privgym.PrivgymError, match="names a trainer"):
         Settings.create(privgym.Problem(), "own")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("\ufefftuned = { learning_rate = 0.01 }", None),
+        ("tuned = { learning_rat = 0.01 }", "learning_rat'"),
+        ("copies = 7", "'copies'.*go in tuned"),
+        ("steps = ", "own.toml.*line 1|own.toml.*end of document"),
+    ],
+)
+def test_a_file_of_hyperparameters_may_be_partial_and_its_faults_are_named(
+    text, cause, tmp_path, monkeypatch
+):
+    (tmp_path / "own.toml").write_text(text, "utf-8")
+    monkeypatch.setattr(DiscreteSearch, "training", str(tmp_path / "own.toml"), raising=False)
+    with pytest.raises(privgym.PrivgymError, match=cause) if cause else nullcontext():
+        assert train(Settings.create(privgym.Problem("1/8", "1/4", 2), "discrete"), tmp_path / "run", 1)
+    assert (tmp_path / "run").exists() == (cause is None)
 
 
 @pytest.mark.parametrize("env", ["thirds.py:thirds", "others.py:Mirrored-v0", "others.py:OneQuery-v0"])

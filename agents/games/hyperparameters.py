@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from privgym.agents.games.table import game_of
-from privgym.core.errors import PrivgymError
+from privgym.core.errors import PrivgymError, reporting
 from privgym.envs.single import BatchEnv
 
 Hyperparameters = dict[str, Any]
@@ -40,11 +40,17 @@ def training_table(kind: type[BatchEnv[Any]], variant: str | None = None) -> dic
         Every key that this module's docstring lists, with a default where the file has none.
 
     Raises:
-        PrivgymError: if it names a trainer of its own, which would be ignored.
+        PrivgymError: if it cannot be read, or has a key or a trainer of its own, which would be ignored.
     """
     table: dict[str, Any] = {"steps": 1_000_000, "tuned": {}, "variants": {}, "stock": {}}
     if file := game_of(kind).training:
-        table |= tomllib.loads(file.read_text("utf-8"))
+        with reporting(PrivgymError, f"cannot read {file}", OSError, ValueError):
+            written = tomllib.loads(Path(file).read_text("utf-8-sig"))
+        if unknown := sorted(written.keys() - {*table, "trainer"}):
+            raise PrivgymError(
+                f"{file} has {unknown[0]!r}, which is none of {', '.join(table)}. Hyperparameters go in tuned"
+            )
+        table |= written
     if not table.get("trainer", "privgym.").startswith("privgym."):
         raise PrivgymError(f"{file} names a trainer, but one loop trains all games: give it a row in GAMES")
     changes: dict[str, Any] = table["variants"].get(variant, {})

@@ -14,6 +14,7 @@ from privgym.agents.games.hyperparameters import ALGORITHMS, Hyperparameters, de
 from privgym.agents.games.table import game_of
 from privgym.agents.training.lean_policy import LeanPolicy
 from privgym.agents.training.parts_policy import PartsPolicy
+from privgym.core.errors import PrivgymError, reporting
 from privgym.core.importing import import_function
 from privgym.envs.single import BatchEnv
 
@@ -104,6 +105,7 @@ def build_model(hyperparameters: Hyperparameters, env: BatchEnv[Any], vec_env: V
     network = _network_arguments(hyperparameters)
     if lean:
         network["optimizer_kwargs"] = {"eps": 1e-5, "fused": True}
-    model = algorithm(policy, vec_env, policy_kwargs=network, seed=seed, device="cpu", **arguments)
+    with reporting(PrivgymError, "the algorithm does not take these hyperparameters", TypeError):
+        model = algorithm(policy, vec_env, policy_kwargs=network, seed=seed, device="cpu", **arguments)
     model.set_logger(Logger(None, []))
     return model

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from math import isnan
 from typing import Any
 
 from privgym.auditing.certificate import Certificate
@@ -56,7 +57,8 @@ class Progress:
 
     def __str__(self) -> str:
         figures = {"accuracy": self.accuracy, "leak": self.leak, "adversary": self.adversary_success}
-        words = [f"{name} {value:.3f}" for name, value in figures.items() if value is not None]
+        known = {name: value for name, value in figures.items() if value is not None and not isnan(value)}
+        words = [f"{name} {value:.3f}" for name, value in known.items()]
         budget = f"{self.queries} queries  " if self.queries else ""
         measured = "  ".join(words) or f"score {self.score:.3f}"
         return f"{self.steps:>10,} steps {self.seconds:3.0f} s  {budget}{measured}"

@@ -96,8 +96,8 @@ def train(
     steps = settings.table["steps"] if steps is None else read_whole("steps", steps, least=1)
     game = settings.game
     turns = settings.hyperparameters.get("evaluate_every", 1)
+    learner = Learner(settings)  # Before a folder is made, which would keep hyperparameters that fail.
     with run_folder.claim(Path(folder), settings) as run:
-        learner = Learner(settings)
         model = learner.model
         cycles = Cycles(model, learner.env, settings.hyperparameters, settings.table["steps"])
         history: list[Progress] = []

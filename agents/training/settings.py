@@ -130,8 +130,11 @@ class Settings:
                 f"the algorithm {algorithm!r} does not fit the {kind.name} environment: choose from "
                 f"{', '.join(algorithms_for(made))}"
             )
+        stock = stock_hyperparameters(kind, algorithm)
         if algorithm != default_algorithm(made) or not defaults:
-            defaults = stock_hyperparameters(kind, algorithm)
+            defaults = stock
+        # The algorithm's class has defaults for all the others.
+        defaults = defaults | {name: stock[name] for name in ("copies", "layers") if name not in defaults}
         if wants_least:
             patience = max(table["steps"] // 5, 2 * defaults.get("cycle_steps", 0))
             defaults = defaults | {"queries_patience": patience}

@@ -90,9 +90,8 @@ def _train(settings: Settings, folder: Path, steps: int, console: Console) -> li
     named = settings.arguments | ({"adversary": settings.adversary} if settings.adversary else {})
     if settings.problem and settings.problem.prior:  # Its weights may be thousands.
         named["prior"] = settings.problem.prior.name
-    console.print(
-        f"Run {folder}: " + (", ".join(f"{name} {value}" for name, value in named.items()) or "all problems")
-    )
+    about = ", ".join(f"{name} {value}" for name, value in named.items())
+    console.print(f"Run {folder}: {about or settings.problem or 'all problems'}")
     resuming = (folder / run_folder.CHECKPOINT).exists()
     printed: Any = None  # The entry of the history that was printed last.
     columns = BarColumn(), TextColumn("{task.description}", markup=False)
