@@ -117,6 +117,6 @@ class Scene(Rendering):
             ylabel="position",
         )
         axes.locator_params(axis="x", integer=True)
-        axes.set_title(f"{title}\n{self.problem}".strip(), parse_math=False)
+        axes.set_title(f"{title}\n{self.problem}".strip(), parse_math=False, wrap=True)
         add_legend(figure, loc="outside lower center", ncols=3)
         return figure

@@ -119,7 +119,7 @@ def queries_figure(comparison: Comparison) -> Figure:
         )
     axes.axvline(own_bits, color="#dddddd", zorder=0)
     axes.set(xlabel=_bits_label(problem), ylabel="queries", ylim=(0, top))
-    axes.set_title(f"Queries at {str(problem).partition(', ')[2]}".replace(", prior", "\nprior"))
+    axes.set_title(f"Queries at {str(problem).partition(', ')[2]}".replace(", prior", "\nprior"), wrap=True)
     add_legend(figure, loc="outside right center")
     return figure
 
@@ -158,7 +158,7 @@ def sweep_figure(swept: Sweep) -> Figure:
         panel.set_ylim(0, 1.15 if swept.vary == "queries" else None)
     axes.set_xlabel(_bits_label(swept.problem) if swept.vary == "epsilon" else swept.symbol)
     axes.locator_params(axis="x", integer=True)
-    figure.axes[0].set_title(swept.title)
+    figure.axes[0].set_title(swept.title, wrap=True)
     if len(panels) > 1:
         add_legend(figure, handles=axes.get_legend_handles_labels()[0], loc="outside right center")
     else:
@@ -274,7 +274,8 @@ def training_figure(history: Sequence["Progress"], problem: Problem, adversary: 
     axes.plot(steps, accuracy, line, color="#0072b2", lw=1, label="audited accuracy")
     axes.axhline(1 / problem.level, color="black", ls="--", lw=1, label=f"private: leak ≤ 1/{problem.level}")
     _mark_restarts(axes, history)
-    axes.set(xlabel="steps", ylabel="probability", xlim=(0, None), ylim=(0, 1.03), title=str(problem))
+    axes.set(xlabel="steps", ylabel="probability", xlim=(0, None), ylim=(0, 1.03))
+    axes.set_title(str(problem), wrap=True)
     axes.xaxis.set_major_formatter("{x:,.0f}")
     add_legend(figure, loc="outside lower center", ncols=2)
     return figure

@@ -9,6 +9,7 @@ from scipy import stats
 import privgym
 from privgym import PrivgymError, Problem, bin_weights
 from privgym.baselines import bounds, least_leak
+from privgym.figures import episode_figure
 from privgym.search.prior_windows import best_guess_under
 from privgym.search.windows import Piece
 
@@ -86,6 +87,25 @@ def test_every_method_judges_the_floats_of_a_range_far_from_zero(low, prior):
     assert walked.accurate is sent.accurate is False
     assert (walked.accuracy, walked.leak) == pytest.approx((sent.accuracy, sent.leak), abs=1e-12)
     assert privgym.audit(strategy, effort=0, samples=40).accurate is False
+
+
+def test_a_failure_far_from_zero_names_the_floats():
+    strategy = privgym.load_strategy("two-phase", Problem("1/192", "1/12", 3, low=10**12, high=10**12 + 1))
+    explained = privgym.audit(strategy).explain()
+    assert "a few floats" in explained and "subtract a constant" in explained
+    with pytest.raises(PrivgymError, match="subtract a constant"):
+        strategy.start()
+    assert "floats" not in privgym.audit("bisection", Problem(low=20, high=500)).explain().lower()
+
+
+def test_a_long_name_of_a_prior_stays_inside_its_picture():
+    values = privgym.past_values(np.random.default_rng(0).normal(1500, 400, 3000).round(-1))
+    strategy = privgym.load_strategy("bisection", Problem(50, 100, 2, low=1000, high=2500, prior=values))
+    figure = episode_figure(strategy)
+    figure.draw_without_rendering()
+    title = figure.axes[0].title
+    assert "cut off" in title.get_text()
+    assert 0 <= title.get_window_extent().x0 < title.get_window_extent().x1 <= figure.bbox.x1
 
 
 def test_a_range_far_from_zero_passes_where_floats_hold_its_queries_and_gets_no_certificate():

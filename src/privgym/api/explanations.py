@@ -11,6 +11,7 @@ import numpy as np
 from privgym.api.comparison_rows import standing_in_words
 from privgym.auditing import causes
 from privgym.auditing.auditor import Auditor
+from privgym.auditing.floats import FLOATS_ADVICE, floats_matter
 from privgym.auditing.sampling import Sampler
 from privgym.auditing.verdict import Audit
 from privgym.baselines.search.models import least_queries, model_of, strategies_for
@@ -100,6 +101,8 @@ class Explanation:
             yield f"For the target {self._point(misses.target)} it can answer {self._point(misses.estimate)}."
             if misses.widest > _NARROW and not problem.noise:
                 yield f"Its responses leave a bracket up to {misses.widest:.3g} times as wide as ε."
+        elif audit.accurate is False and self._tree:
+            yield "Each miss is by no more than a few floats."
         elif audit.accurate is False:
             yield f"The misses are too rare to locate in {self._runs(self._played)} random runs."
 
@@ -187,6 +190,8 @@ class Explanation:
             if script and script[1] < audit.queries:
                 yield f"The strategy '{script[0]}' passes with {script[1]}."
             return
+        if floats_matter(problem):
+            yield FLOATS_ADVICE
         if False not in (audit.accurate, audit.private):
             if audit.statistical:
                 yield (

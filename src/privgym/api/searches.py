@@ -22,6 +22,7 @@ import numpy as np
 from filelock import FileLock
 
 from privgym.api.strategies import StrategyLike, audit, is_run_folder, load_strategy
+from privgym.auditing.floats import FLOATS_ADVICE, floats_matter
 from privgym.auditing.walk import Walk, run_on
 from privgym.baselines.search.models import strategies_for
 from privgym.core.errors import PrivgymError, StorageError, StrategyError, explaining
@@ -306,9 +307,10 @@ def start(strategy: Strategy, seed: int | None = None, *, check: bool = True) ->
         default_prior = "" if problem.prior or not problem.is_unit else f", prior {problem.prior_name}"
         verdict = f"{found.finding} for {problem}{default_prior}: {summary}"
         if not found.passed:
+            cause = f"{FLOATS_ADVICE} " * floats_matter(problem)
             raise StrategyError(
-                f"{strategy.name} is {verdict}. Choose a strategy that `privgym compare` passes, or start "
-                "with check=False (--no-check)"
+                f"{strategy.name} is {verdict}. {cause}Choose a strategy that `privgym compare` passes, or "
+                "start with check=False (--no-check)"
             )
     record = _Record(
         id=secrets.token_hex(16),

@@ -322,7 +322,7 @@ def exact_audit(leaves: Sequence[Leaf], problem: Problem, adversaries: Sequence[
         cause = (
             "on fresh targets" if problem.prior and problem.prior.sample_size else "under the smooth prior"
         )
-        method += f"; {cause}, the leak may be up to {error:.1e} higher"
+        method += f"; {cause}, the leak may be up to {error:.2g} higher"
     missed = missed_shares(leaves, problem)
     accuracy = min(mean(1 - missed), math.nextafter(1, 0)) if missed.any() else 1.0
     return Audit(

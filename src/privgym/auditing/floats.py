@@ -14,6 +14,11 @@ from privgym.core.numbers import MOST_ROUNDING
 from privgym.search.leaves import Leaf, pack
 from privgym.search.problem import Problem
 
+FLOATS_ADVICE = (
+    "Floats are coarse on this range, and rounding the queries to them can spoil a search: subtract a "
+    "constant from the range."
+)
+
 
 def floats_matter(problem: Problem, leaves: Sequence[Leaf] = ()) -> bool:
     """Whether rounding to the range's floats could move more targets than a verdict may ignore.
