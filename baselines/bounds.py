@@ -111,6 +111,7 @@ def xxy_upper(problem: Problem) -> float | None:
     )
 
 
+@_for_uniform_prior
 def xxy_cover_lower(problem: Problem) -> int | None:
     """XXY's Theorem 2: a lower bound on the queries for a cover of L, which is privacy in the worst case."""
     if _ratio(problem) < 2:
@@ -119,6 +120,7 @@ def xxy_cover_lower(problem: Problem) -> int | None:
     return max(problem.bisections + max(level - 8, 0), ceil_log2(_ratio(problem)) + 2 * level - 4)
 
 
+@_for_uniform_prior
 def xxy_cover_upper(problem: Problem) -> int | None:
     """The upper bound of XXY's Theorem 2, which `guessing-bisection` meets."""
     if _ratio(problem) < 2:
