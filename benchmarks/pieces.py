@@ -62,7 +62,7 @@ def shown(seconds):
 
 def readme():
     table("seed", "queries", "s to pass", "queries at 2⁻³²", "s in all")
-    for seed in range(20):
+    for seed in range(60, 80):
         with tempfile.TemporaryDirectory() as folder:
             _, first, total = trained(README, seed, folder)
             row(seed, verdict(folder), shown(first), verdict(folder, at_fine_epsilon(README)), shown(total))
@@ -79,7 +79,7 @@ def reference(problems=REFERENCE):
             row(problem.epsilon, problem.delta, problem.level, *known, verdict(folder), shown(total))
 
 
-def learned(seeds=range(5)):
+def learned(seeds=range(80, 85)):
     table("seed", "queries", "s")
     for seed in seeds:
         with tempfile.TemporaryDirectory() as folder:
@@ -103,7 +103,7 @@ def stock():
 
 def coins():
     table("seed", "accuracy", "leak", "method", "s")
-    for seed in range(3):
+    for seed in range(90, 93):
         with tempfile.TemporaryDirectory() as folder:
             *_, total = trained(privgym.Problem("1/16", "1/8", 3), seed, folder, queries=7)
             found = privgym.audit(folder)

@@ -48,7 +48,7 @@ class PieceImitator(Adversary):
 
     @torch.no_grad()
     def action_probabilities(self, observations: Observations, masks: Masks | None = None) -> Floats:
-        return np.exp(self._network.forward_actor(torch.from_numpy(observations)).numpy(), dtype=np.float64)
+        return self._network.forward_actor(torch.from_numpy(observations)).double().exp().numpy()
 
     def fit(self, observations: Observations, actions: Actions) -> None:
         """Take a few steps on the cross-entropy of these actions, where the learner had a piece to cut."""

@@ -140,9 +140,11 @@ def _by_adversary_or_grid(kind: Kind, arguments: Arguments) -> str | None:
     return "small grid" if is_small else None
 
 
-def _by_level_or_mask(kind: Kind, arguments: Arguments) -> str | None:
+def _by_mask_adversary_or_level(kind: Kind, arguments: Arguments) -> str | None:
     if arguments.get("mask") == "accurate":
         return "coins"
+    if arguments.get("adversary") in (*ladders.NETWORKS, DEFAULT):
+        return "learned"
     return "high level" if arguments.get("level", 0) > _LOW_LEVEL else None
 
 
@@ -168,7 +170,7 @@ GAMES: dict[type, Game] = {
         _HERE / "pieces.toml",
         help=lambda arguments: "little",
         defaults=_coins_if_needed,
-        variant=_by_level_or_mask,
+        variant=_by_mask_adversary_or_level,
         evaluate=later("privgym.agents.training.evaluators:pieces"),
         ladder=piece_ladder.ladder,
         algorithm="privgym.agents.training.every_target:EveryTarget",

@@ -35,6 +35,7 @@ _PUBLIC_EPISODES = 256  # Those of the public game hardly differ from one anothe
 _PIECE_EPISODES = 48
 _SPLITS_TIES = 1000.0  # A sharpness at which an adversary takes the heaviest window, or any of several.
 _NEARLY_PRIVATE = 1.25  # Times 1/L.
+_FEW_STATES = 4  # For each query. A policy that carries over to any ε has about 2.
 _FINEST = Fraction(1, 2**32)
 _WEIGHED_ROUNDS = 4  # Under a prior, a policy is audited at its own ε only if it passes with so many.
 _FINE_ROUNDS = 12  # A policy that passes with so many halvings of each part has met every state it ever will.
@@ -101,7 +102,7 @@ def pieces(policy: Any, env: PieceSearch, seed: int) -> Progress:
     finer = (
         replace(problem, epsilon=each) for each in (problem.delta / 256, _FINEST) if each < problem.epsilon
     )
-    transfers = all((there := agent.on(each).certify()) and there.passed for each in finer)
+    transfers = all((there := agent.on(each).certify(_FEW_STATES)) and there.passed for each in finer)
     return replace(Progress.of(found, problem), transfers=transfers)
 
 
