@@ -33,6 +33,7 @@ from privgym.search import public_strategy
 from privgym.search.problem import Problem
 from privgym.search.public_strategy import Branch, CachedStrategy, PublicStrategy
 
+_MOST_CACHED = 20_000
 _STATES_A_QUERY = 16  # A certificate that needs more, on average, is not waited for outside an audit.
 
 Note = tuple[int, int] | None
@@ -45,7 +46,7 @@ class _Memory(NamedTuple):
 
 
 class PieceAgent(PublicStrategy):
-    """The greedy mode of a policy that has no memory.
+    """The greedy mode of a policy that has no memory. It caches the moves of each state.
 
     Its exact belief is uniform on the pieces whose learners would have sent the same queries. So it acts on
     public state alone, and the certificate covers it at any ε. It stops once there is nothing left to cut.
@@ -64,12 +65,23 @@ class PieceAgent(PublicStrategy):
         self.first_memory = _Memory(rules.queries, ((0, 0),))
         self._rules = rules
         self._policy = policy
+        self._cache: dict[tuple[public_strategy.Pieces, _Memory], list[Branch]] = {}
         # Each cut leaves at most 2/3 of a piece, and only one that is wider than 2δ is cut unevenly.
         uneven_cuts = math.ceil(math.log(1 / rules.problem.window, 1.5))
         denominator = math.lcm(*(cut.denominator for cut in CUTS))
         self.units = denominator**uneven_cuts * 2**rules.problem.bisections
 
+    def forget(self) -> None:
+        self._cache.clear()
+
     def branches(self, pieces: public_strategy.Pieces, memory: Any) -> list[Branch]:
+        if (pieces, memory) not in self._cache:
+            if len(self._cache) > _MOST_CACHED:
+                self.forget()
+            self._cache[pieces, memory] = self._branches(pieces, memory)
+        return self._cache[pieces, memory]
+
+    def _branches(self, pieces: public_strategy.Pieces, memory: _Memory) -> list[Branch]:
         left, notes = memory
         if not left:
             return [Branch(tuple(range(len(pieces))))]
