@@ -135,7 +135,7 @@ def test_the_certificate_is_that_of_enumeration(shape):
         ((3, 3, 6, 5), None),  # They are wider, but by too little for decoys that go their own ways.
         ((4, 3, 10, 10), None),
     ],
-    ids=str,
+    ids=lambda each: getattr(each, "__name__", str(each)),
 )
 def test_a_planted_fault_gets_its_exact_leak(shape, fault):
     strategy = one_region(*shape, fault)
@@ -152,7 +152,7 @@ def test_a_planted_fault_gets_its_exact_leak(shape, fault):
         ((4, 3, 2**28, 2**28 + 1), None),
         ((4, 3, 3 * 2**26, 3 * 2**26), None),
     ],
-    ids=str,
+    ids=lambda each: getattr(each, "__name__", str(each)),
 )
 def test_planted_faults_are_found_at_a_fine_epsilon(shape, fault):
     found = privgym.audit(one_region(*shape, fault), samples=1)
