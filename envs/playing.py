@@ -80,7 +80,7 @@ def play(
     if latest is None:
         ask(base.problem.range[0])
     while len(rewards) < base.rules.queries:
-        step(latest)
+        step(base.idle_action(latest))
     return Playthrough(run, tuple(rewards), info)
 
 

@@ -60,6 +60,13 @@ class Learner:
         self._ladder = self._game.ladder(self.env, self._settings.adversary, self._settings.seed)
         self._played: dict[int, tuple[Any, Any]] = {}  # The environment and the batch of each rung.
 
+    def _rung(self, index: int) -> tuple[Any, Any]:
+        """A rung's environment and batch, which are made when they are first needed."""
+        if index not in self._played:
+            env = self._settings.make_env(**self._budget | self._ladder[index].changes | self._against)
+            self._played[index] = env, env.batch(self._copies)
+        return self._played[index]
+
     def learn(self, budget: dict[str, int], turn: int, share: float) -> int:
         """Play one rung, and update the model.
 
@@ -75,10 +82,7 @@ class Learner:
         if budget != self._budget:
             self._set_ladder(budget)
         joined = [index for index, rung in enumerate(self._ladder) if rung.joins <= share]
-        if (index := joined[turn % len(joined)]) not in self._played:
-            env = self._settings.make_env(**budget | self._ladder[index].changes | self._against)
-            self._played[index] = env, env.batch(self._copies)
-        env, batch = self._played[index]
+        env, batch = self._rung(joined[turn % len(joined)])
         self._vec_env.batch = batch
         off_policy = isinstance(model, OffPolicyAlgorithm)
         goes_on = (off_policy or self._game.continues_episodes) and model.num_timesteps
@@ -97,14 +101,24 @@ class Learner:
         return int(model.num_timesteps - before)
 
     def state(self) -> tuple[tensor_files.Tensors, dict[str, Any]]:
-        """What a checkpoint holds of the model, its optimiser and the adversary: tensors and a record."""
+        """What a checkpoint holds of the model, its optimiser, the adversary and the rungs' own counts."""
         policy = self.model.policy
         own = tensor_files.training_state(policy, getattr(policy, "optimizer", None), "learner")
         tensors, record = opponent.state_of(self.adversary)
-        return own | tensors, {"adversary": record}
+        rungs = {}
+        for index, (env, _) in self._played.items():
+            if counts := opponent.own_counts_of(env):
+                arrays, rungs[str(index)] = opponent.state_of(counts, f"rung{index}")
+                tensors |= arrays
+        played = {"rungs": rungs, "budget": self._budget} if rungs else {}
+        return own | tensors, {"adversary": record} | played
 
     def restore(self, tensors: tensor_files.Tensors, record: dict[str, Any]) -> None:
         """Load what `state` gave."""
         policy = self.model.policy
         tensor_files.restore_training(policy, getattr(policy, "optimizer", None), "learner", tensors)
         opponent.restore(self.adversary, tensors, record.get("adversary"))
+        if "rungs" in record:
+            self._set_ladder(record["budget"])
+            for index, counted in record["rungs"].items():
+                opponent.restore(self._rung(int(index))[0].own_counts, tensors, counted, f"rung{index}")

@@ -44,18 +44,23 @@ def make_opponent(settings: Settings, env: Any) -> tuple[Adversary | None, list[
     return fixed_adversary(name, env.problem) if name else None, []
 
 
-def state_of(adversary: Adversary | None) -> tuple[Tensors, Any]:
-    """What an adversary has learned, as tensors and a JSON record."""
+def own_counts_of(env: Any) -> CountingAdversary | None:
+    """What an environment has learned by itself, apart from the run's adversary, if anything."""
+    return env.own_counts if isinstance(env, PieceSearch) and env.own_counts.episodes else None
+
+
+def state_of(adversary: Adversary | None, prefix: str = "counts") -> tuple[Tensors, Any]:
+    """What an adversary has learned, as tensors and a JSON record. Counts are named after `prefix`."""
     if isinstance(adversary, CountingAdversary):
         arrays, record = adversary.state()
-        return {f"counts.{name}": torch.from_numpy(array) for name, array in arrays.items()}, record
+        return {f"{prefix}.{name}": torch.from_numpy(array) for name, array in arrays.items()}, record
     return adversary.state() if isinstance(adversary, LearnedAdversary | PieceImitator) else ({}, None)
 
 
-def restore(adversary: Adversary | None, tensors: Tensors, record: Any) -> None:
+def restore(adversary: Adversary | None, tensors: Tensors, record: Any, prefix: str = "counts") -> None:
     """Load what `state_of` gave."""
     if record and isinstance(adversary, CountingAdversary):
-        arrays = {name.removeprefix("counts."): tensor.numpy() for name, tensor in tensors.items()}
+        arrays = {name.removeprefix(f"{prefix}."): tensor.numpy() for name, tensor in tensors.items()}
         adversary.restore(arrays, record)
     elif record and isinstance(adversary, LearnedAdversary | PieceImitator):
         adversary.restore(tensors, record)

@@ -43,9 +43,13 @@ def _apply(layer: nn.Linear, columns: torch.Tensor) -> torch.Tensor:
 
 def _read(observations: torch.Tensor) -> tuple[Features, torch.Tensor, torch.Tensor]:
     """The features of a batch of observations, and the search and the slot of each one's learner."""
-    features = Features(
-        *(each.to(observations.device) for each in describe(observations.detach().cpu().numpy()))
-    )
+    seen = observations.detach().cpu().numpy()
+    if seen.min() < 0:
+        raise PrivgymError(
+            "PiecesPolicy reads the game's own observations, and these were normalised: leave that wrapper "
+            "out, or give VecNormalize norm_obs=False"
+        )
+    features = Features(*(each.to(observations.device) for each in describe(seen)))
     marks = observations.view(len(observations), BLOCKS, -1)[:, Seen.OWN, : len(features.beliefs)]
     return features, torch.arange(len(marks)), marks.argmax(1)
 
@@ -141,7 +145,7 @@ class PiecesPolicy(LeanPolicy):
         use_sde: must be false. PPO and A2C pass it.
 
     Raises:
-        PrivgymError: if the spaces are not those of the piece game.
+        PrivgymError: if the spaces are not those of the piece game, or on observations that were normalised.
     """
 
     mlp_extractor: Any

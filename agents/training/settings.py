@@ -19,7 +19,7 @@ from privgym.baselines.search.models import strategies_for
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import read_whole
 from privgym.envs.audited import AuditedEnv
-from privgym.envs.registration import env_class, env_id_of, envs_taking, make_unwrapped
+from privgym.envs.registration import IDS, env_class, env_id_of, envs_taking, make_unwrapped
 from privgym.envs.single import BatchEnv
 from privgym.search.problem import Problem
 
@@ -100,6 +100,8 @@ class Settings:
         kind = env_class(env)
         for name in [*arguments, "adversary"] if adversary else arguments:
             if name not in kind.parameters():
+                if not any(name in env_class(each).parameters() for each in IDS):
+                    raise PrivgymError(f"the {kind.name} environment has no argument {name!r}")
                 raise PrivgymError(f"{name} applies only to the {envs_taking(name, 'and')} environments")
         adversary = LEARNED[adversary].name if adversary in LEARNED else adversary
         if wants_least := arguments.get("queries") == LEAST:

@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from privgym.baselines.search.counting import CountingAdversary
 from privgym.core.errors import PrivgymError
 from privgym.envs.audited import Policy
 from privgym.envs.pieces.episodes import PieceEpisodes, PieceRules
@@ -84,11 +85,13 @@ class PieceSearch(SearchEnv, MaskedEnv[Any]):
         self, given: SearchArguments, mask: str = "all", slots: int | None = None, floor: float | None = None
     ) -> None:
         rules = PieceRules(given.problem, given.length, slots, mask, floor)
+        self.own_counts = CountingAdversary()
+        """Supplies the belief if the adversary has none. All batches share it, as they do the adversary."""
         super().__init__(rules, given.adversary, given.penalty, given.shaped, given.render_mode)
         self.action_space = gym.spaces.Discrete(rules.choices)
 
     def batch(self, count: int) -> PieceEpisodes:
-        return PieceEpisodes(self.game, count)
+        return PieceEpisodes(self.game, count, self.own_counts)
 
     def as_strategy(self, name: str, policy: Policy) -> PieceAgent:
         return PieceAgent(name, self.rules, policy)
@@ -105,6 +108,15 @@ class PieceSearch(SearchEnv, MaskedEnv[Any]):
             f"the query {query} is no cut of a piece in which this environment's adversary believes: use "
             "ContinuousSearch-v0 with resolution=None"
         )
+
+    def idle_action(self, latest: Any) -> Any:
+        if self.episode.queries_for(latest)[0]:
+            asked = len(self.episode.responses)
+            raise PrivgymError(
+                f"the strategy stopped after {asked} of {self.queries} queries, and every action would cut "
+                "another piece: lower `queries`, or use ContinuousSearch-v0 with resolution=None"
+            )
+        return latest
 
     def run_arguments(self) -> dict[str, Any]:
         sizes = self.rules.sizes

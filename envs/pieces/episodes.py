@@ -121,7 +121,7 @@ class PieceEpisodes(Episodes):
     """The return is minus `MISS_COST` for each halving still needed, minus `penalty` times the success.
 
     The pieces carry the belief of the game's adversary, if that counts or has a model of the policy. Any
-    other only guesses, so a counting adversary of this batch's own supplies the belief.
+    other only guesses, so `own_counts`, or by default a new counting adversary, supplies the belief.
 
     Attributes:
         pieces: as the adversary knows them.
@@ -130,13 +130,12 @@ class PieceEpisodes(Episodes):
         latest_guess: the adversary's, when the episodes were last scored. It outlasts a restart.
     """
 
-    def __init__(self, game: Game, count: int) -> None:
+    def __init__(self, game: Game, count: int, own_counts: CountingAdversary | None = None) -> None:
         super().__init__(game, count)
         assert isinstance(game.rules, PieceRules)
         self._rules = game.rules
-        self._counts = (
-            game.adversary if isinstance(game.adversary, CountingAdversary) else CountingAdversary()
-        )
+        own_counts = own_counts or CountingAdversary()
+        self._counts = game.adversary if isinstance(game.adversary, CountingAdversary) else own_counts
 
     def reseed(self, seed: int) -> np.random.Generator:
         if self._counts is not self.game.adversary:

@@ -93,6 +93,14 @@ class SearchEnv(AuditedEnv[Episodes]):
         """
         yield self.rules.action_for(query, axis)
 
+    def idle_action(self, latest: Any) -> Any:
+        """An action that asks nothing new, given the `latest`. `privgym.play` fills an episode with these.
+
+        Raises:
+            PrivgymError: if there is none.
+        """
+        return latest
+
     @property
     def last_episode(self) -> PastEpisode | None:
         """The queries and the target of the latest episode that ended, or None if there is none to show."""

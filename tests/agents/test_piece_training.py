@@ -4,10 +4,12 @@ import pytest
 import torch
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.vec_env import VecNormalize
 
 import privgym
 from privgym import PrivgymError, Problem
 from privgym.agents import ExactAdversary, NativeVecEnv, PiecesPolicy, Settings, train
+from privgym.agents.training import modes
 from privgym.agents.training.learner import Learner
 
 PIECES = "privgym/PieceSearch-v0"
@@ -35,6 +37,29 @@ def test_the_policy_serves_stock_algorithms_and_survives_saving(algorithm, tmp_p
 def test_the_policy_refuses_another_game():
     with pytest.raises(PrivgymError, match="is for PieceSearch-v0"):
         PPO(PiecesPolicy, gym.make("privgym/RelativeSearch-v0"))
+
+
+def test_the_policy_refuses_normalised_observations():
+    with pytest.raises(PrivgymError, match="norm_obs=False"):
+        PPO(PiecesPolicy, VecNormalize(NativeVecEnv(PIECES, 8, 0, **SMALL)), n_steps=8, seed=0).learn(64)
+
+
+def test_an_argument_that_no_game_takes_is_called_unknown():
+    with pytest.raises(PrivgymError, match="has no argument 'slot'"):
+        Settings.create(Problem(), "pieces", slot=8)
+
+
+@pytest.mark.parametrize("queries", [None, "least"])
+def test_a_run_against_a_scripted_adversary_resumes_with_the_belief_that_it_had(
+    queries, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(modes, "choose_mode", lambda *arguments: None)  # It takes most of the time.
+    options = {"adversary": "proportional", "queries": queries, "hyperparameters": {"evaluate_every": 3}}
+    settings = Settings.create(Problem(**SMALL), "pieces", **options)
+    unbroken = train(settings, tmp_path / "unbroken", 2500)
+    train(settings, tmp_path / "resumed", 800)
+    resumed = train(settings, tmp_path / "resumed", 2500)
+    assert [entry.adversary_success for entry in resumed] == [entry.adversary_success for entry in unbroken]
 
 
 @pytest.mark.parametrize("mask", ["all", "accurate"])

@@ -8,7 +8,7 @@ from pettingzoo.test import parallel_api_test
 
 import privgym
 from privgym import PrivgymError, Problem, StrategyError
-from privgym.agents import ExactAdversary
+from privgym.agents import ExactAdversary, NativeVecEnv
 from privgym.envs import PieceSearch, two_player
 from privgym.envs.pieces.rules import BELIEF, BLOCKS, LOW, WIDTH, Seen
 from privgym.search.public_strategy import Branch, PublicStrategy
@@ -189,6 +189,32 @@ def test_uneven_cuts_play_on_the_real_line():
     line = gym.make("privgym/ContinuousSearch-v0", resolution=None)
     played = privgym.play(strategy, line, target=0.9)
     assert played.run.queries[:2] == (1 / 3, 5 / 9) and played.info["accuracy"] == 1
+
+
+def test_a_strategy_that_stops_early_is_given_no_decoys():
+    bisection = privgym.load_strategy("bisection", Problem())
+    with pytest.raises(PrivgymError, match="stopped after 6 of 13 queries"):
+        privgym.play(bisection, gym.make(PIECES), seed=0)
+    assert privgym.play(bisection, gym.make(PIECES, queries=6), seed=0).info["adversary_success"] > 0.99
+    exact = ExactAdversary(policy=lambda seen: np.eye(40)[[bisect(each) for each in seen]])
+    env = PieceSearch(adversary=exact)  # It has no other piece left to cut.
+    asked = privgym.play(bisection, env, seed=0).run.queries
+    assert env.last_episode.queries == (*asked, *[0] * 7)
+
+
+def test_the_belief_that_a_vector_form_learns_is_its_environments():
+    """A wrapped policy is played in a copy of that environment, so it must see there what it trained on."""
+
+    def first_beliefs(env):
+        env.reset(options={"oracle": (0.1).__ge__})
+        return [blocks(env.step(0)[0])[Seen.BELIEF] for _ in range(2)][-1]
+
+    envs = NativeVecEnv(PIECES, 64, 0, adversary="prior", **SMALL)
+    before = first_beliefs(envs.env)
+    envs.reset()
+    for _ in range(20):
+        envs.step(np.zeros(64, int))
+    assert before[2] < 0.3 and first_beliefs(envs.env)[2] == pytest.approx(0.5, abs=0.05)
 
 
 def test_the_default_adversary_learns_to_tell_a_leaky_order_from_a_private_one():

@@ -100,6 +100,11 @@ def test_a_strategy_that_does_not_pass_is_refused():
     assert privgym.load_strategy("two-phase", PRICE).start(check=False).query == 260
 
 
+def test_the_refusal_does_not_round_a_rare_miss_away():
+    with pytest.raises(StrategyError, match="not accurate.*accuracy 0.99999,"):
+        privgym.load_strategy(lambda ask: 0.75 if ask(0.50001) else 0.25, Problem("1/2", "1/2", 1)).start()
+
+
 def test_a_bad_answer_changes_nothing():
     search = privgym.load_strategy("replicated-bisection", Problem(low=0, high=100)).start()
     search.tell(False)

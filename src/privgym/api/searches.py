@@ -302,7 +302,8 @@ def start(strategy: Strategy, seed: int | None = None, *, check: bool = True) ->
     verdict = f"not audited, for {strategy.problem}"
     if check:
         found = audit(strategy)
-        summary = f"{found.queries} queries at most, accuracy {found.accuracy:.4g}, leak {found.leak:.4g}"
+        accuracy = f"{found.accuracy:.4g}" if found.passed else f"{found.accuracy:.10g}"  # A rare miss shows.
+        summary = f"{found.queries} queries at most, accuracy {accuracy}, leak {found.leak:.4g}"
         problem = strategy.problem
         default_prior = "" if problem.prior or not problem.is_unit else f", prior {problem.prior_name}"
         verdict = f"{found.finding} for {problem}{default_prior}: {summary}"
