@@ -126,6 +126,8 @@ class Settings:
 
         table = training_table(kind, game.variant(kind, arguments | {"adversary": adversary}))
         defaults = table["tuned"]
+        tuned_for = None if game.algorithm else default_algorithm(made)  # A game's own has no name.
+        is_stock = algorithm not in (None, tuned_for)
         algorithm = algorithm or default_algorithm(made)
         if algorithm not in algorithms_for(made):
             raise PrivgymError(
@@ -133,7 +135,7 @@ class Settings:
                 f"{', '.join(algorithms_for(made))}"
             )
         stock = stock_hyperparameters(kind, algorithm)
-        if algorithm != default_algorithm(made) or not defaults:
+        if is_stock or not defaults:
             defaults = stock
         # The algorithm's class has defaults for all the others.
         defaults = defaults | {name: stock[name] for name in ("copies", "layers") if name not in defaults}

@@ -34,6 +34,12 @@ def test_the_policy_serves_stock_algorithms_and_survives_saving(algorithm, tmp_p
     assert loaded.certify() == privgym.from_policy(model, env).certify()
 
 
+@pytest.mark.parametrize("algorithm", [PPO, MaskablePPO, A2C])
+def test_a_run_trains_with_the_algorithm_that_it_names(algorithm):
+    model = Learner(Settings.create(Problem(**SMALL), "pieces", algorithm=algorithm.__name__)).model
+    assert type(model) is algorithm and not isinstance(model.policy, PiecesPolicy)
+
+
 def test_the_policy_refuses_another_game():
     with pytest.raises(PrivgymError, match="is for PieceSearch-v0"):
         PPO(PiecesPolicy, gym.make("privgym/RelativeSearch-v0"))
