@@ -1,5 +1,6 @@
 """One episode as text or as a picture. Both show the target, so they are for people, never for agents."""
 
+import textwrap
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+_TITLE_WIDTH = 85  # In characters.
 
 
 def add_legend(figure: "Figure | Axes", **placement: Any) -> None:
@@ -34,3 +37,10 @@ class Rendering(ABC):
 
         pixels, (width, height) = FigureCanvasAgg(self.figure()).print_to_buffer()  # type: ignore[no-untyped-call]
         return np.frombuffer(pixels, np.uint8).reshape(height, width, 4)[..., :3].copy()
+
+
+def set_title(axes: "Axes", title: str) -> None:
+    """Give a plot a title that stays text, in lines that fit. Matplotlib's own wrapping reads $ as math."""
+    axes.set_title(
+        "\n".join(textwrap.fill(line, _TITLE_WIDTH) for line in title.splitlines()), parse_math=False
+    )

@@ -110,7 +110,7 @@ def _describe(
             by_history[at] = mix(by_piece[at], histories[at])
         symbols = codes[SYMBOL][own]
         for at in range(len(queries)):
-            symbols[at] = _symbol(queries[at], scales)
+            symbols[at] = _symbol(queries[at], scales) & 0xFFFFFFFF
         kinds, chances, shares = codes[KIND][own], out.chances[own], out.shares[own]
         for at in range(len(queries)):
             low, high, point = lows[at], highs[at], queries[at] - axis

@@ -48,7 +48,7 @@ def _describe(
             out.codes[BY_PLACE, entry] = mix(shape, slot)
             out.codes[BY_HISTORY, entry] = mix(histories[at], -2 - slot)
             out.codes[KIND, entry] = is_own
-            out.codes[SYMBOL, entry] = move
+            out.codes[SYMBOL, entry] = move - NOWHERE
             out.chances[entry] = 0.5 + (0.5 if is_own else -0.5) / count
             out.shares[entry] = 1.0 if is_own else 1 / max(count - 1, 1)
             entry += 1

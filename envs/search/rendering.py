@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from privgym.envs.rendering import Rendering, add_legend
+from privgym.envs.rendering import Rendering, add_legend, set_title
 from privgym.search.guesses import Guess
 from privgym.search.noise import chance_of, piece_edges
 from privgym.search.problem import Problem
@@ -117,6 +117,6 @@ class Scene(Rendering):
             ylabel="position",
         )
         axes.locator_params(axis="x", integer=True)
-        axes.set_title(f"{title}\n{self.problem}".strip(), parse_math=False, wrap=True)
+        set_title(axes, f"{title}\n{self.problem}".strip())
         add_legend(figure, loc="outside lower center", ncols=3)
         return figure

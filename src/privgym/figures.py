@@ -22,7 +22,7 @@ from privgym.baselines.search.models import least_queries, model_of
 from privgym.colours import colours_of
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import floor_log2
-from privgym.envs.rendering import add_legend
+from privgym.envs.rendering import add_legend, set_title
 from privgym.envs.search.plane import Plane
 from privgym.envs.search.rendering import Scene
 from privgym.search.adversary import Adversary
@@ -119,7 +119,7 @@ def queries_figure(comparison: Comparison) -> Figure:
         )
     axes.axvline(own_bits, color="#dddddd", zorder=0)
     axes.set(xlabel=_bits_label(problem), ylabel="queries", ylim=(0, top))
-    axes.set_title(f"Queries at {str(problem).partition(', ')[2]}".replace(", prior", "\nprior"), wrap=True)
+    set_title(axes, f"Queries at {str(problem).partition(', ')[2]}".replace(", prior", "\nprior"))
     add_legend(figure, loc="outside right center")
     return figure
 
@@ -158,7 +158,7 @@ def sweep_figure(swept: Sweep) -> Figure:
         panel.set_ylim(0, 1.15 if swept.vary == "queries" else None)
     axes.set_xlabel(_bits_label(swept.problem) if swept.vary == "epsilon" else swept.symbol)
     axes.locator_params(axis="x", integer=True)
-    figure.axes[0].set_title(swept.title, wrap=True)
+    set_title(figure.axes[0], swept.title)
     if len(panels) > 1:
         add_legend(figure, handles=axes.get_legend_handles_labels()[0], loc="outside right center")
     else:
@@ -275,7 +275,7 @@ def training_figure(history: Sequence["Progress"], problem: Problem, adversary: 
     axes.axhline(1 / problem.level, color="black", ls="--", lw=1, label=f"private: leak ≤ 1/{problem.level}")
     _mark_restarts(axes, history)
     axes.set(xlabel="steps", ylabel="probability", xlim=(0, None), ylim=(0, 1.03))
-    axes.set_title(str(problem), wrap=True)
+    set_title(axes, str(problem))
     axes.xaxis.set_major_formatter("{x:,.0f}")
     add_legend(figure, loc="outside lower center", ncols=2)
     return figure

@@ -220,7 +220,7 @@ def test_both_sides_train_from_the_command_line_and_the_adversary_serves_again(c
 
 def test_compare_trains_an_attacker_on_each_strategy(cli, monkeypatch):
     monkeypatch.setattr(SequenceAdversary, "updates", 40)
-    status, out, err = cli("compare", "--epsilon", "1/16", "--adversary", "learned", "--json")
+    status, out, err = cli("compare", "--epsilon", "1/16", "--adversary", "learned-sequence", "--json")
     assert status == 0 and "99% interval" in err
     for row in json.loads(out)["rows"]:
         low, high = row["attack"]["interval"]

@@ -17,11 +17,11 @@ SMALL = {"epsilon": "1/16", "delta": "1/8", "level": 2}
 
 
 def test_an_agent_finds_thirds_from_the_reward_alone(tmp_path):
-    """Four equal pieces would need 21 queries here. Any seed passes in the end, by restarts."""
-    problem = Problem("1/256", "1/16", 3)
+    """Only thirds of the range are δ apart. Any seed passes in the end, by restarts."""
+    problem = Problem("1/24", "1/3", 3)
     train(Settings.create(problem, "pieces", seed=1, hyperparameters={"patience": 0}), tmp_path)
     audit = privgym.audit(tmp_path, samples=1)
-    assert audit.passed and audit.exact and audit.queries <= 19
+    assert audit.passed and audit.exact and audit.queries <= 11
 
 
 @pytest.mark.parametrize("algorithm", [PPO, MaskablePPO, A2C])

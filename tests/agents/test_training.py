@@ -200,7 +200,7 @@ def test_a_manifest_saved_again_by_an_editor_still_opens(stored):
     [
         ({"env": "public!"}, "unknown environment"),
         ({"adversary": "nobody"}, "unknown adversary.*exact"),
-        ({"env": "continuous", "mask": "all"}, "only to the discrete"),
+        ({"env": "continuous", "mask": "all"}, "only to the pieces, discrete"),
         ({"resolution": 0}, "only to the continuous"),
         ({"queries": 500}, "at most 128"),
         ({"seed": -1}, "seed must be"),

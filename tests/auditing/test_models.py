@@ -240,7 +240,7 @@ def test_the_neutral_settings_give_exactly_the_basic_model():
     assert all(privgym.play(strategy, env, seed=3) == privgym.play(strategy, basic, seed=3) for env in others)
     quiet, plain = (
         privgym.play(strategy, env, seed=0, target=0.3)
-        for env in (gym.make(NOISY, **neutral.to_json(), noise=0), basic)
+        for env in (gym.make(NOISY, **neutral.to_json(), noise=0), gym.make(DISCRETE, **neutral.to_json()))
     )
     assert quiet.run == plain.run and quiet.info.items() <= plain.info.items()
 

@@ -159,7 +159,7 @@ def test_what_does_not_take_a_prior_says_so(env, changes, cause):
 
 def test_a_prior_that_cannot_be_stored_is_refused_before_training():
     with pytest.raises(PrivgymError, match="cannot be stored"):
-        Settings.create(Problem(prior=stats.Normal(mu=0.5, sigma=1)), "relative")
+        Settings.create(Problem(prior=stats.Normal(mu=0.5, sigma=0.2)), "relative")
 
 
 @pytest.mark.parametrize("env", ["relative", "discrete"])
