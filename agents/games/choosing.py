@@ -4,7 +4,7 @@ from collections.abc import Callable, Set
 from typing import TypeVar
 
 from privgym.core.errors import PrivgymError
-from privgym.envs import IDS, DiscreteSearch, RelativeSearch
+from privgym.envs import IDS, AuditedEnv, DiscreteSearch, RelativeSearch
 from privgym.envs.registration import env_class
 
 T = TypeVar("T")
@@ -29,7 +29,8 @@ def choose_env(make: Callable[[str], T], model: Set[str], options: Set[str]) -> 
         PrivgymError: the first one's, if none served.
     """
     needed = model & MODEL_OPTIONS
-    takes = {name: env_class(name).parameters() for name in (DEFAULT_ENV, DiscreteSearch.name, *IDS)}
+    searches = (name for name in IDS if issubclass(env_class(name), AuditedEnv))
+    takes = {name: env_class(name).parameters() for name in (DEFAULT_ENV, DiscreteSearch.name, *searches)}
     for_model = [name for name in takes if needed <= takes[name]] or [DEFAULT_ENV]
     first = next((name for name in for_model if options <= takes[name]), for_model[0])
     served = {}
