@@ -1,40 +1,35 @@
-"""Train an agent against each adversary, score it by each and by the audit, and print the table.
+"""Train an agent on the grid against each adversary, and set their successes beside its leak.
 
-python benchmarks/cross_play.py [--seed S] [--steps N] [--out DIR]
+python benchmarks/cross_play.py [--seed S] [--steps N] [ADVERSARY...]
 """
 
 import argparse
-from pathlib import Path
+import tempfile
 
-import torch
+from timing import row, table
 
 import privgym
-from privgym.agents import Settings, attack, train
-from privgym.agents.adversaries.by_name import LEARNED
+from privgym.agents import Settings, train, use_one_thread
 from privgym.baselines import ADVERSARIES
+
+USUAL = ("last-query", "truncated-proportional", "learned-counts", "learned-policy", "exact")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("adversaries", nargs="*", default=USUAL)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--steps", type=int, default=1_500_000)
-    parser.add_argument("--out", type=Path, default=Path("runs/cross-play"))
     arguments = parser.parse_args()
-    torch.set_num_threads(1)
-    columns = ["trained against", *ADVERSARIES, *LEARNED, "leak", "accuracy"]
-    print(f"| {' | '.join(columns)} |\n" + "|---" * len(columns) + "|")
-    for name in (*ADVERSARIES, "learned-counts", *LEARNED, "exact"):
-        folder = arguments.out / f"{name}-{arguments.seed}"
-        train(
-            Settings.create(privgym.Problem(), "discrete", adversary=name, seed=arguments.seed),
-            folder,
-            arguments.steps,
-        )
-        agent = privgym.load_strategy(folder)
-        attackers = [attack(agent, kind, seed=arguments.seed).adversary for kind in LEARNED.values()]
-        found = privgym.audit(agent, adversaries=attackers)
-        figures = (*found.adversaries.values(), found.leak, found.accuracy)
-        print(f"| {name} | {' | '.join(f'{figure:.3f}' for figure in figures)} |", flush=True)
+    use_one_thread()
+    table("trained against", "the best scripted adversary's success", "leak", "accuracy")
+    for name in arguments.adversaries:
+        settings = Settings.create(privgym.Problem(), "discrete", adversary=name, seed=arguments.seed)
+        with tempfile.TemporaryDirectory() as folder:
+            train(settings, folder, arguments.steps)
+            found = privgym.audit(folder)
+        scripted = max(found.adversaries[each] for each in ADVERSARIES)
+        row(f"`{name}`", *(f"{each:.3f}" for each in (scripted, found.leak, found.accuracy)))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ from timing import fill, row, table
 
 from privgym.benchmarking.folder import BenchmarkFolder
 from privgym.benchmarking.scores import Results
-from privgym.core.numbers import share
 from privgym.reporting.charts import charts
 from privgym.reporting.verdicts import script_in_words
 
@@ -52,32 +51,12 @@ def cost(results):
     row(results.title.partition(": ")[2], len(results.run_rows()), len(results.failures), f"{minutes:.0f}")
 
 
-def outcome(run):
-    if run.status != "done":
-        return run.status
-    if run.passed:
-        return f"**{share(run.score)}** at {run.steps_to_pass / 1000:,.0f}k"
-    if run.passed is None:
-        return share(run.score)
-    return f"{share(run.score)} ({share(run.findings['accuracy'])}, {share(run.findings['leak'])})"
-
-
-def runs(results):
-    seeds = dict.fromkeys(key.seed for key in results.jobs if key.seed is not None)
-    table("problem", "algorithm", "mean", *(f"seed {seed}" for seed in seeds))
-    for problem in results.problems:
-        for at, (name, each) in enumerate(results.by_problem[problem].items()):
-            row(
-                "" if at else problem, name, share(each.score.iqm), *map(outcome, results.runs(problem, name))
-            )
-
-
 if __name__ == "__main__":
     found = Results.of(BenchmarkFolder(Path(sys.argv[1])))
     if len(found.finished) < len(found.jobs):
         sys.exit("the benchmark is not finished")
     fill(ROOT / "README.md", [groups], found)
-    fill(ROOT / "docs/results.md", [cost, grades, problems, runs], found)
+    fill(ROOT / "docs/results.md", [cost, grades, problems], found)
     for chart in charts(found):
         if chart.name in ("curves-grid-64", "curves-budget-shifting"):
             (ROOT / f"docs/{chart.name}.svg").write_bytes(chart.svg)
