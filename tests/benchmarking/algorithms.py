@@ -42,6 +42,13 @@ def crash(task):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def spoils(task):
+    """Fails with the ids of its process and its parent, and what an earlier job left in NumPy."""
+    left = getattr(np, "left_behind", None)
+    np.left_behind = task.seed
+    raise ValueError(f"{os.getpid()} {os.getppid()} {left}")
+
+
 def stall(task):
     """With seed 1, the first try leaves the ids of its process and its parent, and waits."""
     mark = Path(os.environ["STALL_FILE"])

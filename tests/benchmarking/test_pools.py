@@ -94,6 +94,21 @@ def test_a_killed_process_is_tried_again_and_one_that_always_dies_fails(start, t
     assert b"its process died" in stored(tmp_path)["crash-1.json"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, each job imports the libraries anew")
+def test_jobs_share_their_imports_and_nothing_else(start, tmp_path):
+    privgym.benchmark(
+        tmp_path / "tiny.toml",
+        tmp_path / "out",
+        algorithms=[f"{tmp_path}/mine.py:spoils"],
+        only=True,
+        workers=1,
+    )
+    errors = (json.loads(stored(tmp_path)[f"spoils-{seed}.json"])["content"]["error"] for seed in (0, 1))
+    jobs, parents, left = zip(*(error.split()[1:4] for error in errors), strict=True)
+    assert len(set(jobs)) == 2 and left == ("None", "None")
+    assert len(set(parents)) == 1 and has_ended(int(parents[0]))
+
+
 def test_a_cluster_needs_no_shared_disk_and_survives_a_killed_worker(start, tmp_path):
     found = tmp_path / "at"
     start("-m", "dask", "scheduler", *LOCAL, "--port", "0", "--scheduler-file", found, folder="scheduler")

@@ -1,5 +1,11 @@
-"""The process of one job. It reads a line of JSON on standard input, and writes the result as another."""
+"""The process of a job. It reads a line of JSON on standard input, and writes the result as another.
 
+With `--fork` it takes one job after another. It imports the libraries once, which takes seconds, and then
+forks a process for each job, so that each still starts from the same state.
+"""
+
+import gc
+import importlib
 import os
 import platform
 import sys
@@ -9,12 +15,14 @@ import time
 import traceback
 from importlib.metadata import version
 from pathlib import Path
+from typing import NoReturn
 
 from privgym.benchmarking.records import Job, Json, Result
 from privgym.core.importing import import_function, run_source
 
 _LONGEST_ERROR = 2000
 _LIBRARIES = ("privgym", "gymnasium", "numpy", "numba", "torch", "stable-baselines3", "sb3-contrib")
+_SLOW_IMPORTS = ("privgym.benchmarking.judges", "privgym.benchmarking.training_jobs", "numba")
 
 
 def _work(job: Job, scratch: Path) -> Json:
@@ -82,21 +90,58 @@ def run(job: Job) -> Result:
 
 
 def _end_with_parent(pipe: int) -> None:
-    """Exit once the pipe closes. The parent holds it open, and sends nothing after the job."""
+    """Exit once the pipe closes. The parent holds it open, and sends nothing while a job runs."""
     os.read(pipe, 1)
     os._exit(1)
 
 
-def main() -> None:
-    """Read the job, keep the algorithm away from both pipes, and write the result."""
-    job = Job.model_validate_json(sys.stdin.buffer.readline())
+def _answer(line: bytes, results: int) -> NoReturn:
+    """Run the job in this line, with the algorithm kept away from the pipes. Write its result, and exit."""
     threading.Thread(target=_end_with_parent, args=[os.dup(0)], daemon=True).start()
-    results = os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # What the algorithm prints must not mix with the result.
     with open(results, "wb") as output:
-        output.write(run(job).model_dump_json().encode() + b"\n")
+        output.write(run(Job.model_validate_json(line)).model_dump_json().encode() + b"\n")
     os._exit(0)  # The algorithm may have left threads behind.
+
+
+def _import_libraries() -> None:
+    import torch
+
+    for module in _SLOW_IMPORTS:
+        importlib.import_module(module)
+    torch.optim.Adam([torch.zeros(1)])  # The first optimiser imports torch's compiler.
+    gc.freeze()  # Collecting among all that would be slow, and would copy its pages in each fork.
+
+
+def _answer_in_forks(results: int) -> NoReturn:
+    """Pass on each job's result once its process is gone. If it has none, exit with that process's status."""
+    _import_libraries()
+    with open(results, "wb", closefd=False) as output:
+        while line := sys.stdin.buffer.readline():
+            reading, writing = os.pipe()
+            if not (child := os.fork()):
+                os.close(results)
+                _answer(line, writing)
+            os.close(writing)
+            with open(reading, "rb") as pipe:
+                answer = pipe.readline()
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            if not answer.endswith(b"\n"):
+                os._exit(status if status >= 0 else 128 - status)  # A signal's, as a shell gives it.
+            output.write(answer)
+            output.flush()
+    os._exit(0)
+
+
+def main() -> None:
+    """Answer one job or, with `--fork`, each that comes."""
+    gc.set_threshold(100_000)  # As for the command, since importing torch makes many lasting objects.
+    results = os.dup(1)
+    os.dup2(2, 1)  # What the algorithm prints must not mix with the result.
+    if "--fork" in sys.argv:
+        sys.argv.remove("--fork")
+        _answer_in_forks(results)
+    _answer(sys.stdin.buffer.readline(), results)
 
 
 if __name__ == "__main__":
