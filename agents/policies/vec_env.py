@@ -66,9 +66,6 @@ class NativeVecEnv(OneEnvVecEnv):
             overrides `reset`, `step` or `action_masks`.
     """
 
-    endings: dict[str, Floats]
-    """The last `info` of the episodes that ended latest."""
-
     def __init__(self, env_id: str, copies: int = 256, seed: int | None = None, **arguments: Any) -> None:
         env = make_batched(env_id, arguments, _HINT)
         super().__init__(env, read_whole("copies", copies, least=1))
@@ -112,15 +109,13 @@ class NativeVecEnv(OneEnvVecEnv):
         batch = self.batch
         rewards = batch.step(self._actions)
         observations = batch.observe()
-        info_rows = batch.info()
+        infos = self._as_infos(batch.info())
         ended = batch.over.copy()
         self._returns += rewards
         self._lengths += 1
-        infos = self._as_infos(info_rows)
         for info in infos:
             info["TimeLimit.truncated"] = False
         if index := ended.nonzero()[0].tolist():
-            self.endings = dict(zip(batch.info_keys, info_rows[:, index], strict=True))
             seconds = round(time.time() - self._started, 6)
             totals = zip(self._returns[index].round(6).tolist(), self._lengths[index].tolist(), strict=True)
             for at, (total, length) in zip(index, totals, strict=True):

@@ -221,14 +221,15 @@ def test_the_exact_posterior_agrees_with_the_models_own_sampling(algorithm, env_
             actions = np.where(np.random.rand(copies) < 0.5, np.random.randint(4, size=copies), greedy)
         else:
             actions = model.predict(observations, **masks)[0]
-        observations = env.step(actions)[0]
+        observations, *_, infos = env.step(actions)
+    estimates = np.array([info["estimate"] for info in infos])
     asked = [episode.queries for episode in env.get_attr("last_episode")]
     strategy = from_policy(model, sample=True)
     transcripts, index, counts = np.unique(asked, axis=0, return_inverse=True, return_counts=True)
     edges, density = Posterior(strategy)(transcripts)
     masses, strongest = density * np.diff(edges), 0.0
     for row in np.flatnonzero(counts > 1000):
-        seen = np.histogram(env.endings["estimate"][index == row], edges[row])[0] / counts[row]
+        seen = np.histogram(estimates[index == row], edges[row])[0] / counts[row]
         assert seen == pytest.approx(masses[row], abs=2.2 / counts[row] ** 0.5)
         strongest = max(strongest, abs(seen - np.diff(edges[row])).max())
     assert strongest > 0.04  # The prior would not have passed.
@@ -247,9 +248,9 @@ def test_the_exact_adversary_sees_a_leak_that_scripted_ones_miss():
     observations = env.reset()
     for _ in range(5):
         actions = model.predict(observations, action_masks=np.stack(env.env_method("action_masks")))[0]
-        observations = env.step(actions)[0]
+        observations, *_, infos = env.step(actions)
     found = privgym.audit(from_policy(model))
-    assert env.endings["adversary_success"].mean() == pytest.approx(found.leak, abs=0.03)
+    assert np.mean([info["adversary_success"] for info in infos]) == pytest.approx(found.leak, abs=0.03)
     assert found.leak > max(found.adversaries.values()) + 0.1
 
 

@@ -276,10 +276,10 @@ def test_the_training_adversary_comes_close_to_the_audit(env_id, model):
     adversary.watch(agent)
     observations = env.reset()
     for _ in range(6):
-        observations = env.step(agent.predict(observations, action_masks=env.batch.masks())[0])[0]
+        observations, *_, infos = env.step(agent.predict(observations, action_masks=env.batch.masks())[0])
     strategy = privgym.from_policy(agent)
     assert sorted(strategy.leaves(10**7)) == sorted(Walk(strategy, 10**7))
-    excess = env.endings["adversary_success"].mean() - privgym.audit(strategy).leak
+    excess = np.mean([info["adversary_success"] for info in infos]) - privgym.audit(strategy).leak
     assert -0.03 < excess < (0.25 if "watched" in model else 0.03)  # Partly watching, it is told more.
 
 

@@ -414,7 +414,7 @@ def test_training_without_masks_is_followed(with_callbacks, tmp_path):
     masked = from_policy(model, use_masking=True)
     assert [each.run(lambda query: True).queries[0] for each in (strategy, masked)] == [1 / 16, 1 / 2]
     if with_callbacks:
-        assert env.endings["adversary_success"].mean() > 0.95 and audits.history[-1].leak == 1
+        assert audits.history[-1].adversary_success > 0.95 and audits.history[-1].leak == 1
         model.save(tmp_path / "model")
         assert audit(from_policy(MaskablePPO.load(tmp_path / "model"), env)).leak == 1
     model.learn(1, callback=adversary.callback() if with_callbacks else None)
