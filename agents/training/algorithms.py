@@ -65,13 +65,22 @@ def rollout_steps(hyperparameters: Hyperparameters, env: Any) -> int:
     return int(hyperparameters.get("rollout_steps") or env.queries)
 
 
+class _NoOptimizer:
+    """Takes an optimiser's place, since torch spends over a second on imports to make its first one."""
+
+    def __init__(self, parameters: Any, **defaults: Any) -> None:
+        self.defaults = defaults
+
+
 def fresh_policy(hyperparameters: Hyperparameters, env: BatchEnv[Any]) -> Any:
-    """A policy of the shape that these hyperparameters give. Torch's global generator is left as it was."""
+    """A policy of the shape that these hyperparameters give, which can play but has no optimiser.
+
+    Torch's global generator is left as it was.
+    """
+    arguments = _network_arguments(hyperparameters) | {"optimizer_class": _NoOptimizer}
     with torch.random.fork_rng([]):
         _, policy = _classes(hyperparameters, env, lean=True)
-        return policy(
-            env.observation_space, env.action_space, lambda _: 0.0, **_network_arguments(hyperparameters)
-        )
+        return policy(env.observation_space, env.action_space, lambda _: 0.0, **arguments)
 
 
 def build_model(hyperparameters: Hyperparameters, env: BatchEnv[Any], vec_env: VecEnv, seed: int) -> Any:

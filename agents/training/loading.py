@@ -1,6 +1,6 @@
 """Loading the best agent of a run folder, or a shipped one."""
 
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +56,7 @@ def load_agent(source: str | Path, sample: bool | None = None, problem: Problem 
         def in_mode(is_sampled: bool) -> Strategy:
             stored = sampled if is_sampled and sampled else greedy
             strategy = stored.strategy(settings, is_sampled, str(source))
-            strategy.other_mode = partial(in_mode, not is_sampled)
+            strategy.other_mode = cache(partial(in_mode, not is_sampled))  # So its cached moves serve again.
             return strategy
 
         return in_mode(sampled is not None if sample is None else sample)

@@ -58,6 +58,8 @@ class MeanScore(NamedTuple):
     @classmethod
     def of(cls, scores: Sequence[Sequence[float]]) -> "MeanScore":
         """Sum up scores that have a row for each problem, and a column for each seed."""
+        if len(scores) == len(scores[0]) == 1:  # The report of one run need not wait for SciPy's import.
+            return cls(float(scores[0][0]), None, None)
         iqm = float(_interquartile_mean(*scores))
         if len(scores[0]) == 1:
             return cls(iqm, None, None)
