@@ -82,6 +82,11 @@ class Policy:
         self._remembered: dict[bytes, Floats] = {}
         self._gives_probabilities: bool | None = None if self.choices and self.is_function else False
 
+    @property
+    def prefers_batches(self) -> bool:
+        """Whether it is a network with no code of the user's, which a batch costs little more than a row."""
+        return self.is_network and self.user_code is None
+
     def __call__(self, observations: Any, masks: Masks | None) -> Actions:
         """The action of a policy that has no memory, or one for each row of a batch of observations.
 

@@ -62,7 +62,7 @@ def relative(policy: Any, env: RelativeSearch, seed: int) -> Progress:
         return classes_of(rules, lambda seen: greedy.act(seen, None)[0])
 
     def certificate(rules: RelativeRules) -> Certificate:
-        """A batch can round a near tie otherwise than a real search does, so a pass is checked row by row."""
+        """A batch can round a near tie otherwise than a real search does, so a pass is checked as played."""
         batched = certify(rules, classes(rules).values())
         return RelativeAgent("agent", rules, greedy).certificate() if batched.passed else batched
 

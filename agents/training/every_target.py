@@ -39,7 +39,7 @@ from privgym.envs.pieces.rules import (
     SOURCE,
     WIDTH,
     Integers,
-    Pieces,
+    Slots,
     halvings_needed,
     must_halve,
 )
@@ -203,7 +203,7 @@ class EveryTarget(OnPolicyAlgorithm):
         )
         return returns
 
-    def _returns_by_slot(self, batch: PieceEpisodes, pieces: Pieces) -> Floats:
+    def _returns_by_slot(self, batch: PieceEpisodes, pieces: Slots) -> Floats:
         """The return of each episode that has just ended, had its target been in each slot."""
         lows, widths, beliefs = (pieces.states[:, row] for row in (LOW, WIDTH, BELIEF))
         highs = lows + np.where(beliefs > 0, widths, 1)

@@ -18,7 +18,7 @@ from privgym.baselines.search.counting import CountingAdversary
 from privgym.baselines.search.counts import BY_HISTORY, BY_PLACE, BY_SIZE, KIND, SYMBOL, Codes, Evidence, mix
 from privgym.core.compiling import compiled
 from privgym.core.numbers import Floats
-from privgym.envs.pieces.rules import AGE, BITS, CUT_COUNT, NOWHERE, SIDE, Integers, Pieces, Sizes
+from privgym.envs.pieces.rules import AGE, BITS, CUT_COUNT, NOWHERE, SIDE, Integers, Sizes, Slots
 
 _SIZES_A_HALVING = 16
 
@@ -73,14 +73,14 @@ class PieceFollower:
         pieces: those of the searches that it follows, before their first move.
     """
 
-    def __init__(self, adversary: CountingAdversary, pieces: Pieces) -> None:
+    def __init__(self, adversary: CountingAdversary, pieces: Slots) -> None:
         self._adversary = adversary
         self._pieces = pieces
         self._histories = np.full(len(pieces.counts), pieces.left)
         self._to_count: list[Codes] = []  # For each step, the evidence from the targets' own pieces.
 
     def likelihoods(self, moves: Integers, owns: Integers) -> Floats:
-        """What `Pieces.advance` takes. `owns` is only noted, for `teach`."""
+        """What `Slots.advance` takes. `owns` is only noted, for `teach`."""
         pieces = self._pieces
         ends = pieces.counts.cumsum()
         evidence = Evidence.empty(ends[-1])

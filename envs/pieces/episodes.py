@@ -25,8 +25,8 @@ from privgym.envs.pieces.rules import (
     WIDTH,
     Integers,
     Learners,
-    Pieces,
     Sizes,
+    Slots,
     halvings_needed,
     on_offer,
 )
@@ -44,7 +44,7 @@ _HIGHEST_FLOOR = 0.02
 
 
 class PieceRules(Rules):
-    """The sizes of the game. What an action asks depends on the episode, so only `Pieces` can say.
+    """The sizes of the game. What an action asks depends on the episode, so only `Slots` can say.
 
     Raises:
         PrivgymError: if an argument is invalid. `PieceSearch` describes them.
@@ -145,7 +145,7 @@ class PieceEpisodes(Episodes):
     def _restart(self, index: NDArray[np.intp], secrets: Floats) -> None:
         super()._restart(index, secrets)
         count = len(self.over)
-        self.pieces = Pieces(self._rules.sizes, self._rules.queries, count)
+        self.pieces = Slots(self._rules.sizes, self._rules.queries, count)
         self.learners = Learners(np.arange(count), np.zeros(count, np.int64))
         knows_policy = self.game.adversary.knows_policy
         self._follower = None if knows_policy else PieceFollower(self._counts, self.pieces)
@@ -164,7 +164,7 @@ class PieceEpisodes(Episodes):
         return queries
 
     def foretell(self, likelihoods: Floats) -> None:
-        """Give the exact adversary the next move's likelihoods, as `Pieces.advance` takes them.
+        """Give the exact adversary the next move's likelihoods, as `Slots.advance` takes them.
 
         A trainer that has asked its policy about every piece can so spare the adversary asking again.
         """

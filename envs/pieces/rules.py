@@ -245,8 +245,8 @@ def _observe(
             seen[Seen.SHARE.value, slot] = _scaled(left * belief - need, -3.0, 3.0)
 
 
-class Pieces:
-    """The pieces of so many searches that move in step, before any query.
+class Slots:
+    """The pieces in the slots of so many searches that move in step, before any query.
 
     Attributes:
         states: shaped (searches, rows, slots + 1). An empty slot has a BELIEF of 0, and any other values.
@@ -262,9 +262,9 @@ class Pieces:
         self.states[:, WIDTH, 0] = self.states[:, BELIEF, 0] = 1
         self.states[:, BITS, 0] = sizes.bits
 
-    def take(self, searches: Integers) -> "Pieces":
+    def take(self, searches: Integers) -> "Slots":
         """A copy of these searches, which may repeat."""
-        taken = Pieces(self.sizes, self.left, 0)
+        taken = Slots(self.sizes, self.left, 0)
         taken.states, taken.counts = self.states[searches], self.counts[searches]
         return taken
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from privgym.envs.pieces.episodes import PieceRules
-from privgym.envs.pieces.rules import CUT_COUNT, LOW, NOWHERE, SHARES, WIDTH, Pieces, on_offer
+from privgym.envs.pieces.rules import CUT_COUNT, LOW, NOWHERE, SHARES, WIDTH, Slots, on_offer
 from privgym.search.adversary import ActionModel
 from privgym.search.coins import Coins
 from privgym.search.oracles import Ask
@@ -24,7 +24,7 @@ class _State:
         possible: every piece that may hold the target, given up or not, with the transcript's likelihood.
     """
 
-    def __init__(self, rules: PieceRules, model: ActionModel, pieces: Pieces, possible: list[Piece]) -> None:
+    def __init__(self, rules: PieceRules, model: ActionModel, pieces: Slots, possible: list[Piece]) -> None:
         self._rules = rules
         self._model = model
         self.pieces = pieces
@@ -102,7 +102,7 @@ class SampledPieceAgent(Strategy):
             state = self._states[queries] = (
                 before.after(queries[-1])
                 if before
-                else _State(rules, self._model, Pieces(rules.sizes, rules.queries, 1), [Piece(0.0, 1.0, 1.0)])
+                else _State(rules, self._model, Slots(rules.sizes, rules.queries, 1), [Piece(0.0, 1.0, 1.0)])
             )
         return state
 

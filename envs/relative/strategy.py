@@ -59,7 +59,8 @@ class RelativeAgent(_RelativeStrategy, SelfCertifying):
     Args:
         name: its name in results.
         rules: those of its environment.
-        policy: takes one observation, and returns an action. It must be deterministic.
+        policy: takes one observation, and returns an action. It must be deterministic. If it has a true
+            `prefers_batches`, it also takes a batch, and gives each row the action that it would get alone.
     """
 
     query_cost = 20
@@ -78,6 +79,10 @@ class RelativeAgent(_RelativeStrategy, SelfCertifying):
         return self._actions[key]
 
     def _choose_all(self, observations: Observations) -> Actions:
+        new = {key: row for row in observations if (key := row.tobytes()) not in self._actions}
+        if len(new) > 1 and getattr(self._policy, "prefers_batches", False):
+            actions = self._policy(np.array(list(new.values())), None)
+            self._actions.update(zip(new, actions.tolist(), strict=True))
         return np.array([self._choose(observation) for observation in observations])
 
     @cached_property

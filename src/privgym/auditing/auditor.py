@@ -120,7 +120,7 @@ class Auditor:
             pilot = Sampler(with_cache(strategy), self.seed, "pilot").run().leaf
             replay_all(strategy, [pilot], afresh=True)
 
-        proof = with_state_check(strategy, self.certificate)
+        proof = with_state_check(strategy, self._fresh_certificate)
         if self._caches_moves():  # The cached moves must be those that the strategy makes every time.
             checks = [self.sampler.replayed_run().leaf for _ in range(_SPOT_CHECKS)]
             strategy.forget()
@@ -134,7 +134,11 @@ class Auditor:
             return self.of_leaves(leaves)
         if proof and self._may_certify:
             proof.check_floats(self.problem)
-            scores = sampled_audit(self.sampler, self.adversaries, self.samples, _SCORED_SAMPLES)
+            # Replaying privgym's own code on moves that are cached, and checked above, could show nothing.
+            replays = strategy.user_code is not None or not self._caches_moves()
+            scores = sampled_audit(
+                self.sampler, self.adversaries, self.samples, _SCORED_SAMPLES, replays=replays
+            )
             return self._finish(_certified(proof, scores), None)
         return self._finish(self._sample(), None)
 
@@ -187,12 +191,16 @@ class Auditor:
         bound = replay_at_random(self.strategy, with_cache(self.strategy), lambda: sampler.run().leaf)
         return replace(found, method=f"{found.method}; {bound}")
 
+    def _fresh_certificate(self) -> Certificate | None:
+        """The certificate, with every move worked out anew, so that a state check sees it done."""
+        self.strategy.forget()
+        return self.certificate()
+
     def certificate(self) -> Certificate | None:
-        """Try for a certificate alone, from an empty cache of moves, which the sampler goes on to use.
+        """Try for a certificate alone. The sampler goes on to use the moves that this caches.
 
         Nothing is replayed, so by itself it holds only for a strategy that has no code of the user's.
         """
-        self.strategy.forget()
         self.sampler.strategy = with_cache(self.strategy)
         if self.problem.prior:
             return None

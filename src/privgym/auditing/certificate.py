@@ -18,7 +18,6 @@ with coins, `coin_certificate` adds up the rest.
 
 import math
 from abc import abstractmethod
-from collections.abc import Hashable
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -28,7 +27,7 @@ from privgym.core.errors import PrivgymError
 from privgym.core.numbers import MOST_ROUNDING, SPACING
 from privgym.search.leaves import TooLarge
 from privgym.search.problem import Problem
-from privgym.search.public_strategy import Pieces, PublicStrategy, stopped
+from privgym.search.public_strategy import PublicStrategy, State, stopped
 from privgym.search.strategy import Strategy
 from privgym.search.windows import Density
 
@@ -103,14 +102,14 @@ def certify(strategy: PublicStrategy, most_states: int) -> Certificate | None:
     step = units  # Every query is a multiple of it.
     start = ((0, units),), strategy.first_memory
     # For each state, the number of transcripts that reach it, and the queries in the longest of them.
-    frontier: dict[tuple[Pieces, Hashable], tuple[int, int]] = {start: (1, 0)}
+    frontier: dict[State, tuple[int, int]] = {start: (1, 0)}
     while frontier:
         states += len(frontier)
         if states > most_states:
             return None
         previous, frontier = frontier, {}
-        for (pieces, memory), (count, asked) in previous.items():
-            branches = strategy.branches(pieces, memory)
+        all_branches = strategy.branches_of_all(list(previous))
+        for ((pieces, _), (count, asked)), branches in zip(previous.items(), all_branches, strict=True):
             if ended := stopped(pieces, branches):
                 window_mass, _ = Density((*piece, 1) for piece in ended).heaviest_window(delta)
                 leaked_length += count * window_mass

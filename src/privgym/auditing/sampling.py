@@ -153,6 +153,7 @@ def sampled_audit(
     most_samples: int = _MOST_SAMPLES,
     known_bound: float = 1.0,
     doubling: bool = False,
+    replays: bool = True,
 ) -> Audit:
     """Audit a strategy from random runs.
 
@@ -165,6 +166,7 @@ def sampled_audit(
         doubling: whether to start with a quarter of the chosen number, and double it up to four times, until
             accuracy and privacy are both decided. The risk is split evenly among those five tests. This does
             not apply if `samples` is given, or if the adversary must be told the coins.
+        replays: whether each run is replayed. It must be, if a verdict is to rest on these runs.
 
     Returns:
         An audit that is not `exact`.
@@ -183,7 +185,7 @@ def sampled_audit(
     masses: list[_Masses] = []
     for size in sizes:
         while len(leaves) < size:
-            sample = sampler.replayed_run()
+            sample = sampler.replayed_run() if replays else sampler.run()
             leaves.append(sample.leaf)
             masses.append(_weigh(sampler, sample, method))
         found = _summarise(problem, leaves, masses, adversaries, method, RISK / len(sizes))

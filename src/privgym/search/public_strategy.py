@@ -44,6 +44,9 @@ STATE_COST = 25
 Pieces = tuple[tuple[int, int], ...]
 """The ends of each piece, from left to right, in whole units."""
 
+State = tuple[Pieces, Hashable]
+"""The shape of the pieces, and the strategy's memory."""
+
 
 class Branch(NamedTuple):
     """What a strategy does next if the target is in one of the `pieces`, which are given by their indices."""
@@ -95,6 +98,10 @@ class PublicStrategy(Strategy):
         Returns:
             Branches that between them have each piece exactly once. No two start with the same query.
         """
+
+    def branches_of_all(self, states: Sequence[State]) -> Sequence[Sequence[Branch]]:
+        """The `branches` of each state. A network can work them out faster together than one by one."""
+        return [self.branches(*state) for state in states]
 
     @cached_property
     def _window_units(self) -> int:
@@ -194,13 +201,17 @@ class CachedStrategy(PublicStrategy):
         self.first_memory = strategy.first_memory
         self.planned_queries = strategy.planned_queries
         self._strategy = strategy
-        self._cache: dict[tuple[Pieces, Hashable], Sequence[Branch]] = {}
+        self._cache: dict[State, Sequence[Branch]] = {}
 
     def branches(self, pieces: Pieces, memory: Hashable) -> Sequence[Branch]:
-        if (found := self._cache.get((pieces, memory))) is None:
-            found = self._cache[pieces, memory] = self._strategy.branches(pieces, memory)
-            self._check(pieces, found)
-        return found
+        return self._cache.get((pieces, memory)) or self.branches_of_all([(pieces, memory)])[0]
+
+    def branches_of_all(self, states: Sequence[State]) -> Sequence[Sequence[Branch]]:
+        if new := [state for state in states if state not in self._cache]:
+            for state, branches in zip(new, self._strategy.branches_of_all(new), strict=True):
+                self._check(state[0], branches)
+                self._cache[state] = branches
+        return [self._cache[state] for state in states]
 
     def _check(self, pieces: Pieces, branches: Sequence[Branch]) -> None:
         """Enforce what the certificate's proof rests on: no two branches can start with the same query."""
