@@ -22,6 +22,7 @@ _MOST_RANGES = 4
 _LEAST_GAP = 0.1  # Where the missed ranges are more, only gaps this wide keep them apart.
 _ROUNDING = 1e-9
 _MOST_RUNS = 12
+_SURE = 0.99  # Once the adversary ends a run this sure, no other run is followed.
 _RUNS_EFFORT = 200_000  # The work that those aim at, in queries of a plain function.
 _POSTERIOR_EFFORT = 600_000  # The most that one of them may take.
 
@@ -104,7 +105,7 @@ def jump_in_tree(leaves: Sequence[Leaf], problem: Problem) -> Jump | None:
 
 
 def jump_in_runs(strategy: Strategy, queries: int) -> tuple[Jump | None, int]:
-    """The jump in that one of a few random runs in which the adversary ends surest.
+    """The jump in that one of a few random runs in which the adversary ends surest, or all but sure.
 
     Args:
         strategy: what is run.
@@ -127,4 +128,6 @@ def jump_in_runs(strategy: Strategy, queries: int) -> tuple[Jump | None, int]:
             step = max((at + 1 for at, chance in enumerate(chances) if chance <= limit), default=0)
             query = run.queries[step - 1] if step else None
             jumps.append((chances[-1], Jump(step, chances[max(step - 1, 0)], chances[step], target, query)))
+            if chances[-1] >= _SURE:
+                break
     return max(jumps, key=lambda each: each[0])[1] if jumps else None, followed
