@@ -39,7 +39,7 @@ def piece_run(options):
 SINGLE = [
     *(f"-m privgym train --epsilon {each}" for each in ("1/64", "1/640")),
     "-m privgym train --epsilon 2^-12 --delta 1/128 --level 64",
-    *(f"-m privgym train --queries least --epsilon {each}" for each in ("1/64", "1/640")),
+    *(f"-m privgym train --queries least --epsilon {each}" for each in ("1/64", "2^-12")),
     *(f"-m privgym compare --epsilon {each}" for each in ("1/64", "1/640")),
     *(f"-m privgym compare --noise 0.1 --epsilon {each}" for each in ("1/64", "1/640")),
     *(f"-m privgym compare --env budget --episodes {each}" for each in (200, 2000)),

@@ -1,7 +1,8 @@
 """Training an attacker on a strategy's episodes, and scoring it on fresh ones."""
 
+import hashlib
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from operator import itemgetter
@@ -18,6 +19,7 @@ from privgym.core.numbers import read_whole
 from privgym.core.streams import stream
 from privgym.search.adversary import PastEpisode
 from privgym.search.coins import RandomCoins
+from privgym.search.leaves import pack
 from privgym.search.strategy import Run, Strategy
 
 EPISODES = 20_000
@@ -93,15 +95,42 @@ def attack(
         PrivgymError: if a count is out of range, the problem is not of the basic model, or a run has more
             than 1,024 queries.
     """
-    problem = strategy.problem
-    episodes = read_whole("episodes", episodes, least=1)
-    adversary = kind(problem, seed)
-    past = islice(_runs(strategy, "past episodes", seed), episodes)
-    adversary.fit([PastEpisode(run.queries, target) for run, target in past], updates)
+    return next(attack_each([strategy], kind, episodes=episodes, updates=updates, seed=seed))
 
+
+def attack_each(
+    strategies: Iterable[Strategy],
+    kind: type[LearnedAdversary],
+    *,
+    episodes: int = EPISODES,
+    updates: int | None = None,
+    seed: int | None = 0,
+) -> Iterator[Attack]:
+    """`attack` on each of one problem's strategies. Those that play the same episodes share an attacker."""
+    episodes = read_whole("episodes", episodes, least=1)
+    trained: dict[bytes, LearnedAdversary] = {}  # By a digest of their episodes.
+    for strategy in strategies:
+        adversary = kind(strategy.problem, seed)
+        runs = islice(_runs(strategy, "past episodes", seed), episodes)
+        past = [PastEpisode(run.queries, target) for run, target in runs]
+        if (digest := _digest(past)) not in trained:
+            adversary.fit(past, updates)
+            trained[digest] = adversary
+        yield _scored(trained[digest], strategy, episodes, seed)
+
+
+def _digest(episodes: Iterable[PastEpisode]) -> bytes:
+    digest = hashlib.sha256()
+    for queries, target in episodes:
+        digest.update(pack((len(queries), *queries, target)))
+    return digest.digest()
+
+
+def _scored(adversary: LearnedAdversary, strategy: Strategy, episodes: int, seed: int | None) -> Attack:
+    """A trained adversary's success on fresh runs."""
     fresh = [run for run, _ in islice(_runs(strategy, "fresh episodes", seed), episodes)]
     leaves = {run: leaf_of(run) for run in set(fresh)}
-    hits = successes([leaves[run] for run in fresh], adversary.guess, problem)
+    hits = successes([leaves[run] for run in fresh], adversary.guess, strategy.problem)
     success = float(np.clip(hits.mean(), 0, 1))
     interval = lower_bound(success, episodes, _TAIL_CHANCE), upper_bound(success, episodes, _TAIL_CHANCE)
     return Attack(adversary, success, interval, episodes)

@@ -24,6 +24,7 @@ from privgym.agents import (
     tensor_files,
     train,
 )
+from privgym.agents.adversaries.attacking import attack_each
 from privgym.figures import training_figure
 
 DISCRETE, CONTINUOUS = "privgym/DiscreteSearch-v0", "privgym/ContinuousSearch-v0"
@@ -58,6 +59,15 @@ def test_an_attacker_nears_the_exact_leak_and_never_passes_it(kind, source, prob
     true_success = audited.adversaries[kind.name]
     assert audited.leak - 0.03 <= true_success <= audited.leak + 1e-12
     assert found.interval[0] <= true_success <= found.interval[1] < found.interval[0] + 0.07
+
+
+def test_only_strategies_that_play_the_same_episodes_share_an_attacker():
+    strategies = [load_strategy(name, Problem()) for name in ("two-phase", "bisection", "planned")]
+    options = {"episodes": 50, "updates": 2}
+    first, other, same = attacks = list(attack_each(strategies, PolicyAdversary, **options))
+    assert first.adversary is same.adversary is not other.adversary
+    alone = [attack(each, PolicyAdversary, **options).success for each in strategies]
+    assert [each.success for each in attacks] == alone
 
 
 def test_an_attacker_is_scored_on_episodes_that_it_never_saw():

@@ -159,10 +159,11 @@ def compare(
         found = audit(baseline, adversaries=scored, seed=seed, samples=_samples(baseline)) if fits else None
         rows.append(Row(baseline, found, is_baseline=True))
     if kinds:
-        from privgym.agents import attack
+        from privgym.agents.adversaries.attacking import attack_each
 
-        for index, row in enumerate(rows):
-            if row.audit and all(row.audit.queries <= kind.most_queries for kind in kinds):
-                attacks = tuple(attack(row.strategy, kind, seed=seed) for kind in kinds)
-                rows[index] = replace(row, attacks=attacks)
+        most = min(kind.most_queries for kind in kinds)
+        short = {at: row.strategy for at, row in enumerate(rows) if row.audit and row.audit.queries <= most}
+        by_kind = (attack_each(short.values(), kind, seed=seed) for kind in kinds)
+        for at, *attacks in zip(short, *by_kind, strict=True):
+            rows[at] = replace(rows[at], attacks=tuple(attacks))
     return Comparison(problem, tuple(rows))
