@@ -8,9 +8,9 @@ run: setup
 	$(BIN)/privgym train --env pieces --epsilon 1/64 --delta 1/16 --level 4 $(ARGS)
 
 test: setup
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
-# Kernels check no index, so the environments' tests run once more with Numba's checks on.
+# Kernels check no index. This runs the environments' tests with Numba's checks on, as .ci/run does all tests.
 test-bounds: setup
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n 2 tests/envs tests/agents/test_vec_env.py
 

@@ -51,7 +51,8 @@ def printed(process):
 
 
 def test_without_the_compiler_the_episodes_are_the_same():
-    plain, compiled = (python(EPISODES, NUMBA_DISABLE_JIT=off) for off in (1, 0))
+    """The kernels are those that users get, even if the other tests have bounds checks on."""
+    plain, compiled = (python(EPISODES, NUMBA_DISABLE_JIT=off, NUMBA_BOUNDSCHECK=0) for off in (1, 0))
     np.testing.assert_allclose(json.loads(printed(plain)), json.loads(printed(compiled)), 1e-5, 1e-7)
 
 
