@@ -131,7 +131,7 @@ class FrozenEnv:
             action, state = policy.act(
                 observation, masks, coins, state=state, episode_start=np.array([is_first_step])
             )
-            observations = self._vector.step(np.repeat(action[None], self._vector.num_envs, 0))[0]
+            observations = self._vector.step(action[None].repeat(self._vector.num_envs, 0))[0]
             is_first_step = False
         if "oracle" in options and self._opaque and self._control.drew_more():
             raise StrategyError(
@@ -221,9 +221,9 @@ class _Broadcast(OneEnvVecEnv):
         observation, reward, terminated, truncated, info = self.env.step(self._actions[0])
         self.over = terminated or truncated
         copies = self.num_envs
-        return self._repeat(observation), np.full(copies, reward), np.zeros(copies, bool), [info] * copies
+        return self._repeat(observation), self._repeat(reward), np.zeros(copies, bool), [info] * copies
 
     def _repeat(self, observation: Any) -> Any:
         if isinstance(observation, dict):
             return {key: self._repeat(value) for key, value in observation.items()}
-        return np.repeat(np.asarray(observation)[None], self.num_envs, axis=0)
+        return np.asarray(observation)[None].repeat(self.num_envs, 0)

@@ -91,6 +91,7 @@ class Player:
         reachable = HiddenState(policy)
         is_stock = isinstance(policy, BasePolicy) and not reachable.has_user_code
         self.env = FrozenEnv(wrappers, None if is_stock else reachable.objects())
+        is_frozen = is_stock and networks.is_readable(policy)
         contents = self.env.wrapper_contents()
         is_stock = is_stock and not HiddenState(contents).has_user_code
         self._guard = IdleGuard(
@@ -105,7 +106,7 @@ class Player:
             choices=int(actions.n) if isinstance(actions, Discrete) else None,
             exploration=getattr(model, "exploration_rate", 0.0),
             user_code=None if is_stock else UserCode(policy, "step", contents),
-            is_frozen=is_stock and networks.is_readable(policy),
+            is_frozen=is_frozen,
         )
         self.direct: Policy | None = None
         if not wrappers.opaque and (self.policy.is_network or self.policy.is_function):

@@ -55,8 +55,8 @@ class Policy:
         space: if given, each result must be one action of this kind of space.
         choices: the number of discrete actions. Only if it is given may a function return probabilities.
         exploration: the rate of a DQN's random actions in its sampled mode.
-        user_code: if given, it counts the calls.
-        is_frozen: whether the model can no longer change, so that its probabilities may be remembered.
+        user_code: if given, it counts the calls, with those whose result is remembered.
+        is_frozen: whether the model can no longer change, so that what it returns may be remembered.
         guard: a context in which each call is made.
     """
 
@@ -79,7 +79,7 @@ class Policy:
         if not isinstance(self.model, MaskableActorCriticPolicy):
             parameters = inspect.signature(getattr(self.model, "predict", self.model)).parameters
             self.masked &= "action_masks" in parameters
-        self._remembered: dict[bytes, Floats] = {}
+        self._remembered: dict[tuple[str, bytes], NDArray[Any]] = {}
         self._gives_probabilities: bool | None = None if self.choices and self.is_function else False
 
     @property
@@ -120,10 +120,28 @@ class Policy:
             return self._first_action(observation, masks), None
         if self.is_function:
             return self._check_action(self.call(self.model, observation, masks)), None
+        if self.is_frozen and isinstance(observation, np.ndarray) and observation.ndim == 1:
+            return self._recall("greedy", observation, masks, lambda *seen: self._predict(*seen)[0]), None
+        return self._predict(observation, masks, **memory)
+
+    def _predict(self, observation: Any, masks: Masks | None, **memory: Any) -> tuple[Actions, Any]:
         result = self.call(self.model.predict, observation, masks, deterministic=True, **memory)
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise StrategyError(f"the predict of {self.name} returned {result!r}, and not (action, state)")
         return self._check_action(result[0]), result[1]
+
+    def _recall(
+        self, mode: str, seen: NDArray[Any], masks: Masks | None, work_out: Callable[..., NDArray[Any]]
+    ) -> NDArray[Any]:
+        """`work_out(seen, masks)` for a frozen model. An audit's runs meet the same observations often."""
+        content = seen.tobytes() + (b"" if masks is None else np.asarray(masks).tobytes())
+        if (mode, content) not in self._remembered:
+            if len(self._remembered) * len(content) > _MOST_BYTES_REMEMBERED:
+                self._remembered.clear()
+            self._remembered[mode, content] = work_out(seen, masks)
+        elif self.user_code:  # The user's wrappers have made this step.
+            self.user_code.calls += 1
+        return self._remembered[mode, content].copy()
 
     def call(self, function: Callable[..., Any], observations: Any, masks: Masks | None, **more: Any) -> Any:
         """Call the model, or a function that reads it, on the observations and masks as it gets them."""
@@ -171,13 +189,10 @@ class Policy:
 
     def probabilities(self, observations: Any, masks: Masks | None = None) -> Floats:
         """The sampled mode: each discrete action's probability, with a row for each of a batch."""
-        if self.is_frozen and len(observations) == 1:  # An audit's runs meet the same observations often.
-            key = observations.tobytes() + (b"" if masks is None else masks.tobytes())
-            if key not in self._remembered:
-                if len(self._remembered) * len(key) > _MOST_BYTES_REMEMBERED:
-                    self._remembered.clear()
-                self._remembered[key] = np.exp(self.log_probabilities(observations, masks))
-            return self._remembered[key].copy()
+        if self.is_frozen and len(observations) == 1:
+            return self._recall(
+                "sampled", observations, masks, lambda *seen: np.exp(self.log_probabilities(*seen))
+            )
         if self.is_network:
             return np.exp(self.log_probabilities(observations, masks))
         rows = _as_array(self.call(self.model, observations, masks))

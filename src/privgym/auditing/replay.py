@@ -136,7 +136,7 @@ def replay_at_random(strategy: Strategy, audited: Strategy, draw: Callable[[], L
             break
     replay_all(strategy, leaves[::-1], afresh=True)
     if audited is not strategy:
-        replay_all(audited, leaves)
+        replay_all(audited, list(dict.fromkeys(leaves)))  # Its moves are cached, so once is enough.
     # Randomness that changes one call in n escapes c calls with a chance below exp(−c/n).
     rarest = math.floor(2 * calls / -math.log(RISK))
     return (

@@ -5,6 +5,7 @@ time is up. A bare `except:` there would swallow it. So a trace function is also
 which raises it again at the next line that they run.
 """
 
+import _signal  # type: ignore[import-not-found]
 import signal
 import sys
 import threading
@@ -40,14 +41,15 @@ class Guard:
         self._timed = hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
         if self._timed:
             self._started = time.monotonic()
-            self._previous_handler = signal.signal(signal.SIGALRM, self._tick)
+            # `signal.signal` tries to turn each handler into an enum, which takes longer than a short run.
+            self._previous_handler = _signal.signal(signal.SIGALRM, self._tick)
             self._previous_alarm = signal.setitimer(signal.ITIMER_REAL, _TICK, _TICK)
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._timed:
             signal.setitimer(signal.ITIMER_REAL, 0)
-            signal.signal(signal.SIGALRM, self._previous_handler)
+            _signal.signal(signal.SIGALRM, self._previous_handler)
             delay, interval = self._previous_alarm
             if delay:  # The caller had set an alarm of its own, so resume it.
                 left = delay - (time.monotonic() - self._started)

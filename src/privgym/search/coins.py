@@ -6,6 +6,7 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, MutableSequence, Sequence
 from fractions import Fraction
+from functools import cached_property
 from typing import TypeVar
 
 from privgym.core.errors import PrivgymError
@@ -92,8 +93,13 @@ class RandomCoins(Coins):
     """Coins from the operating system, or from a seed. Whoever knows the seed knows the coins."""
 
     def __init__(self, seed: int | None = None) -> None:
+        self._seed = seed
+
+    @cached_property
+    def _source(self) -> random.Random:
+        """Made at the first draw, since seeding takes as long as a short run, and most runs draw nothing."""
         # The prefix keeps the coins apart from a target that was drawn with the same seed.
-        self._source = random.SystemRandom() if seed is None else random.Random(f"privgym coins {seed}")
+        return random.SystemRandom() if self._seed is None else random.Random(f"privgym coins {self._seed}")
 
     def draw(self, outcomes: int, bias: float | None) -> int:
         return self._source.randrange(outcomes) if bias is None else int(self._source.random() < bias)

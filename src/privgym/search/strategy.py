@@ -1,5 +1,6 @@
 """A strategy: the one kind of thing that is run, audited, compared and drawn."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -43,10 +44,10 @@ class Run:
         low = [self.range[0]] * dimensions
         high = [self.range[1]] * dimensions
         for query, above, axis in zip(self.queries, self.responses, self.axes or repeat(0), strict=False):
-            if above:
-                low[axis] = max(low[axis], query)
-            else:
-                high[axis] = min(high[axis], query)
+            if above and query > low[axis]:
+                low[axis] = query
+            elif not above and query < high[axis]:
+                high[axis] = query
         return as_point(low), as_point(high)
 
 
@@ -212,6 +213,8 @@ class Strategy(ABC):
         return tuple(self._read_number(each, "returned the estimate") for each in coordinates)
 
     def _read_number(self, value: object, verb: str) -> float:
+        if type(value) is float and math.isfinite(value):
+            return value
         if not is_finite(number := as_scalar(value)):
             raise StrategyError(f"{self.name} {verb} {value!r}, which is not a finite number")
         return float(number)
