@@ -16,7 +16,7 @@ from privgym.baselines.search.models import least_queries, model_of, strategies_
 from privgym.baselines.search.optimum import least_leak, most_queries
 from privgym.core.errors import PrivgymError, StrategyError
 from privgym.core.numbers import ceil_log2, share
-from privgym.core.printing import Printable
+from privgym.core.printing import Printable, TextTable
 from privgym.search.problem import Problem, read_queries
 from privgym.search.strategy import Strategy
 
@@ -139,33 +139,24 @@ class Sweep(Printable):
 
     def __rich__(self) -> Any:
         """A row for each value, and a column for each strategy and for the bounds."""
-        from rich import box
-        from rich.console import Group
-        from rich.table import Table
-        from rich.text import Text
-
         names = self.strategies()
         columns = [self.by_value(name) for name in names]
         lines = self.lines()
-        table = Table(title=Text(self.title), box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0))
         headings = [_TWO_LINES.get(name, name) for name in names]
-        for heading in (self.symbol, *headings, *(title.replace(" ", "\n") for title in lines)):
-            table.add_column(Text(heading), justify="right", overflow="fold")
+        headings += [title.replace(" ", "\n") for title in lines]
+        rows = []
         for index, value in enumerate(self.values):
             cells = ["\n".join(map(self._cell, column.get(value, []))) or "–" for column in columns]
             heights = [line[index] for line in lines.values()]
             label = self.problem.show(value) if self.vary == "epsilon" else str(value)
-            table.add_row(label, *cells, *("–" if each is None else f"{each:.4g}" for each in heights))
+            rows.append([label, *cells, *("–" if each is None else f"{each:.4g}" for each in heights)])
         if self.vary == "queries":
-            note = "Each cell is the least leak of an accurate version with at most so many queries."
+            note = "Each cell is the least leak of a strategy that is accurate with at most so many queries."
         else:
             note = "Each cell has the queries, and in brackets how many that is above the best lower bound."
         if self.seeds:
-            figures = ", with its accuracy and leak" * (self.vary == "queries")
-            note += (
-                f" The trained agent has a line for each seed ({', '.join(map(str, self.seeds))}){figures}."
-            )
-        return Group(table, Text(""), Text(f"{note} ~ = from samples."))
+            note += f" The trained agent has a line for each seed ({', '.join(map(str, self.seeds))})."
+        return TextTable(self.title, [self.symbol], headings, rows, [f"{note} ~ = from samples."])
 
     def _cell(self, point: Point) -> str:
         if point.queries is None or point.leak is None:
@@ -173,7 +164,7 @@ class Sweep(Printable):
         mark = "" if point.exact else "~"
         if self.vary == "queries" and point.seed is not None:
             verdict = "passes" if point.passed else "does not pass"
-            return f"{mark}{share(point.accuracy)}, {mark}{share(point.leak)} ({verdict})"
+            return f"accuracy {mark}{share(point.accuracy)}, leak {mark}{share(point.leak)} ({verdict})"
         if self.vary == "queries":
             return mark + share(point.leak)
         above = point.queries - least_queries(point.problem)

@@ -41,7 +41,7 @@ def benchmark_table(results: dict[str, Any]) -> TextTable:
     rows = []
     for row in results["problems"]:
         passed = "" if row["passed"] is None else f"{row['passed']}/{row['runs']}"
-        passed += f" ({row['passed_statistically']} statistical)" if row["passed_statistically"] else ""
+        passed += f" (~{row['passed_statistically']})" if row["passed_statistically"] else ""
         above = "" if row["above_bound"] is None else f"{round(row['above_bound'], 1):g}"
         steps = "" if row["steps_to_pass"] is None else f"{row['steps_to_pass']:,.0f}"
         problem = row["scope"]
@@ -51,8 +51,13 @@ def benchmark_table(results: dict[str, Any]) -> TextTable:
             results["grades"].get(problem, ""),
             row["algorithm"],
         )
-        rows.append([*names, passed, above, steps, share(row["iqm"]), str(row["failed"] or "")])
-    figures = "pass", "above\nbound", "steps\nto pass", "score", "crashed"
+        crashed = [str(row["failed"])] if row["failed"] else []
+        rows.append([*names, passed, above, steps, share(row["iqm"]), *crashed])
+    figures = ["pass", "above\nbound", "steps\nto pass", "score"]
+    if any(row["failed"] for row in results["problems"]):
+        figures.append("crashed")
     meanings = [f"{rank} help: {HELP[rank]}." for rank in HELP if rank in results["help"].values()]
+    if any(row["passed_statistically"] for row in results["problems"]):
+        meanings.insert(0, "~ marks how many of the passes are statistical verdicts.")
     notes = [*map(str.capitalize, meanings), *results["verdict"]]
     return TextTable(title, ["problem", "help", "grade", "algorithm"], figures, rows, notes)
