@@ -115,7 +115,7 @@ def queries_figure(comparison: Comparison) -> Figure:
             ms=9 if index else 13,
             mfc=None if audit.passed else "none",
             label=f" {shorten(name)}\n {audit.finding}",
-            zorder=3,
+            zorder=3 if index else 4,  # The first is never hidden by another with as many queries.
         )
     axes.axvline(own_bits, color="#dddddd", zorder=0)
     axes.set(xlabel=_bits_label(problem), ylabel="queries", ylim=(0, top))
@@ -212,6 +212,22 @@ def _mark_restarts(axes: Axes, history: Sequence["Progress"]) -> None:
         axes.vlines(steps, 0, 1, "#666666", ":", label=label, transform=axes.get_xaxis_transform())
 
 
+def _mark_passes(axes: Axes, history: Sequence["Progress"]) -> None:
+    """Put a star where a policy first passed. In a run that lowers its queries, do so for each budget."""
+    firsts = {entry.queries: entry for entry in reversed(history) if entry.passed}
+    if not firsts:
+        return
+    label = "first pass of the audit"
+    if None not in firsts:
+        most, least = max(filter(None, firsts)), min(filter(None, firsts))
+        label += f", with {most} to {least} queries" if most > least else f", with {least} queries"
+    steps, scores = zip(*((entry.steps, entry.score) for entry in firsts.values()), strict=True)
+    axes.plot(steps, scores, "*", color="#009e73", ms=11, label=label, clip_on=False, zorder=4)
+    if beyond := [entry for entry in history if entry.queries and entry.queries not in firsts]:
+        label = f"{beyond[0].queries} queries, which did not pass"
+        axes.axvspan(steps[0], beyond[-1].steps, color="#666666", alpha=0.1, lw=0, label=label)
+
+
 def episode_figure(strategy: Strategy, adversary: Adversary | None = None, seed: int = 0) -> Figure:
     """Plot one run on a random target, with an adversary's guess.
 
@@ -241,10 +257,11 @@ def episode_figure(strategy: Strategy, adversary: Adversary | None = None, seed:
 
 
 def training_figure(history: Sequence["Progress"], problem: Problem, adversary: str = "training") -> Figure:
-    """Plot the training adversary's success, and the audited leak and accuracy, over training.
+    """Plot the training adversary's success, and the greedy policy's leak and accuracy, over training.
 
     The gap between leak and success is shaded. It is what the adversary misses, or what only the randomness
-    of the sampled mode hides.
+    of the sampled mode hides. Some games estimate the leak and accuracy from validation episodes, so only a
+    star says that the audit passed.
 
     Args:
         history: that of an `AuditCallback`, or of a run against an adversary.
@@ -259,20 +276,23 @@ def training_figure(history: Sequence["Progress"], problem: Problem, adversary: 
     ).T
     figure, axes = _new_figure()
     line = ".-" if len(history) < 50 else "-"
-    axes.plot(steps, leak, line, color="#c0392b", label="audited leak of the greedy policy")
+    axes.plot(steps, leak, line, color="#c0392b", label="leak of the greedy policy")
     label = f"success of the {shorten(adversary)} adversary on the sampled policy"
     axes.plot(steps, success, line, color="#e69f00", label=label)
     axes.fill_between(
         steps,
         success,
-        np.maximum(leak, success),
+        leak,
+        where=leak > success,
+        interpolate=True,
         color="#c0392b",
         alpha=0.12,
         lw=0,
         label="missed, or hidden only by the learner's randomness",
     )
-    axes.plot(steps, accuracy, line, color="#0072b2", lw=1, label="audited accuracy")
+    axes.plot(steps, accuracy, line, color="#0072b2", lw=1, label="accuracy of the greedy policy")
     axes.axhline(1 / problem.level, color="black", ls="--", lw=1, label=f"private: leak ≤ 1/{problem.level}")
+    _mark_passes(axes, history)
     _mark_restarts(axes, history)
     axes.set(xlabel="steps", ylabel="probability", xlim=(0, None), ylim=(0, 1.03))
     set_title(axes, str(problem))
@@ -286,9 +306,7 @@ def learning_figure(history: Sequence["Progress"], label: str) -> Figure:
     figure, axes = _new_figure()
     scores = [each.score for each in history]
     axes.plot([each.steps for each in history], scores, ".-" if len(history) < 50 else "-", color="#0072b2")
-    for each in (entry for entry in history if entry.passed):
-        note = "accurate and private" + (f" with {each.queries} queries" if each.queries else "")
-        axes.plot(each.steps, each.score, "*", ms=11, label=note)
+    _mark_passes(axes, history)
     _mark_restarts(axes, history)
     if any(entry.passed or entry.restarted for entry in history):
         axes.legend(loc="lower right", frameon=False)
