@@ -188,6 +188,7 @@ def test_a_checkpoint_of_the_zoo_needs_its_own_normaliser_and_the_run_its_own_ga
     env.save("own.pkl")
     named = privgym.load_model(early, trust=True, normalizer="own.pkl")
     assert audit(named) == audit(from_policy(PPO.load(early), env))
+    assert "had a normaliser" in cli("compare", run, "--trust", "--normalizer", "none")[2]
     assert "one at a time" in cli("compare", run, early, "--trust", "--normalizer", "own.pkl")[2]
 
     assert privgym.load_model(run, Problem(**SMALL), env="discrete", trust=True).problem == Problem(**SMALL)
