@@ -222,7 +222,7 @@ def _first_budget(name: str, env: BatchEnv[Any], problem: Problem | None, argume
     if other.observation_space != env.observation_space:
         raise PrivgymError(
             f"the {env.name} environment's observations depend on its queries, so one agent cannot lower "
-            "them: give a number, or use the relative or the public environment"
+            "them: give a number, or use the relative, pieces or public environment"
         )
     return first
 

@@ -109,7 +109,8 @@ MODELS = {
     "prior": Model(
         STRATEGIES | {QuantileReplication.NAME: for_any_range(QuantileReplication)},
         bounds.UNDER_PRIOR,
-        "The published bounds assume a uniform prior, and so do all the scripts but the last three.",
+        "The published bounds assume a uniform prior, and so does every script but planned, "
+        "planned-with-coins, replicated-quantiles and one-line-rule.",
         Auditor,
     ),
     "watched": Model(STRATEGIES, bounds.WATCHED, "The watched model is our own.", WatchedAuditor),

@@ -254,6 +254,8 @@ def test_passes_lead_the_verdict_and_grade_the_problems():
         "Random search passes on trivial.",
         "No run ends accurate and private on unsolved.",
     ]
+    at_bound = dict.fromkeys(passes, Heading("search", privgym.Problem("1/48", "1/8", 4), 14, ""))
+    assert verdict(Results("", at_bound, list(finished), finished))[0].endswith("meet the lower bound.")
 
 
 def test_a_version_1_folder_of_stock_algorithms_is_migrated_and_resumes(tmp_path):

@@ -88,8 +88,12 @@ def _train(settings: Settings, folder: Path, steps: int, console: Console) -> li
             # The command has no options for the other hyperparameters, so a run resumes with its own.
             settings = replace(settings, hyperparameters=stored)
     named = settings.arguments | ({"adversary": settings.adversary} if settings.adversary else {})
-    if settings.problem and settings.problem.prior:  # Its weights may be thousands.
-        named["prior"] = settings.problem.prior.name
+    if problem := settings.problem:
+        named |= {
+            name: problem.show(getattr(problem, name)) for name in ("epsilon", "delta") if name in named
+        }
+        if problem.prior:  # Its weights may be thousands.
+            named["prior"] = problem.prior.name
     about = ", ".join(f"{name} {value}" for name, value in named.items())
     console.print(f"Run {folder}: {about or settings.problem or 'all problems'}")
     resuming = (folder / run_folder.CHECKPOINT).exists()

@@ -120,13 +120,15 @@ def _most_passes(row: dict[str, Summary]) -> str:
     """The runs of each algorithm that pass, with the leader's queries."""
     best, *others = sorted(row.values(), key=lambda each: (-(each.passed or 0), each.above_bound or 0))
     if best.above_bound is None:
-        return f"no run of {' or '.join(row)} passes"
+        *earlier, last = row
+        return f"no run of {' or '.join(filter(None, [', '.join(earlier), last]))} passes"
     counts = "".join(f", {each.algorithm} in {each.passed}" for each in others)
     statistical = sum(each.passed_statistically for each in row.values())
     counts += f" ({statistical} of these on statistical verdicts)" if statistical else ""
+    standing = f"average {round(best.above_bound, 1):g} above" if best.above_bound else "meet"
     return (
         f"{best.algorithm} passes in {best.passed} of {best.runs} runs{counts}. Where {best.algorithm} "
-        f"passes, its queries average {round(best.above_bound, 1):g} above the lower bound"
+        f"passes, its queries {standing} the lower bound"
     )
 
 

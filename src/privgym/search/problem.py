@@ -337,7 +337,9 @@ class Problem:
             widths = f"ε = {self.show(self.epsilon)}, δ = {self.show(self.delta)}"
             return f"{widths}, L = {self.level}, prior {self.prior_name}"
         model = "".join(f", {name} = {float(value):g}" for name, value in self._model_fields().items())
-        return f"ε = {short_fraction(self.epsilon)}, δ = {self.delta}, L = {self.level}{model}"
+        return (
+            f"ε = {short_fraction(self.epsilon)}, δ = {short_fraction(self.delta)}, L = {self.level}{model}"
+        )
 
     def __repr__(self) -> str:
         return f"Problem({', '.join(f'{name}={value!r}' for name, value in self.to_json().items())})"
