@@ -11,14 +11,12 @@ from stable_baselines3.common.policies import BasePolicy
 from privgym.agents.policies import networks
 from privgym.agents.policies.frozen_env import FrozenEnv
 from privgym.agents.policies.idle_guard import IdleGuard
-from privgym.agents.policies.policy import Policy
+from privgym.agents.policies.policy import Policy, is_stock_method
 from privgym.agents.policies.provenance import check_fit, trained_with_masks
 from privgym.agents.policies.wrappers import Wrappers, snapshot
 from privgym.auditing.hidden_state import HiddenState
 from privgym.core.errors import PrivgymError
 from privgym.search.user_code import UserCode
-
-_LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
 
 
 def _model_behind(model: Any) -> Any:
@@ -73,7 +71,7 @@ class Player:
         model = _model_behind(model)
         # A model whose class has a `predict` of its own is more than its policy.
         is_algorithm = isinstance(model, BaseAlgorithm)
-        policy = model.policy if is_algorithm and model.predict.__module__.startswith(_LIBRARIES) else model
+        policy = model.policy if is_algorithm and is_stock_method(model.predict) else model
         if not (callable(policy) or hasattr(policy, "predict")):
             raise PrivgymError(f"expected a model with a predict method, or a function, not {model!r}")
         env = env_of(model, env)

@@ -31,6 +31,17 @@ class _NotProbabilities(StrategyError):
     """A function returned a number for each action, but they are no probabilities."""
 
 
+def is_stock_method(method: Callable[..., Any]) -> bool:
+    """Whether it is Stable-Baselines3's own, and no override of the user's."""
+    return str(getattr(method, "__module__", "")).startswith(("stable_baselines3.", "sb3_contrib."))
+
+
+def _takes_top_score(network: Any) -> bool:
+    """Whether a readable network's greedy action is its best scored, which an override may change."""
+    choosers = network.predict, network._predict, getattr(network, "q_net", network)._predict
+    return isinstance(network.action_space, gym.spaces.Discrete) and all(map(is_stock_method, choosers))
+
+
 def _as_array(result: Any) -> NDArray[Any]:
     try:
         return np.asarray(result.detach().cpu() if isinstance(result, torch.Tensor) else result)
@@ -96,7 +107,7 @@ class Policy:
         if observations.ndim == 1:
             return self.act(observations, masks)[0]
         rows = list(zip(observations, repeat(None) if masks is None else masks, strict=False))
-        if not (self.is_network and isinstance(self.model.action_space, gym.spaces.Discrete)):
+        if not (self.is_network and _takes_top_score(self.model)):
             return np.array([self(*row).item() for row in rows])
         top_two = self.call(partial(networks.scores, self.model), observations, masks).topk(2)
         best, second = top_two.values.numpy().T

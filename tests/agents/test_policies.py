@@ -12,6 +12,7 @@ from sb3_contrib import MaskablePPO, RecurrentPPO
 from sb3_contrib.common.wrappers import ActionMasker
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
 import privgym
@@ -19,6 +20,7 @@ from privgym import PrivgymError, Problem, StrategyError, from_policy
 from privgym.agents import AuditCallback, ExactAdversary, NativeVecEnv
 from privgym.agents.adversaries.posterior import Posterior
 from privgym.agents.training.callback import quick_audit
+from privgym.auditing.auditor import Auditor
 from privgym.envs import DiscreteSearch
 
 DISCRETE, CONTINUOUS = "privgym/DiscreteSearch-v0", "privgym/ContinuousSearch-v0"
@@ -308,3 +310,27 @@ def test_the_batched_walk_finds_the_leaves_that_single_runs_do(algorithm, env_id
 
     strategy = from_policy(make_model(algorithm, gym.make(env_id, **SMALL | arguments), 0))
     assert sorted(strategy.leaves(10**7)) == sorted(Walk(strategy, 10**7))
+
+
+class OverridesPredict(ActorCriticPolicy):
+    def predict(self, observation, *arguments, **options):
+        action, state = super().predict(observation, *arguments, **options)
+        return (action + 1) % self.action_space.n, state
+
+
+class OverridesItsChoice(ActorCriticPolicy):
+    def _predict(self, observation, deterministic=False):
+        return (super()._predict(observation, deterministic) + 1) % self.action_space.n
+
+
+@pytest.mark.parametrize("policy", [OverridesPredict, OverridesItsChoice])
+@pytest.mark.parametrize("env_id", ["privgym/PieceSearch-v0", DISCRETE])
+def test_a_policy_class_that_overrides_its_choice_of_action_is_followed(policy, env_id):
+    env = gym.make(env_id, **SMALL)
+    model = PPO(policy, env, seed=0, policy_kwargs={"net_arch": [16]})
+    strategy = from_policy(model, env)
+    as_function = from_policy(lambda seen: model.predict(seen, deterministic=True)[0], env)
+    audits = Auditor(strategy).measure(), Auditor(as_function).measure()
+    assert len({(each.accuracy, each.leak) for each in audits}) == 1
+    for target in (0.1, 0.45, 0.8):
+        assert strategy.run(target.__ge__) == as_function.run(target.__ge__)
