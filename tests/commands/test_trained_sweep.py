@@ -8,10 +8,14 @@ import pytest
 
 import privgym
 from privgym import Problem
+from privgym.agents import Settings, train
+from privgym.agents.training import modes
+from privgym.api import trained_sweeps
 from privgym.api.sweeps import Point
 from privgym.benchmarking import pools, worker
 from privgym.colours import colours_of
 from privgym.figures import queries_figure, sweep_figure
+from privgym.search.strategy import mode_of
 
 SMALL = "--epsilon", "1/16", "--delta", "1/8", "--level", 2
 
@@ -114,3 +118,32 @@ def test_a_strategy_has_one_colour_in_every_figure():
 def test_bad_input_gets_one_message_and_trains_nothing(cli, arguments, cause):
     status, _, err = cli("sweep", *arguments)
     assert status == 2 and cause in err and not list(Path().iterdir())
+
+
+def test_a_run_keeps_the_mode_that_training_on_the_worker_chose(cli, trained, monkeypatch):
+    def keep_sampled(run, latest):
+        run.save(modes.SAMPLED, latest.weights, {"mode": "sampled", "progress": latest.progress.to_json()})
+
+    hopeless = "--vary", "queries", "--values", 4, "--seeds", 0
+    # A sampled mode's audit is slow, and beside the point.
+    monkeypatch.setattr(trained_sweeps, "measure", lambda agent: Point(agent.name, agent.problem))
+    monkeypatch.setattr(modes, "choose_mode", keep_sampled)
+    (row,) = agents(cli, *hopeless, "--steps", 1)
+    assert mode_of(privgym.load_strategy(row["run"])) == "sampled"
+    monkeypatch.setattr(modes, "choose_mode", lambda run, latest: (run.path / modes.SAMPLED).unlink())
+    (row,) = agents(cli, *hopeless, "--steps", 1500)
+    assert mode_of(privgym.load_strategy(row["run"])) == "greedy"
+
+
+def test_a_count_is_marked_until_the_search_for_the_least_has_ended(trained, tmp_path):
+    def swept(steps):
+        return privgym.train_sweep(
+            problem=problem, values=["1/16"], seeds=[0], queries="least", steps=steps, out=tmp_path, workers=1
+        )
+
+    problem = Problem("1/16", "1/8", 2)
+    history = train(Settings.create(problem, queries="least"), tmp_path / "whole")
+    early = swept(next(entry.steps for entry in history if entry.passed))
+    assert early.points[0].cut_short and "≤7 (+2)" in str(early) and "steps ran out" in str(early)
+    late = swept(None)
+    assert (late.points[0].queries, late.points[0].cut_short) == (5, False) and "≤" not in str(late)

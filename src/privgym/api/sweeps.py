@@ -32,7 +32,7 @@ class Point(NamedTuple):
     """One strategy on one problem. Its figures are None if it is an agent that does not carry over to it.
 
     An agent that was trained for the sweep has its `seed` and its `run` folder. If that crashed, it has an
-    `error` and no figures.
+    `error` and no figures. It is `cut_short` if its steps ran out while it was still lowering its queries.
     """
 
     strategy: str
@@ -47,6 +47,7 @@ class Point(NamedTuple):
     seed: int | None = None
     run: str | None = None
     error: str | None = None
+    cut_short: bool = False
 
     def to_json(self) -> dict[str, Any]:
         """Its problem and its figures, with how far it is from the lower bound."""
@@ -97,7 +98,7 @@ class Sweep(Printable):
     def lines(self) -> dict[str, list[float | None]]:
         """By title, the bounds that a table or a figure shows: the best lower one, and any asymptote."""
         if self.vary == "queries":
-            titles = {"leak_lower": "lower bound"}
+            titles = {"leak_lower": "lower bound if accurate" if self.seeds else "lower bound"}
         else:
             known = model_of(self.problem).bounds.items()
             titles = {"best_lower": "best lower bound"}
@@ -156,7 +157,14 @@ class Sweep(Printable):
             note = "Each cell has the queries, and in brackets how many that is above the best lower bound."
         if self.seeds:
             note += f" The trained agent has a line for each seed ({', '.join(map(str, self.seeds))})."
-        return TextTable(self.title, [self.symbol], headings, rows, [f"{note} ~ = from samples."])
+        notes = [f"{note} ~ = from samples."]
+        if any(point.cut_short for point in self.points):
+            notes.append(
+                "≤ = the steps ran out while it was still lowering its queries: raise them to go on."
+            )
+        if failed := [each.run for each in self.points if each.run and not (each.passed or each.error)]:
+            notes.append(f"To see why a run does not pass, compare it, as in: privgym compare {failed[0]}")
+        return TextTable(self.title, [self.symbol], headings, rows, notes)
 
     def _cell(self, point: Point) -> str:
         if point.queries is None or point.leak is None:
@@ -170,7 +178,7 @@ class Sweep(Printable):
         above = point.queries - least_queries(point.problem)
         remark = "optimal" if point.exact and not above else f"{above:+}"
         remark += ", statistical" * point.statistical
-        return f"{mark}{point.queries} ({remark if point.passed else 'does not pass'})"
+        return f"{'≤' * point.cut_short}{mark}{point.queries} ({remark if point.passed else 'does not pass'})"
 
 
 def sweep(

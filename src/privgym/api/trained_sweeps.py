@@ -11,7 +11,7 @@ import numpy as np
 
 from privgym.api.strategies import StrategyLike, load_strategy
 from privgym.api.sweeps import Point, Sweep, axis_of, measure, sweep
-from privgym.baselines.search.models import strategies_for, two_phase_queries
+from privgym.baselines.search.models import least_queries, strategies_for, two_phase_queries
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import read_whole
 from privgym.envs.registration import env_class, load_env
@@ -136,8 +136,16 @@ def _settings_by_value(
 
 def _audited(folder: Path, settings: "Settings", vary: str, error: str | None = None) -> Point:
     """A run's point. Against the queries it lies at its budget, even if the agent stops sooner."""
+    from privgym.benchmarking.training_jobs import is_open
+
     assert settings.problem
     point = Point("", settings.problem, error=error) if error else measure(load_strategy(folder))
     if vary == "queries":
         point = point._replace(queries=settings.arguments["queries"])
+    if (
+        point.passed
+        and settings.queries_patience is not None
+        and point.queries != least_queries(point.problem)
+    ):
+        point = point._replace(cut_short=is_open(folder, settings))
     return point._replace(strategy="trained agent", seed=settings.seed, run=str(folder))

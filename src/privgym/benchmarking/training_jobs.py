@@ -8,13 +8,13 @@ import base64
 from pathlib import Path
 
 from privgym.agents import Settings, use_one_thread
-from privgym.agents.training import loop, run_folder
+from privgym.agents.training import loop, modes, run_folder
 from privgym.benchmarking.records import Job, Key, Result
 from privgym.benchmarking.suite import Entry, env_source
 from privgym.core.files import write_atomically
 
 # In the order of writing: a checkpoint counts on the files before it.
-_FILES = run_folder.MANIFEST, run_folder.POLICY, run_folder.ADVERSARY, run_folder.CHECKPOINT
+_FILES = run_folder.MANIFEST, run_folder.POLICY, modes.SAMPLED, run_folder.ADVERSARY, run_folder.CHECKPOINT
 
 
 def _pack(folder: Path) -> dict[str, str]:
@@ -26,6 +26,14 @@ def _unpack(files: dict[str, str], folder: Path) -> None:
     for name in _FILES:
         if name in files:
             write_atomically(folder / name, base64.b64decode(files[name]))
+        elif files and name == modes.SAMPLED:  # More training has made the greedy mode the better one.
+            (folder / name).unlink(missing_ok=True)
+
+
+def is_open(folder: Path, settings: Settings) -> bool:
+    """Whether a run would go on, if it were given more steps."""
+    history = loop.read_history(run_folder.RunFolder(folder))
+    return loop.next_budget(settings, settings.make_env(), history) is not None
 
 
 def job_for(folder: Path, settings: Settings, steps: int | None, env: str) -> Job | None:
@@ -43,8 +51,7 @@ def job_for(folder: Path, settings: Settings, steps: int | None, env: str) -> Jo
     steps = steps or settings.table["steps"]
     with run_folder.claim(folder, settings) as run:
         history = loop.read_history(run)
-        is_open = loop.next_budget(settings, settings.make_env(), history) is not None
-        if history and not (is_open and history[-1].steps < steps):
+        if history and not (is_open(folder, settings) and history[-1].steps < steps):
             return None
         return Job(
             key=Key(problem=str(folder), algorithm="training", seed=settings.seed),
