@@ -60,9 +60,13 @@ def test_the_audit_agrees_with_brute_force(seed, cells, window, coin_count, memo
 
 
 @pytest.mark.parametrize("problem", [PROBLEM, AWKWARD])
+def test_without_a_planted_fault_it_passes(problem):
+    assert privgym.audit(replicated(problem), problem).passed
+
+
+@pytest.mark.parametrize("problem", [PROBLEM, AWKWARD])
 @pytest.mark.parametrize("fault", ["order", "stop", "bits"])
 def test_a_planted_leak_is_caught(problem, fault):
-    assert privgym.audit(replicated(problem), problem).passed
     found = privgym.audit(replicated(problem, fault), problem)
     assert (found.accuracy, found.leak, found.private) == (1, 1, False)
 

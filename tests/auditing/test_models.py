@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections import defaultdict
+from functools import cache
 from itertools import product
 
 import gymnasium as gym
@@ -22,12 +23,12 @@ from privgym.search.noise import WithNoise
 DISCRETE, NOISY, MULTI = (f"privgym/{name}Search-v0" for name in ("Discrete", "Noisy", "Multi"))
 
 
-def brute_force(strategy, cells):
+def brute_force(strategy, cells, length):
     """Accuracy and leak from a table of every cell, every pattern of errors and every set of seen steps.
 
-    All queries, ε and δ must lie on a grid of `cells` cells.
+    All queries, ε and δ must lie on a grid of `cells` cells. A run makes at most `length` queries.
     """
-    problem, length = strategy.problem, privgym.audit(strategy).queries
+    problem = strategy.problem
     noise, watched, dimensions = float(problem.noise), float(problem.watched), problem.dimensions
     views, accuracy = defaultdict(lambda: np.zeros((cells,) * dimensions)), 0.0
 
@@ -51,6 +52,10 @@ def brute_force(strategy, cells):
 def wanderer(seed, cells, length, dimensions=1):
     """A strategy whose queries, stop and estimate are arbitrary functions of the responses."""
 
+    @cache
+    def middles_of(draw):
+        return (np.random.default_rng(draw).integers(cells, size=dimensions) + 0.5) / cells
+
     def search(ask):
         state = seed
         for _ in range(length):
@@ -58,9 +63,7 @@ def wanderer(seed, cells, length, dimensions=1):
             if draw % 11 == 0:
                 break
             state = state, ask((draw // 7 % (cells - 1) + 1) / cells, draw // 1000 % dimensions)
-        middles = (
-            np.random.default_rng(zlib.crc32(str(state).encode())).integers(cells, size=dimensions) + 0.5
-        ) / cells
+        middles = middles_of(zlib.crc32(str(state).encode()))
         return tuple(middles) if dimensions > 1 else middles[0]
 
     return search
@@ -74,7 +77,9 @@ def test_each_audit_agrees_with_brute_force_on_arbitrary_functions(model, seed):
     problem = Problem("1/6", "1/3", 2, **model)
     strategy = load_strategy(wanderer(seed, 6, 5, problem.dimensions), problem)
     found = privgym.audit(strategy)
-    assert found.exact and (found.accuracy, found.leak) == pytest.approx(brute_force(strategy, 6))
+    assert found.exact and (found.accuracy, found.leak) == pytest.approx(
+        brute_force(strategy, 6, found.queries)
+    )
 
 
 @pytest.mark.parametrize(
@@ -93,7 +98,9 @@ def test_the_baselines_audits_agree_with_brute_force(name, problem):
     strategy = load_strategy(name, problem)
     found = privgym.audit(strategy)
     assert found.exact and found.accurate and found.queries == strategy.planned_queries
-    assert (found.accuracy, found.leak) == pytest.approx(brute_force(strategy, int(1 / problem.epsilon)))
+    assert (found.accuracy, found.leak) == pytest.approx(
+        brute_force(strategy, int(1 / problem.epsilon), found.queries)
+    )
 
 
 @pytest.mark.parametrize(("delta", "level", "noise"), [("1/2", 2, 0.1), ("3/8", 2, 0.05), ("1/3", 3, 0.03)])
@@ -192,7 +199,8 @@ def test_an_audit_that_is_out_of_reach_gives_sound_bounds():
 
 def test_a_noiseless_script_is_audited_with_the_noise_that_it_meets():
     strategy = privgym.baselines.planned(Problem("1/4", "1/2", 2, noise=0.3))
-    assert privgym.audit(strategy).accuracy == pytest.approx(0.7**2) == brute_force(strategy, 4)[0]
+    found = privgym.audit(strategy)
+    assert found.accuracy == pytest.approx(0.7**2) == brute_force(strategy, 4, found.queries)[0]
     assert privgym.audit(strategy, effort=0, samples=200).accurate is False
 
 

@@ -1,6 +1,7 @@
 import itertools
 import math
 from collections import defaultdict
+from functools import cache
 
 import numpy as np
 import pytest
@@ -44,14 +45,18 @@ def test_a_uniform_prior_on_any_range_gives_the_basic_results(low, high, name):
     assert abs(run.estimate - target) <= problem.epsilon / 2 and run.bracket[0] <= target < run.bracket[1]
 
 
-@pytest.mark.parametrize(("low", "high"), [(20, 500), (-3.3, 1.1), (1e6, 1e6 + 0.7)])
-@pytest.mark.parametrize("rounds", [2, 6])
-def test_a_function_is_audited_in_its_own_units(low, high, rounds):
+@cache
+def audit_of_bisection_on(low, high, rounds):
     def last(queries):
         return queries[-1]
 
-    basic = privgym.audit(bisection_on(0, 1, rounds), Problem(), adversaries=[last])
-    found = privgym.audit(bisection_on(low, high, rounds), Problem(low=low, high=high), adversaries=[last])
+    return privgym.audit(bisection_on(low, high, rounds), Problem(low=low, high=high), adversaries=[last])
+
+
+@pytest.mark.parametrize(("low", "high"), [(20, 500), (-3.3, 1.1), (1e6, 1e6 + 0.7)])
+@pytest.mark.parametrize("rounds", [2, 6])
+def test_a_function_is_audited_in_its_own_units(low, high, rounds):
+    basic, found = audit_of_bisection_on(0, 1, rounds), audit_of_bisection_on(low, high, rounds)
     assert (found.accurate, found.private) == (basic.accurate, basic.private)
     assert (found.accuracy, found.leak) == pytest.approx((basic.accuracy, basic.leak), abs=1e-6)
     assert found.adversaries["last"] == pytest.approx(basic.adversaries["last"], abs=1e-6)

@@ -288,6 +288,24 @@ def test_a_random_wrapper_is_refused(wrap):
         audit(from_policy(PPO("MlpPolicy", wrap(gym.make(GRID, **SMALL)), seed=0)))
 
 
+class Glitches(gym.ActionWrapper):
+    def action(self, action):
+        return 15 - action if int.from_bytes(os.urandom(4)) < 2**32 / 1000 else action
+
+
+@pytest.mark.parametrize("sample", [False, True])
+def test_a_stock_network_behind_a_users_wrapper_gets_the_whole_replay(sample):
+    """The network's outputs are remembered, but the wrappers make every step."""
+    model = PPO("MlpPolicy", Glitches(gym.make(GRID, **SMALL, adversary="prior")), seed=0)
+    model.policy.action_net.weight.data *= 1e9  # Its sampled mode then has a small tree too.
+    with pytest.raises(StrategyError, match="does not repeat itself"):
+        audit(from_policy(model, sample=sample))
+    steady = gym.wrappers.TransformAction(
+        gym.make(GRID, **SMALL, adversary="prior"), lambda at: 15 - at, None
+    )
+    assert "15,000 steps agreed" in audit(from_policy(model, steady, sample=sample)).method
+
+
 def trained(algorithm, env):
     options = {PPO: {"n_steps": 16}, DQN: {"learning_starts": 16, "buffer_size": 500}, ARS: {"n_delta": 2}}
     return algorithm("MlpPolicy", env, seed=0, **options[algorithm]).learn(200)

@@ -28,6 +28,7 @@ PIECES = [
 
 def read(path, lines, column, dialect, equals, ending=b"\n"):
     """The numbers, with -1 for an empty cell, or None if the file is refused."""
+    path.unlink(missing_ok=True)  # Writing over a file waits for the disk.
     path.write_bytes(ending.join(lines) + ending)
     try:
         return np.nan_to_num(read_column(path, column, dialect, equals), nan=-1).tolist()
