@@ -122,14 +122,19 @@ def _most_passes(row: dict[str, Summary]) -> str:
     if best.above_bound is None:
         *earlier, last = row
         return f"no run of {' or '.join(filter(None, [', '.join(earlier), last]))} passes"
-    counts = "".join(f", {each.algorithm} in {each.passed}" for each in others)
-    statistical = sum(each.passed_statistically for each in row.values())
-    counts += f" ({statistical} of these on statistical verdicts)" if statistical else ""
+    counts = _statistical(best) + "".join(
+        f", {each.algorithm} in {each.passed}{_statistical(each)}" for each in others
+    )
     standing = f"average {round(best.above_bound, 1):g} above" if best.above_bound else "meet"
     return (
         f"{best.algorithm} passes in {best.passed} of {best.runs} runs{counts}. Where {best.algorithm} "
         f"passes, its queries {standing} the lower bound"
     )
+
+
+def _statistical(summary: Summary) -> str:
+    """A remark on how many of an algorithm's passes rest on samples, if any do."""
+    return f" ({summary.passed_statistically} statistical)" if summary.passed_statistically else ""
 
 
 def _highest_score(row: dict[str, Summary]) -> str:
