@@ -34,5 +34,6 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'privgym needs Python 3.11 or later: set PYTHON=...')"
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --constraint constraints.txt --upgrade pip
 	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
 	touch $@
