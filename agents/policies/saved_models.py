@@ -32,9 +32,17 @@ _STATISTICS = "vecnormalize.pkl"  # The Zoo keeps one normaliser for a run, and 
 
 
 def load_with_env(
-    path: Path, env: str | None, problem: Problem | None, normalizer: Path | None, arguments: dict[str, Any]
+    path: Path,
+    env: str | None,
+    problem: Problem | None,
+    normalizer: Path | None,
+    vouched: bool,
+    arguments: dict[str, Any],
 ) -> tuple[BaseAlgorithm, VecEnv]:
-    """A saved model, and its wrapped environment. `privgym.load_model` documents the arguments."""
+    """A saved model, and its wrapped environment. `privgym.load_model` documents the arguments.
+
+    `vouched` says that the user has named the normaliser, or has said that there is none.
+    """
     folder = path if path.is_dir() else path.parent
     if settings := zoo_settings(folder):
         if arguments:
@@ -42,6 +50,11 @@ def load_with_env(
         last_model = settings.with_name(f"{settings.name}.zip")
         model = _load_zip(path if path != folder else last_model)
         zoo_env = _zoo_env(settings, env, normalizer)
+        if vouched and not normalizer and getattr(unwrap_vec_normalize(zoo_env), "norm_obs", False):
+            raise PrivgymError(
+                f"{path} is of a run of the Zoo that had a normaliser, and is another policy without it: "
+                "leave out --normalizer none, or name the normaliser's file"
+            )
         if path not in (folder, last_model) and not normalizer:
             _check_checkpoint(path, model, unwrap_vec_normalize(zoo_env), settings / _STATISTICS)
         return model, zoo_env

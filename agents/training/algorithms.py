@@ -34,6 +34,11 @@ def use_one_thread() -> None:
     torch.set_num_threads(1)
 
 
+def finish_importing_torch() -> None:
+    """Make an optimiser, since the first one imports torch's compiler, which takes a second."""
+    torch.optim.Adam([torch.zeros(1)])
+
+
 def _classes(hyperparameters: Hyperparameters, env: BatchEnv[Any], lean: bool) -> tuple[Any, Any]:
     """The class of the model, and that of its policy. With `lean`, MaskablePPO gets LeanPolicy.
 

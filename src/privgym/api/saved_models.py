@@ -58,19 +58,12 @@ def load_model(
             f"loading {path} runs whatever code is in it. If you trust its author, add --trust, or in Python "
             "trust=True"
         )
-    from stable_baselines3.common.vec_env import unwrap_vec_normalize
-
     from privgym.agents.policies.saved_models import load_with_env
     from privgym.agents.policies.strategies import as_strategy
 
-    file = _normalizer_file(normalizer)
-    model, vec_env = load_with_env(Path(path), env, problem, file, arguments)
-    if normalizer and not file and getattr(unwrap_vec_normalize(vec_env), "norm_obs", False):
-        raise PrivgymError(
-            f"{path} is of a run of the Zoo that had a normaliser, and is another policy without it: leave "
-            "out --normalizer none, or name the normaliser's file"
-        )
-    return for_problem(as_strategy(model, vec_env, name=os.fspath(path), vouched=bool(normalizer)), problem)
+    vouched = bool(normalizer)
+    model, vec_env = load_with_env(Path(path), env, problem, _normalizer_file(normalizer), vouched, arguments)
+    return for_problem(as_strategy(model, vec_env, name=os.fspath(path), vouched=vouched), problem)
 
 
 def _normalizer_file(normalizer: str | os.PathLike[str] | None) -> Path | None:

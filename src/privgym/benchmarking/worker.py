@@ -105,11 +105,11 @@ def _answer(line: bytes, results: int) -> NoReturn:
 
 
 def _import_libraries() -> None:
-    import torch
+    from privgym.agents.training.algorithms import finish_importing_torch
 
     for module in _SLOW_IMPORTS:
         importlib.import_module(module)
-    torch.optim.Adam([torch.zeros(1)])  # The first optimiser imports torch's compiler.
+    finish_importing_torch()
     gc.freeze()  # Collecting among all that would be slow, and would copy its pages in each fork.
 
 
