@@ -84,9 +84,9 @@ def others():
     heading()
     summarize("the grid", [Problem()] * 3, "discrete")
     summarize("public, at ε = 2⁻³²", [FINE] * 3, "public")
-    summarize("`--watched 0.1`", [Problem(watched=0.1)] * 3, queries=12)
+    summarize("`--watched 0.1`", [Problem(watched=0.1)] * 3, "discrete", queries=12)
     summarize("two dimensions", [Problem("1/16", "1/8", 4, dimensions=2)] * 3, "multi")
-    summarize("`--noise 0.1`", [Problem(noise=0.1)] * 3, queries=99)
+    summarize("`--noise 0.1`", [Problem(noise=0.1)] * 3, "noisy", queries=99)
     summarize("continuous", [Problem()], "continuous")
 
 
