@@ -161,7 +161,7 @@ def ablation():
         "the belief in the observation": ({}, {}, without_belief),
         "the preferences for a sibling and a side": ({}, {}, without_pairs),
         "the floor, so that only overflow gives a piece up": ({"floor": 0}, {}, tuple),
-        "every target": ({}, {}, with_one_target),
+        "learning from every possible target": ({}, {}, with_one_target),
         "the ladder": ({}, {}, without_ladder),
         "the gentle start": ({}, {"gentle_start": False}, tuple),
         "the cost on entropy": ({}, {"entropy_cost": 0.0}, tuple),
