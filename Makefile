@@ -10,7 +10,7 @@ run: setup
 test: setup
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
-# Kernels check no index. This runs the environments' tests with Numba's checks on, as .ci/run does all tests.
+# Kernels check no index. This runs the environments' tests with Numba's checks on. .ci/run has them on too.
 test-bounds: setup
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n 2 tests/envs tests/agents/test_vec_env.py
 

@@ -12,6 +12,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from privgym.core.errors import PrivgymError
 from privgym.core.importing import run_source
+from privgym.core.printing import listed
 from privgym.envs.search import SearchEnv
 from privgym.envs.single import BatchEnv
 
@@ -99,5 +100,5 @@ def make_search(env: str, **arguments: Any) -> SearchEnv:
 
 def envs_taking(argument: str, conjunction: str) -> str:
     """The environments that take an argument, listed for a message, such as "discrete, noisy or multi"."""
-    *others, last = [name for name in IDS if argument in env_class(name).parameters()] or ["other"]
-    return f"{', '.join(others)} {conjunction} {last}" if others else last
+    takers = [name for name in IDS if argument in env_class(name).parameters()]
+    return listed(takers or ["other"], conjunction)

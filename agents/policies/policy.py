@@ -37,7 +37,7 @@ def is_stock_method(method: Callable[..., Any]) -> bool:
 
 
 def _takes_top_score(network: Any) -> bool:
-    """Whether a readable network's greedy action is its best scored, which an override may change."""
+    """Whether a network's greedy action is the one with the top score. An override may choose another."""
     choosers = network.predict, network._predict, getattr(network, "q_net", network)._predict
     return isinstance(network.action_space, gym.spaces.Discrete) and all(map(is_stock_method, choosers))
 
@@ -66,7 +66,7 @@ class Policy:
         space: if given, each result must be one action of this kind of space.
         choices: the number of discrete actions. Only if it is given may a function return probabilities.
         exploration: the rate of a DQN's random actions in its sampled mode.
-        user_code: if given, it counts the calls, with those whose result is remembered.
+        user_code: if given, it counts the calls, including those that are answered from memory.
         is_frozen: whether the model can no longer change, so that what it returns may be remembered.
         guard: a context in which each call is made.
     """
@@ -95,7 +95,7 @@ class Policy:
 
     @property
     def prefers_batches(self) -> bool:
-        """Whether it is a network with no code of the user's, which a batch costs little more than a row."""
+        """Whether to ask it in batches. That is quicker for a network, if no code of the user's is in it."""
         return self.is_network and self.user_code is None
 
     def __call__(self, observations: Any, masks: Masks | None) -> Actions:

@@ -1,7 +1,7 @@
 """An audit in plain words: what failed, where, and what is known to work."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
@@ -17,6 +17,7 @@ from privgym.auditing.verdict import Audit
 from privgym.baselines.search.models import least_queries, model_of, strategies_for
 from privgym.core.errors import PrivgymError
 from privgym.core.numbers import share
+from privgym.core.printing import listed
 from privgym.envs.relative.baseline import one_line_rule
 from privgym.search.problem import Problem
 from privgym.search.strategy import Strategy, mode_of
@@ -107,7 +108,7 @@ class Explanation:
             yield f"The misses are too rare to locate in {self._runs(self._played)} random runs."
 
     def _missed_ranges(self, misses: causes.Misses) -> str:
-        ranges = _listed([f"[{self._point(start)}, {self._point(end)})" for start, end in misses.ranges])
+        ranges = listed([f"[{self._point(start)}, {self._point(end)})" for start, end in misses.ranges])
         if not self._tree:
             return (
                 f"The misses that {self._runs(self._played)} random runs showed are scattered over {ranges}."
@@ -221,10 +222,6 @@ class Explanation:
                 "The command 'privgym train --env relative' is known to pass at its defaults, here with "
                 f"{queries} queries. It uses PPO with PartsPolicy, the exact adversary and fresh starts."
             )
-
-
-def _listed(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 @lru_cache(maxsize=64)

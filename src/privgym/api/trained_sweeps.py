@@ -136,7 +136,7 @@ def _settings_by_value(
 
 def _audited(folder: Path, settings: "Settings", vary: str, error: str | None = None) -> Point:
     """A run's point. Against the queries it lies at its budget, even if the agent stops sooner."""
-    from privgym.benchmarking.training_jobs import is_open
+    from privgym.benchmarking.training_jobs import is_unfinished
 
     assert settings.problem
     point = Point("", settings.problem, error=error) if error else measure(load_strategy(folder))
@@ -147,5 +147,5 @@ def _audited(folder: Path, settings: "Settings", vary: str, error: str | None = 
         and settings.queries_patience is not None
         and point.queries != least_queries(point.problem)
     ):
-        point = point._replace(cut_short=is_open(folder, settings))
+        point = point._replace(cut_short=is_unfinished(folder, settings))
     return point._replace(strategy="trained agent", seed=settings.seed, run=str(folder))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from privgym.agents import Settings, use_one_thread
 from privgym.agents.training import loop, modes, run_folder
+from privgym.agents.training.history import Progress
 from privgym.benchmarking.records import Job, Key, Result
 from privgym.benchmarking.suite import Entry, env_source
 from privgym.core.files import write_atomically
@@ -30,10 +31,13 @@ def _unpack(files: dict[str, str], folder: Path) -> None:
             (folder / name).unlink(missing_ok=True)
 
 
-def is_open(folder: Path, settings: Settings) -> bool:
-    """Whether a run would go on, if it were given more steps."""
-    history = loop.read_history(run_folder.RunFolder(folder))
+def _would_go_on(settings: Settings, history: list[Progress]) -> bool:
     return loop.next_budget(settings, settings.make_env(), history) is not None
+
+
+def is_unfinished(folder: Path, settings: Settings) -> bool:
+    """Whether a run would go on, if it were given more steps."""
+    return _would_go_on(settings, loop.read_history(run_folder.RunFolder(folder)))
 
 
 def job_for(folder: Path, settings: Settings, steps: int | None, env: str) -> Job | None:
@@ -51,7 +55,7 @@ def job_for(folder: Path, settings: Settings, steps: int | None, env: str) -> Jo
     steps = steps or settings.table["steps"]
     with run_folder.claim(folder, settings) as run:
         history = loop.read_history(run)
-        if history and not (is_open(folder, settings) and history[-1].steps < steps):
+        if history and not (_would_go_on(settings, history) and history[-1].steps < steps):
             return None
         return Job(
             key=Key(problem=str(folder), algorithm="training", seed=settings.seed),

@@ -10,6 +10,11 @@ from typing import Any
 _WIDTH = 110
 
 
+def listed(items: Sequence[str], conjunction: str = "and") -> str:
+    """The items as a phrase, such as "a, b and c"."""
+    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
 @dataclass(frozen=True)
 class TextTable:
     """A table that Rich can print. All its text is shown as it is, and never read as markup.

@@ -6,6 +6,7 @@ from privgym.baselines.search.quantiles import QuantileReplication
 from privgym.benchmarking.records import Json, Result
 from privgym.benchmarking.scores import Results, Summary
 from privgym.core.numbers import share
+from privgym.core.printing import listed
 from privgym.envs.relative.baseline import NAME as ONE_LINE_RULE
 
 
@@ -120,8 +121,7 @@ def _most_passes(row: dict[str, Summary]) -> str:
     """The runs of each algorithm that pass, with the leader's queries."""
     best, *others = sorted(row.values(), key=lambda each: (-(each.passed or 0), each.above_bound or 0))
     if best.above_bound is None:
-        *earlier, last = row
-        return f"no run of {' or '.join(filter(None, [', '.join(earlier), last]))} passes"
+        return f"no run of {listed(list(row), 'or')} passes"
     counts = _statistical(best) + "".join(
         f", {each.algorithm} in {each.passed}{_statistical(each)}" for each in others
     )
